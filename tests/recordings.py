@@ -1,0 +1,31 @@
+"""Real provider traffic, kept outside the repository. Tests that need it skip without it."""
+
+import json
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path(os.environ.get("MIDLINE_RECORDINGS", Path(__file__).parents[2] / "shared" / "recorded"))
+
+needs_recordings = pytest.mark.skipif(not FOLDER.is_dir(), reason="no folder of recordings")
+
+
+@cache
+def recordings():
+    """Each file's name and its exchanges, in order."""
+    return {
+        f"{path.parent.name}/{path.stem}": json.loads(path.read_bytes())["exchanges"]
+        for path in sorted(FOLDER.glob("*/*.json"))
+    }
+
+
+def exchanges(keep=lambda exchange: True):
+    """The exchanges that `keep` accepts, as pytest parameters."""
+    return [
+        pytest.param(exchange, id=f"{name}-{index}")
+        for name, recording in recordings().items()
+        for index, exchange in enumerate(recording)
+        if keep(exchange)
+    ]

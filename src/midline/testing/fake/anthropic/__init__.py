@@ -1,0 +1,7 @@
+"""Anthropic Messages."""
+
+from .prompt import read
+from .reply import stream, write
+from .rules import check
+
+__all__ = ["check", "read", "stream", "write"]

@@ -1,0 +1,107 @@
+"""What OpenAI's own models ask of a request, on Responses and Chat Completions alike."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from .models import Model
+from .prompt import Prompt
+from .request import Json, Request, forbid, forbid_fields, require
+
+UNKNOWN = "Unknown parameter: '{}'."
+UNVERIFIED = "The encrypted content could not be verified."
+
+_FOREIGN_PARAMETERS = (
+    "cache_control", "contents", "generationConfig", "output_config", "stop_sequences", "system", "thinking",
+    "top_k",
+)  # fmt: skip
+_EFFORTS = (None, "none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+def is_reasoning(model: Model, effort: str | None) -> bool:
+    if effort is None:
+        return model.can_reason and not (5, 1) <= model.version < (5, 6)
+    return effort != "none"
+
+
+def check_settings(request: Request, effort: str | None) -> None:
+    model, body = request.model, request.body
+    forbid_fields(body, _FOREIGN_PARAMETERS, UNKNOWN)
+    forbid(
+        effort and not model.can_reason,
+        "Unsupported parameter: reasoning effort is not supported with this model.",
+    )
+    always_reasons = model.since("gpt", (6, 2), astra=(6, 0), sol=(6, 1))
+    forbid(
+        effort not in _EFFORTS or (effort == "none" and always_reasons),
+        f"Unsupported value: reasoning effort {effort!r} is not supported with this model.",
+    )
+    for name, highest in (("temperature", 2), ("top_p", 1)):
+        if (value := body.get(name)) is not None:
+            require(value >= 0, f"Invalid '{name}': decimal below minimum value.")
+            require(value <= highest, f"Invalid '{name}': decimal above maximum value.")
+            forbid(
+                value != 1 and is_reasoning(model, effort),
+                f"Unsupported parameter: '{name}' is not supported with this model.",
+            )
+    if model.version < (5, 6):
+        forbid_fields(body, ["prompt_cache_options"], "{} is not supported on this model")
+    lifetimes = ("30m", "12h") if request.api == "responses" else ("30m",)
+    ttl, mode = request.option("prompt_cache_options", "ttl"), request.option("prompt_cache_options", "mode")
+    require(ttl in (None, *lifetimes), f"Invalid value for 'prompt_cache_options.ttl': {ttl!r}.")
+    require(
+        mode in (None, "implicit", "explicit"), f"Invalid value for 'prompt_cache_options.mode': {mode!r}."
+    )
+
+
+def check_markers(model: Model, path: str, value: Json, *, carrier: bool = False) -> None:
+    """Only a `carrier` takes a breakpoint, and nothing takes Anthropic's marker."""
+    forbid_fields(value, ["cache_control"], UNKNOWN.format(path + ".{}"))
+    if (marker := value.get("prompt_cache_breakpoint")) is not None:
+        path += ".prompt_cache_breakpoint"
+        require(model.version >= (5, 6), f"{path} is not supported on this model")
+        require(carrier, UNKNOWN.format(path))
+        valid = marker.get("mode") == "explicit" and marker.get("ttl") in (None, "30m", "12h")
+        require(valid, f"Invalid value for '{path}'.")
+
+
+def check_length(path: str, value: str, most: int) -> None:
+    require(value, f"Invalid '{path}': empty string.")
+    require(len(value) <= most, f"Invalid '{path}': string too long (string_above_max_length {most}).")
+
+
+def check_function(path: str, function: Json, longest_name: int) -> None:
+    name = function["name"]
+    check_length(f"{path}.name", name, longest_name)
+    require(re.fullmatch(r"[a-zA-Z0-9_-]+", name), f"Invalid '{path}.name': string does not match pattern.")
+    if function.get("strict"):
+        _check_strict(name, function.get("parameters"))
+
+
+def _check_strict(name: str, schema: Any) -> None:
+    if not isinstance(schema, dict):
+        return
+    properties = schema.get("properties", {})
+    if schema.get("type") == "object":
+        invalid = f"Invalid schema for function '{name}':"
+        require(
+            schema.get("additionalProperties") is False, f"{invalid} 'additionalProperties' must be false."
+        )
+        require(
+            properties.keys() <= set(schema.get("required", ())), f"{invalid} 'required' must hold every key."
+        )
+    for child in (
+        *properties.values(),
+        *schema.get("$defs", {}).values(),
+        *schema.get("anyOf", ()),
+        schema.get("items"),
+    ):
+        _check_strict(name, child)
+
+
+def add_cache_settings(prompt: Prompt, request: Request, settings: Iterable[str]) -> None:
+    """Key the whole cache on the dotted `settings`, and on those that both formats spell alike."""
+    values = [request.option(*setting.split(".")) for setting in settings]
+    prompt.add_settings(
+        request.option("prompt_cache_key"), request.option("parallel_tool_calls") is False, values
+    )

@@ -1,0 +1,149 @@
+"""The fake provider: accepts or refuses a request, plays the script, bills and records."""
+
+import json
+import threading
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import httpx2
+from attrs import evolve, field, frozen
+
+from .answer import Answer
+from .billing import Bill, charge
+from .errors import error_reply, refusal_for
+from .formats import FORMATS, accept, route
+from .models import model_named
+from .reply import Reply
+from .request import Api, Json, Refusal, Request, digest, parse
+from .script import Fault, Say, Script, player
+from .server import serve
+from .store import PrefixStore
+from .transport import transport
+
+_CUT_SHORT = Say(
+    "This answer is going to stop in the middle, well before it has reached the end of its sentence."
+)
+_ID_HEADERS = {"anthropic": "request-id", "responses": "x-request-id", "chat": "x-request-id"}
+
+
+@frozen
+class Exchange:
+    """One request and its outcome. `error` is the message of an error reply, and such a reply has no `bill`.
+
+    `reasoning_kept` and `reasoning_dropped` count the reasoning in the request that the model read or
+    silently lost. What a model routinely forgets once a turn is finished is in neither.
+    """
+
+    api: Api
+    model: str
+    url: str
+    headers: Mapping[str, str] = field(repr=False)
+    content: bytes = field(repr=False)
+    body: Json = field(repr=False)
+    status: int = 200
+    error: str | None = None
+    bill: Bill | None = None
+    reasoning_kept: int = 0
+    reasoning_dropped: int = 0
+
+
+class FakeProvider:
+    """Answers Anthropic Messages, OpenAI Responses, Chat Completions and Gemini requests from a script.
+
+    `script` holds one entry per accepted request, or is a function of the request body. Once it runs out
+    the answer is "OK". Reasoning is valid with any provider of the same `account`, and with no other.
+    Reach it in process through `transport`, from a sync or an async client, or over HTTP through `serve`.
+    """
+
+    def __init__(self, script: Script = (), *, account: str = "default", keep_exchanges: bool = True) -> None:
+        self.exchanges: list[Exchange] = []
+        self.transport = transport(self._handle)
+        self._play = player(script)
+        self._account = account
+        self._keep_exchanges = keep_exchanges
+        self._store = PrefixStore()
+        self._store_lock = threading.Lock()
+
+    def serve(self) -> AbstractContextManager[str]:
+        """Listen on a free loopback port for the length of a `with` block, which is given the URL."""
+        return serve(self._handle)
+
+    def judge(
+        self,
+        api: Api,
+        body: Mapping[str, Any] | bytes,
+        *,
+        model: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        signatures: bool = True,
+    ) -> str | None:
+        """The message that a request would be refused with, or None. Nothing is played, cached or recorded.
+
+        Gemini needs `model`. Rules about headers apply only if `headers` is given, and `signatures=False`
+        trusts reasoning that another provider signed.
+        """
+        if api not in FORMATS:
+            raise ValueError(f"api must be one of {', '.join(FORMATS)}, not {api!r}")
+        try:
+            parsed = parse(body if isinstance(body, bytes) else json.dumps(body, default=dict).encode())
+            accept(self._request(api, model, parsed, headers, signatures))
+        except Refusal as refusal:
+            return refusal.message
+        return None
+
+    def _request(
+        self,
+        api: Api,
+        model: str | None,
+        body: Json,
+        headers: Mapping[str, str] | None,
+        signatures: bool = True,
+    ) -> Request:
+        named = model_named(model or str(body.get("model") or ""))
+        any_case = None if headers is None else httpx2.Headers(headers)
+        return Request(api, named, body, any_case, self._account, signatures)
+
+    def _handle(self, http: httpx2.Request) -> Reply:
+        routed = route(http.url.path)
+        if routed is None or http.method != "POST":
+            return Reply.json(404, {"error": {"message": f"Invalid URL ({http.method} {http.url.path})"}})
+        api, model = routed
+        request_id = "req_" + digest(http.url.path, http.content.decode(errors="replace"))
+        exchange = Exchange(api, model or "", str(http.url), http.headers, http.content, {})
+        try:
+            request = self._request(api, model, parse(http.content), http.headers)
+            exchange = evolve(exchange, model=request.model.name, body=request.body)
+            reply, exchange = self._respond(request, exchange, http.url, request_id)
+        except Refusal as refusal:
+            reply, exchange = error_reply(api, refusal, request_id), evolve(exchange, error=refusal.message)
+        if self._keep_exchanges:
+            self.exchanges.append(evolve(exchange, status=reply.status))
+        id_header = {_ID_HEADERS[api]: request_id} if api in _ID_HEADERS else {}
+        return evolve(reply, extra_headers={**reply.extra_headers, **id_header})
+
+    def _respond(
+        self, request: Request, exchange: Exchange, url: httpx2.URL, request_id: str
+    ) -> tuple[Reply, Exchange]:
+        prompt = accept(request)
+        entry = self._play(request.body)
+        if isinstance(entry, Fault) and entry.kind != "cut":
+            refusal = refusal_for(request.api, entry)
+            reply = error_reply(request.api, refusal, request_id, entry.retry_after)
+            return reply, evolve(exchange, error=refusal.message)
+        say = _CUT_SHORT if isinstance(entry, Fault) else Say(entry) if isinstance(entry, str) else entry
+        with self._store_lock:
+            bill = charge(request, prompt.blocks, self._store)
+        reply = _deliver(Answer.of(request, prompt, bill, say), url)
+        exchange = evolve(exchange, bill=bill, reasoning_kept=prompt.kept, reasoning_dropped=prompt.dropped)
+        return reply.halved() if isinstance(entry, Fault) else reply, exchange
+
+
+def _deliver(answer: Answer, url: httpx2.URL) -> Reply:
+    wire = FORMATS[answer.request.api]
+    whole = wire.write(answer)
+    gemini_stream = url.path.endswith(":streamGenerateContent")
+    if answer.request.option("stream") or (gemini_stream and url.params.get("alt") == "sse"):
+        return Reply(200, list(wire.stream(answer, whole)), streamed=True)
+    # Without `alt=sse`, Gemini's stream is a JSON array.
+    return Reply.json(200, [whole] if gemini_stream else whole)

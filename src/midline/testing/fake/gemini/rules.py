@@ -29,8 +29,8 @@ def check(request: Request) -> None:
     _check_settings(request.model, body)
     for part in listed(dig(body, "systemInstruction", "parts")):
         forbid_fields(part, _FOREIGN_PART_FIELDS, _UNKNOWN)
-    for index, content in enumerate(listed(body["contents"])):
-        require(content.get("parts"), f"contents[{index}].parts: contents.parts must not be empty.")
+    for index, unmerged in enumerate(listed(body["contents"])):
+        require(unmerged.get("parts"), f"contents[{index}].parts: contents.parts must not be empty.")
     for index, content in enumerate(contents):
         _check_content(request.model, f"contents[{index}]", content)
     for before, content in pairwise([_NOBODY, *contents, _NOBODY]):
@@ -118,7 +118,8 @@ def _check_pairing(before: Content, content: Content) -> None:
     )
     require(
         len(calls) == len(results),
-        "Please ensure that the number of function response parts is equal to the number of function call parts.",
+        "Please ensure that the number of function response parts is equal to the number of function "
+        "call parts.",
     )
     for call, result in zip(calls, results, strict=True):
         require(

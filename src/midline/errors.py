@@ -1,0 +1,141 @@
+"""Every error that midline raises. None holds a key, opaque state or message content."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from midline.ir.notes import Note
+
+
+class MidlineError(Exception):
+    """The base of every error that midline raises."""
+
+
+class ConfigurationError(MidlineError, ValueError):
+    """A pipeline, middleware or target is set up in a way that cannot work."""
+
+
+class MissingKey(ConfigurationError):
+    """The provider needs an API key and none was found."""
+
+
+class InvalidRequest(MidlineError, ValueError):
+    """A request, or a value in it, cannot be sent."""
+
+
+class LimitExceeded(MidlineError, ValueError):
+    """Input is larger or more deeply nested than midline accepts."""
+
+
+class MiddlewareError(MidlineError):
+    """A middleware or adapter raised, or broke the protocol."""
+
+
+class StrictError(MidlineError):
+    """A strict pipeline met something that it would otherwise have noted."""
+
+    def __init__(self, note: Note) -> None:
+        super().__init__(note)
+        self.note = note
+
+
+class SensitiveData(MidlineError):
+    """The request holds a kind of data that `Redact` was told to refuse."""
+
+
+class OutputError(MidlineError, ValueError):
+    """A reply does not fit the model that it was parsed into."""
+
+
+class ArchiveError(MidlineError, ValueError):
+    """Saved or imported data cannot be read."""
+
+
+class StoreError(MidlineError):
+    """A conversation store cannot be opened, read or written."""
+
+
+class Conflict(StoreError):
+    """Another writer appended to the conversation since it was read."""
+
+
+class CallError(MidlineError):
+    """A request was sent, or sending was tried, and no usable reply came back."""
+
+    retryable: bool = False
+    """Whether the same request may succeed later."""
+    retry_after: float | None = None
+    """The wait that the provider asked for, in seconds."""
+    delivered: bool = False
+    """Whether part of the reply had already been streamed to the caller."""
+
+
+class TransportError(CallError):
+    """The connection could not be made, or broke."""
+
+    retryable = True
+
+
+class Timeout(TransportError):
+    """The provider did not answer in time."""
+
+
+class IncompleteStream(CallError):
+    """A stream ended before its terminal event."""
+
+    retryable = True
+
+
+class MalformedReply(CallError):
+    """The reply is not in the target's wire format."""
+
+
+class ProviderError(CallError):
+    """The provider reported a failure. `status` is 200 if it did so inside a reply or stream."""
+
+    status: int = 0
+    code: str | None = None
+    request_id: str | None = None
+    message: str = ""
+    """The provider's own words, less anything that they quote from the request."""
+
+
+class BadRequest(ProviderError):
+    """The provider refused the request as it stands."""
+
+
+class StateRejected(BadRequest):
+    """The provider refused replayed reasoning state."""
+
+
+class ContextOverflow(BadRequest):
+    """The request does not fit the model's context window."""
+
+
+class AuthenticationError(ProviderError):
+    """The key is missing, wrong or lacks permission."""
+
+
+class NotFound(ProviderError):
+    """The model or URL does not exist."""
+
+
+class RateLimited(ProviderError):
+    """Too many requests or tokens for now."""
+
+    retryable = True
+
+
+class QuotaExceeded(ProviderError):
+    """Credit, a quota or a spend cap has run out. Waiting does not help."""
+
+
+class ServerError(ProviderError):
+    """The provider failed or is overloaded."""
+
+    retryable = True
+
+
+class GenerationFailed(ProviderError):
+    """The provider accepted the request, then blocked or abandoned the reply."""

@@ -1,0 +1,40 @@
+"""The frozen, typed values that a request is made of."""
+
+from midline.ir.envelope import Envelope
+from midline.ir.events import Event, ReasoningDelta, StreamEnd, TextDelta, ToolCallDelta, ToolCallStart
+from midline.ir.messages import Assistant, Message, System, ToolResult, User, memo_key
+from midline.ir.notes import Note
+from midline.ir.parts import Ambient, CacheMarker, File, Image, Part, Reasoning, Text, ToolCall
+from midline.ir.request import Request
+from midline.ir.tools import ProviderTool, Tool
+from midline.ir.usage import Cost, Usage
+
+__all__ = [
+    "Ambient",
+    "Assistant",
+    "CacheMarker",
+    "Cost",
+    "Envelope",
+    "Event",
+    "File",
+    "Image",
+    "Message",
+    "Note",
+    "Part",
+    "ProviderTool",
+    "Reasoning",
+    "ReasoningDelta",
+    "Request",
+    "StreamEnd",
+    "System",
+    "Text",
+    "TextDelta",
+    "Tool",
+    "ToolCall",
+    "ToolCallDelta",
+    "ToolCallStart",
+    "ToolResult",
+    "Usage",
+    "User",
+    "memo_key",
+]

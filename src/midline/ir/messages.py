@@ -1,0 +1,260 @@
+"""The four kinds of message. Whatever is derived from one is kept on it, and dies with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import orjson
+from attrs import field, frozen
+
+from midline import jsonio
+from midline.errors import InvalidRequest, OutputError
+from midline.ir.envelope import Envelope
+from midline.ir.notes import Note
+from midline.ir.parts import (
+    Ambient,
+    CacheMarker,
+    File,
+    Image,
+    InputPart,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    TurnPart,
+)
+from midline.ir.usage import Cost, Usage
+from midline.jsonio import EMPTY, FrozenJson, freeze
+from midline.value import Value, set_slot, wrong_type
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+T = TypeVar("T")
+Model = TypeVar("Model", bound="BaseModel")
+
+_MEMO_ENTRIES = 32
+
+
+@lru_cache(maxsize=256)
+def memo_key(*configuration: Hashable) -> object:
+    """One cheaply hashed object for each configuration, to key `Message.memo` with."""
+    return object()
+
+
+def _parts(content: Any, allowed: tuple[type, ...]) -> tuple[Any, ...]:
+    if isinstance(content, str):
+        return (Text(content),)
+    parts = (
+        tuple(content) if isinstance(content, list | tuple) or hasattr(content, "__next__") else (content,)
+    )
+    for part in parts:
+        if type(part) not in allowed:
+            break
+    else:
+        return parts
+    for part in parts:
+        if not isinstance(part, str) and type(part) not in allowed:
+            names = ", ".join(kind.__name__ for kind in allowed)
+            raise wrong_type("This message's content", f"str, {names}", part, "Pass data as json.dumps(...).")
+    return tuple(Text(part) if isinstance(part, str) else part for part in parts)
+
+
+def _system_parts(content: str | Text | Iterable[str | Text | Ambient]) -> tuple[Text | Ambient, ...]:
+    return _parts(content, (Text, Ambient))
+
+
+def _input_parts(content: str | InputPart | Iterable[str | InputPart]) -> tuple[InputPart, ...]:
+    return _parts(content, (Text, Image, File, Ambient))
+
+
+def _turn_parts(content: str | TurnPart | Iterable[str | TurnPart]) -> tuple[TurnPart, ...]:
+    return _parts(content, (Text, Reasoning, ToolCall))
+
+
+def digest_of(label: str, parts: Iterable[Part]) -> str:
+    """SHA-256 of what the parts say, in order. Cache markers and volatility do not count."""
+    fields = [label]
+    for part in parts:
+        if type(part) is Text:
+            fields += "text", part.text
+        elif type(part) is ToolCall:
+            fields += "call", part.id, part.name, part.arguments
+        elif type(part) is Reasoning:
+            fields += "reasoning", part.text
+        elif type(part) is Ambient:
+            fields += f"ambient {part.name} {part.pinned} {part.trusted}", part.text
+        elif isinstance(part, Image | File):
+            source = sha256(part.data).hexdigest() if part.data is not None else part.url or part.file_id
+            detail = part.detail if isinstance(part, Image) else part.filename
+            fields += type(part).__name__, str(source), str(part.media_type), str(detail)
+    # UTF-8 never holds the byte 0xFF, so no text can forge a boundary.
+    return sha256(b"\xff".join(map(jsonio.utf8, fields))).hexdigest()
+
+
+class _Message(Value):
+    __slots__ = ("hinted", "memo")
+
+    memo: dict[Hashable, Any]
+    """Results derived from this message. Read it directly in a hot loop; write through `remember`."""
+    hinted: bool
+    """Whether any part carries a cache marker or is volatile."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def parts(self) -> Sequence[Part]: ...
+
+    def __attrs_post_init__(self) -> None:
+        hinted = False
+        for part in self.parts:
+            if part.cache is not None or part.volatile:
+                hinted = True
+        set_slot(self, "hinted", hinted)
+        set_slot(self, "memo", {})
+
+    def remember(self, key: Hashable, result: T) -> T:
+        """Keep `result` under `key` for as long as this message lives, and return it."""
+        if len(self.memo) >= _MEMO_ENTRIES:  # keys made afresh for each request must not pile up
+            self.memo.clear()
+        self.memo[key] = result
+        return result
+
+    @property
+    def text(self) -> str:
+        """The `Text` parts, joined."""
+        return "".join(part.text for part in self.parts if type(part) is Text)
+
+    @property
+    def digest(self) -> str:
+        """SHA-256 of the public content. For an assistant turn, this is its carrier."""
+        known: str | None = self.memo.get("digest")
+        return known or self.remember("digest", digest_of(self._label(), self.parts))
+
+    def _label(self) -> str:
+        return type(self).__name__
+
+    def map_text(self, rewrite: Callable[[str], str]) -> Self:
+        """This message with `rewrite` applied to each `Text` and `Ambient` part."""
+        return self.replace(
+            parts=[
+                part.replace(text=rewrite(part.text)) if isinstance(part, Text | Ambient) else part
+                for part in self.parts
+            ]
+        )
+
+    def cached(self, ttl: str | None = None) -> Self:
+        """This message with a cache marker on its last part that can carry one."""
+        parts = list(self.parts)
+        for index in reversed(range(len(parts))):
+            if type(parts[index]) is not Reasoning:
+                parts[index] = parts[index].replace(cache=CacheMarker(ttl))
+                return self.replace(parts=parts)
+        raise InvalidRequest("This message has no part that can carry a cache marker.")
+
+
+@frozen
+class System(_Message):
+    parts: tuple[Text | Ambient, ...] = field(converter=_system_parts)
+
+
+@frozen
+class User(_Message):
+    parts: tuple[InputPart, ...] = field(converter=_input_parts)
+
+
+@frozen
+class ToolResult(_Message):
+    call_id: str
+    parts: tuple[InputPart, ...] = field(default="", converter=_input_parts)
+    is_error: bool = field(default=False, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.call_id, str):
+            raise wrong_type("ToolResult.call_id", "a str", self.call_id, "Pass the call's .id.")
+        _Message.__attrs_post_init__(self)
+
+    def _label(self) -> str:
+        return f"ToolResult {self.is_error} {self.call_id}"
+
+
+def _notes(notes: Iterable[Note]) -> tuple[Note, ...]:
+    return tuple(notes)
+
+
+@frozen
+class Assistant(_Message):
+    """One turn of the model: its public parts, and the opaque state that the provider wants back."""
+
+    parts: tuple[TurnPart, ...] = field(default=(), converter=_turn_parts)
+    state: Envelope | None = field(default=None, kw_only=True)
+    model: str | None = field(default=None, kw_only=True)
+    """The `provider/model` that was asked."""
+    stop_reason: str | None = field(default=None, kw_only=True)
+    """`stop`, `tool_calls`, `length`, `refusal`, `pause`, or the provider's own word for anything else."""
+    usage: Usage = field(default=Usage(), kw_only=True)
+    records: FrozenJson = field(default=EMPTY, converter=freeze, kw_only=True)
+    """What middlewares stored on this turn, by name. Archived with it."""
+    notes: tuple[Note, ...] = field(default=(), converter=_notes, kw_only=True, eq=False)
+    """The notes of the call that produced this turn. Not archived."""
+
+    def __attrs_post_init__(self) -> None:
+        if self.state is not None and not isinstance(self.state, Envelope):
+            set_slot(self, "state", Envelope.from_archive(self.state))
+        _Message.__attrs_post_init__(self)
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple([part for part in self.parts if type(part) is ToolCall])
+
+    @property
+    def reasoning(self) -> str:
+        """The readable reasoning, joined."""
+        return "\n\n".join(part.text for part in self.parts if type(part) is Reasoning and part.text)
+
+    @property
+    def cost(self) -> Cost | None:
+        """From LiteLLM's catalogue. `None` if that is not installed or has no price for the model."""
+        return self.usage.cost(self.model) if self.model else None
+
+    def with_record(self, name: str, record: Any) -> Self:
+        """This turn with a small JSON value stored under `name`."""
+        # Sorted, so that a store which sorts keys gives back an equal turn.
+        records = jsonio.dump(self.records.thaw() | {name: record}, option=orjson.OPT_SORT_KEYS)
+        return self.replace(records=FrozenJson(records))
+
+    def with_note(self, code: str, message: str) -> Self:
+        return self.replace(notes=(*self.notes, Note(code, message)))
+
+    def parse(self, model: type[Model]) -> Model:
+        """The answer as an instance of the pydantic model that was asked for with `Request(output=...)`."""
+        from midline.validation import ValidationError, problems
+
+        if self.stop_reason not in (None, "stop"):
+            raise OutputError(f"The reply holds no finished answer: it stopped for {self.stop_reason!r}.")
+        texts = [part.text for part in self.parts if type(part) is Text]
+        # Commentary can come before the answer, as a part of its own.
+        for answer in dict.fromkeys((self.text, *texts[-1:])):
+            try:
+                return model.model_validate_json(jsonio.mend(answer))
+            except ValidationError as error:
+                problem = problems(error)
+        raise OutputError(f"The reply is not a valid {model.__name__}: {problem}.")
+
+
+Message = System | User | Assistant | ToolResult
+
+
+def turn_positions(messages: Sequence[Message]) -> list[int]:
+    return [position for position, message in enumerate(messages) if type(message) is Assistant]
+
+
+def leading_system(messages: Sequence[Message]) -> int:
+    """How many messages at the start are the system prompt."""
+    for position, message in enumerate(messages):
+        if type(message) is not System:
+            return position
+    return len(messages)

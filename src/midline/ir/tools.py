@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from attrs import field, frozen
+
+from midline.errors import InvalidRequest
+from midline.ir.parts import CacheMarker, check_marker, sized
+from midline.jsonio import EMPTY, FrozenJson, freeze
+from midline.value import Value, wrong_type
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+
+def json_schema(source: Mapping[str, Any] | type[BaseModel]) -> FrozenJson:
+    if isinstance(source, Mapping):
+        return freeze(source or {"type": "object", "properties": {}})
+    if not (isinstance(source, type) and hasattr(source, "model_json_schema")):
+        raise wrong_type("A schema", "a JSON Schema dict or a pydantic model class", source)
+    return _model_schema(source)
+
+
+@lru_cache(maxsize=512)
+def _model_schema(model: type[BaseModel]) -> FrozenJson:
+    schema = model.model_json_schema()
+    # A recursive model's root is a bare reference, and providers want an object there.
+    if reference := schema.pop("$ref", None):
+        schema = schema["$defs"][reference.rpartition("/")[2]] | schema
+    return freeze(schema)
+
+
+@frozen
+class Tool(Value):
+    """A function that the model may call and that the caller runs."""
+
+    name: str
+    description: str = field(default="", repr=sized)
+    parameters: FrozenJson = field(default=EMPTY, converter=json_schema)
+    strict: bool = field(default=False, kw_only=True)
+    """Have the provider enforce the schema. The adapter closes its objects as strict mode demands."""
+    cache: CacheMarker | None = field(default=None, kw_only=True)
+    """A marker on any tool caches all of them."""
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z0-9_.:-]{1,128}", self.name):
+            raise InvalidRequest(f"{self.name!r} is no tool name. Use letters, digits, '_' and '-'.")
+        if not isinstance(self.description, str):
+            raise wrong_type("Tool.description", "a str", self.description, "The schema goes third.")
+        check_marker(self.cache)
+
+
+@frozen
+class ProviderTool(Value):
+    """A tool in one wire format's own terms, such as web search. Other formats leave it out."""
+
+    api: str
+    spec: FrozenJson = field(converter=freeze)
+    cache: ClassVar[None] = None
+
+    @property
+    def name(self) -> str:
+        spec = self.spec.thaw()
+        return str(spec.get("name") or spec.get("type") or next(iter(spec), ""))
+
+
+def tools_marker(tools: tuple[Tool | ProviderTool, ...]) -> CacheMarker | None:
+    return next((tool.cache for tool in reversed(tools) if tool.cache), None)

@@ -1,0 +1,157 @@
+"""JSON in and out without loss: orjson for speed, with the cases that it cannot represent covered."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import orjson
+
+from midline.errors import InvalidRequest, LimitExceeded
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 200
+MAX_BYTES = 256 * 2**20
+
+
+def parse(data: str | bytes) -> Any:
+    """Parse JSON, or raise `ValueError`. orjson would round large integers and refuse lone surrogates."""
+    check_size(len(data))
+    try:
+        return json.loads(data)
+    except RecursionError:
+        raise _too_deep() from None
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise LimitExceeded(f"The data is over the limit of {MAX_BYTES >> 20} MiB.")
+
+
+def _escape_surrogates(text: str) -> orjson.Fragment:
+    return orjson.Fragment(json.dumps(text))
+
+
+def dump(value: Any, *, option: int = 0, on_surrogates: Callable[[str], Any] = _escape_surrogates) -> bytes:
+    """Serialise compactly, keeping key order. Strings that UTF-8 cannot hold go through `on_surrogates`."""
+    try:
+        return orjson.dumps(value, default=_plain, option=option)
+    except TypeError:
+        representable = _representable(value, on_surrogates, 0)
+    try:
+        return orjson.dumps(representable, default=_plain, option=option)
+    except TypeError as error:
+        raise InvalidRequest(f"A value cannot be written as JSON: {error}.") from None
+
+
+def pretty(value: Any) -> str:
+    return dump(value, option=orjson.OPT_INDENT_2).decode()
+
+
+def mend(text: str, errors: str = "replace") -> str:
+    """Join surrogate pairs, and treat lone surrogates as the codec error handler `errors` does."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", errors)
+
+
+def utf8(text: str) -> bytes:
+    """Bytes to hash: the same before and after a trip through JSON, which joins surrogate pairs."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return mend(text, "surrogatepass").encode(errors="surrogatepass")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError
+
+
+def _representable(value: Any, on_surrogates: Callable[[str], Any], depth: int) -> Any:
+    if depth > MAX_DEPTH:
+        raise _too_deep()
+    if isinstance(value, str):
+        return value if mend(value) == value else on_surrogates(value)
+    if type(value) is int:
+        return orjson.Fragment(str(value))
+    if isinstance(value, Mapping):
+        return {
+            mend(key) if isinstance(key, str) else key: _representable(item, on_surrogates, depth + 1)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_representable(item, on_surrogates, depth + 1) for item in value]
+    return value
+
+
+def _too_deep() -> LimitExceeded:
+    return LimitExceeded(f"The JSON is nested deeper than the limit of {MAX_DEPTH} levels.")
+
+
+class FrozenJson(Mapping[str, Any]):
+    """A JSON object, frozen all the way down: every read gives a fresh copy. Key order counts."""
+
+    __slots__ = ("raw",)
+
+    def __init__(self, raw: bytes) -> None:
+        self.raw = raw
+
+    def thaw(self) -> Json:
+        return {} if self.raw == b"{}" else dict(parse(self.raw))
+
+    def __getitem__(self, key: str) -> Any:
+        return self.thaw()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.thaw())
+
+    def __len__(self) -> int:
+        return len(self.thaw())
+
+    def __bool__(self) -> bool:
+        return self.raw != b"{}"
+
+    def __eq__(self, other: object) -> bool:
+        return self.raw == other.raw if isinstance(other, FrozenJson) else self.thaw() == other
+
+    def __hash__(self) -> int:
+        return hash(self.raw)
+
+    def __repr__(self) -> str:
+        return "{" + ", ".join(f"{key!r}: ..." for key in self) + "}"
+
+
+EMPTY = FrozenJson(b"{}")
+
+
+def freeze(value: Mapping[str, Any] | None) -> FrozenJson:
+    if value is None:
+        return EMPTY
+    if type(value) is FrozenJson:
+        return value
+    if not isinstance(value, Mapping):
+        raise InvalidRequest(f"Expected a JSON object (a dict), got {type(value).__name__}.")
+    return FrozenJson(dump(value)) if value else EMPTY
+
+
+def verbatim(value: FrozenJson) -> Any:
+    """Something that `dump` writes as `value`, where possible without parsing it."""
+    return value.thaw() if b"\\ud" in value.raw else orjson.Fragment(value.raw)
+
+
+def merge(base: Json, changes: Json) -> Json:
+    """Lay `changes` over `base`, object by object. `None` removes a key."""
+    merged = dict(base)
+    for key, value in changes.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, dict) and isinstance(merged.get(key), dict):
+            merged[key] = merge(merged[key], value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def present(**fields: Any) -> Json:
+    """The fields that are not `None`."""
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,1 @@
+"""Recognising secrets, and keeping them out of diagnostics."""

@@ -1,0 +1,102 @@
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from attrs import field, frozen
+
+from midline.errors import ConfigurationError
+from midline.jsonio import EMPTY, FrozenJson, freeze
+from midline.value import Value
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+# Any of these would send content that no middleware saw, or move the call out of its scope.
+_GATED = frozenset(
+    {"model", "models", "fallbacks", "stream"}
+    | {"messages", "input", "contents", "prompt"}
+    | {"system", "systeminstruction", "instructions", "tools", "functions"}
+    | {"previousresponseid", "conversation", "cachedcontent"}
+)
+
+
+def gated_body(fields: Mapping[str, Any] | None) -> FrozenJson:
+    """Freeze extra body fields, refusing those that would go round the middlewares."""
+    body = freeze(fields)
+    for key, value in body.thaw().items():
+        if key.replace("_", "").lower() in _GATED:
+            raise ConfigurationError(
+                f"An extra body field may not set {key!r}: it would bypass redaction and the replay checks. "
+                "Give the model, messages and tools to the Request, and stream with pipeline.stream()."
+            )
+        if key == "extra_body" and isinstance(value, dict):  # LiteLLM merges this into the body
+            gated_body(value)
+    return body
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+@frozen(kw_only=True)
+class Profile(Value):
+    """What one model accepts on one API. The defaults are the plain format with no extras."""
+
+    prefix_binding: Literal["none", "drops", "rejects"] = "none"
+    """What the provider does with reasoning whose earlier context has changed."""
+    reads_state_of: tuple[str, ...] = field(default=(), converter=_names)
+    """Other models of the same provider whose state this one reads."""
+    reasoning_as_text: bool = True
+    """Whether withheld reasoning may be sent as ordinary assistant text."""
+    signs_reasoning: bool = False
+    """Whether reasoning is taken back only with its signature or ciphertext."""
+    signs_calls: bool = False
+    """Whether a turn's first call needs a signature, or the placeholder for one."""
+    reasoning_field: str | None = None
+    """A Chat field that every assistant message must have, if only empty."""
+
+    resends_ambient: bool = False
+    """Whether removing ambient text from the history would cost the reasoning that followed it."""
+    ambient_in_result: bool = True
+    """Whether ambient text joins the last tool result, because a user message would end the turn."""
+    trusted_slot: Literal["none", "message", "turn_scoped", "instructions"] = "none"
+    """Where trusted ambient text goes."""
+    late_system: bool = True
+    """Whether a system message may come after the start."""
+    system_role: str = "system"
+    user_after_result: bool = True
+    """Whether a user message may directly follow a tool result."""
+    media_in_results: bool = True
+    call_ids: str = r"[\w.:|-]{1,64}"
+    """A pattern for legal call ids. Others become nine letters and digits."""
+
+    reasoning_style: Literal["effort", "nested_effort", "adaptive", "budget", "switch"] = "effort"
+    efforts: tuple[str, ...] = field(default=EFFORTS, converter=_names)
+    """The accepted efforts. Empty for a model that does not reason."""
+    reasons_by_default: bool = False
+    sampling: Literal["always", "without_reasoning", "never"] = "always"
+    forced_tools: Literal["always", "without_reasoning", "never"] = "always"
+    tools_with_reasoning: bool = True
+    structured_output: Literal["schema", "json"] = "schema"
+    max_tokens_field: str = "max_tokens"
+    default_max_tokens: int = 8192
+    """For a format that demands a limit."""
+    stream_usage: bool = True
+    """Whether a Chat stream must be asked for its usage."""
+    api_version: str | None = None
+    """For a format that has versions. `None` is the one that the vendor's SDK uses."""
+    body: FrozenJson = field(default=EMPTY, converter=gated_body)
+    """Fields for every request. `Request.extra_body` overrides them."""
+
+    cache_marker: Literal["cache_control", "prompt_cache_breakpoint"] | None = None
+    cache_ttls: tuple[str, ...] = field(default=(), converter=_names)
+    """The lifetimes on offer, the default and shortest first."""
+    max_markers: int = 4
+    look_back: int = 0
+    """How many blocks before a marker are searched for an entry. At 0, earlier markers must stay."""
+    marks_turns: bool = False
+    marks_tools: bool = False
+    marker_body: FrozenJson = field(default=EMPTY, converter=gated_body)
+    """Fields that go with midline's own markers."""
+    cache_key_field: str | None = None
+    min_cache_tokens: int = 0
+    cache_rates: tuple[float, float] = (0.1, 1.0)
+    """The price of a read and of a write, as multiples of the input price."""

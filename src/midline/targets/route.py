@@ -1,0 +1,86 @@
+"""Resolving a target's name to a provider, an API and a profile."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from midline.errors import ConfigurationError, InvalidRequest
+from midline.jsonio import FrozenJson
+from midline.targets.families import Family, Rules, claude, gemini, gpt
+from midline.targets.prices import catalogued_providers
+from midline.targets.profile import Profile
+from midline.targets.providers import (
+    ALIASES,
+    FORMAT_RULES,
+    LITELLM,
+    MODEL_RULES,
+    NATIVE_FAMILIES,
+    PROVIDERS,
+    Provider,
+)
+
+
+class Route(NamedTuple):
+    provider: str
+    model: str
+    api: str
+    profile: Profile
+    entry: Provider
+    scope: str
+    readable_scopes: frozenset[str]
+
+
+@lru_cache(maxsize=1024)
+def resolve(name: str, api: str | None, has_url: bool, given: Profile | FrozenJson | str | None) -> Route:
+    provider, _, model = name.partition("/")
+    if not provider or not model or not name.isprintable() or " " in name:
+        raise ConfigurationError(
+            f"{name!r} is not a target. Write 'provider/model', such as 'openai/gpt-5.6' or "
+            "'anthropic/claude-sonnet-5-6'."
+        )
+    provider = ALIASES.get(provider, provider)
+    entry = PROVIDERS.get(provider) or _unlisted(provider, api, has_url)
+    api = api or next(iter(entry.urls))
+
+    if isinstance(given, Profile):
+        profile = given
+    else:
+        if isinstance(given, str):
+            family = _family_rules((claude, gpt, gemini), given, api)
+            if not family:
+                raise ConfigurationError(f"profile={given!r} names no Claude, GPT or Gemini model.")
+        else:
+            family = _family_rules(entry.families or NATIVE_FAMILIES.get(api, ()), model, api)
+        rules = FORMAT_RULES.get(api, {}) | family | dict(entry.rules)
+        for pattern, exceptions in MODEL_RULES.items():
+            if re.match(pattern, f"{provider}/{model}"):
+                rules |= exceptions
+        if api == LITELLM:
+            # LiteLLM picks the upstream API, supplies placeholder signatures, and has its own effort field.
+            rules |= {"tools_with_reasoning": True, "signs_calls": False, "reasoning_style": "effort"}
+        try:
+            profile = Profile(**rules).replace(**(given.thaw() if isinstance(given, FrozenJson) else {}))
+        except InvalidRequest as error:
+            raise ConfigurationError(str(error)) from None
+
+    scope, *others = (f"{provider}:{api}:{name}" for name in (model, *profile.reads_state_of))
+    return Route(provider, model, api, profile, entry, scope, frozenset({scope, *others}))
+
+
+def _family_rules(families: tuple[Family, ...], model: str, api: str) -> Rules:
+    spoken = "chat" if api == LITELLM else api
+    return next(filter(None, (family(model.lower(), spoken) for family in families)), {})
+
+
+def _unlisted(provider: str, api: str | None, has_url: bool) -> Provider:
+    if api == LITELLM or (not has_url and provider in catalogued_providers()):
+        return PROVIDERS[LITELLM]
+    if has_url:
+        return Provider({"chat": None}, needs_key=False)
+    from difflib import get_close_matches
+
+    guess = "".join(f" Did you mean {match!r}?" for match in get_close_matches(provider, PROVIDERS, 1))
+    raise ConfigurationError(
+        f"Unknown provider {provider!r}.{guess} Known providers: {', '.join(PROVIDERS)}. For any other "
+        "server pass Target(..., base_url=...); for LiteLLM's providers install midline's litellm extra."
+    )

@@ -1,0 +1,112 @@
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import field, frozen
+
+from midline.errors import ConfigurationError
+from midline.jsonio import FrozenJson, freeze
+from midline.sensitive.secret import Secret
+from midline.targets.profile import Profile
+from midline.targets.route import Route, resolve
+from midline.value import Value, set_slot
+
+
+def header_value(value: str | Secret, what: str) -> Secret:
+    """Check a value before it reaches the HTTP library, whose own complaint would quote it."""
+    if isinstance(value, Secret):
+        return value
+    if not isinstance(value, str) or not re.fullmatch(r"[ -~]*", value.strip()):
+        raise ConfigurationError(f"{what} must be a string of printable ASCII on one line.")
+    return Secret(value.strip())
+
+
+def checked_url(url: str | None, what: str = "base_url") -> str | None:
+    if url is not None and not (
+        isinstance(url, str) and url.isprintable() and re.fullmatch(r"https?://[^\s/?#@]+(/[^\s#]*)?", url)
+    ):
+        raise ConfigurationError(
+            f"{what} must look like 'https://host/path'. Credentials go in api_key or headers, not in it."
+        )
+    return url
+
+
+def _base_url(url: str | None) -> str | None:
+    return checked_url(url)
+
+
+def _api_key(key: str | Secret | None) -> Secret | None:
+    return None if key is None else header_value(key, "api_key")
+
+
+Headers = tuple[tuple[str, Secret], ...]
+
+
+def _headers(headers: Mapping[str, str] | Headers) -> Headers:
+    named = dict(headers)
+    for name in named:
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
+            raise ConfigurationError("A header's name may hold only letters, digits, '-', '_' and '.'.")
+    return tuple((name.lower(), header_value(value, f"Header {name!r}")) for name, value in named.items())
+
+
+def _profile(given: Profile | Mapping[str, Any] | str | None) -> Profile | FrozenJson | str | None:
+    return given if given is None or isinstance(given, Profile | str) else freeze(given)
+
+
+class _Routed(Value):
+    __slots__ = ("route",)
+    route: Route
+
+
+@frozen(repr=False)
+class Target(_Routed):
+    """A model, and how to reach it.
+
+    `profile` is a whole `Profile`, a dict of fields to change, or the name of a model whose rules apply.
+    """
+
+    name: str
+    _api: str | None = field(default=None, kw_only=True)
+    base_url: str | None = field(default=None, converter=_base_url, kw_only=True)
+    api_key: Secret | None = field(default=None, converter=_api_key, kw_only=True)
+    headers: Headers = field(default=(), converter=_headers, kw_only=True)
+    _profile: Profile | FrozenJson | str | None = field(default=None, converter=_profile, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.name, str) or not isinstance(self._api, str | None):
+            raise ConfigurationError("A Target's name and api must be strings.")
+        set_slot(self, "route", resolve(self.name, self._api, self.base_url is not None, self._profile))
+
+    @property
+    def provider(self) -> str:
+        return self.route.provider
+
+    @property
+    def model(self) -> str:
+        return self.route.model
+
+    @property
+    def api(self) -> str:
+        return self.route.api
+
+    @property
+    def profile(self) -> Profile:
+        return self.route.profile
+
+    @property
+    def scope(self) -> str:
+        """The provider, API and exact model: the only place that state made here is sent back to."""
+        return self.route.scope
+
+    @property
+    def private_headers(self) -> dict[str, Secret]:
+        """Any header but a version or a list of betas may be a credential."""
+        return {name: value for name, value in self.headers if not name.endswith(("-version", "-beta"))}
+
+    def reads(self, scope: str | None) -> bool:
+        """Whether state made in `scope` may be sent here."""
+        return scope in self.route.readable_scopes
+
+    def __repr__(self) -> str:
+        return f"Target({self.name!r}, api={self.api!r})"

@@ -1,0 +1,93 @@
+"""What a wire format has to provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from midline import jsonio
+from midline.adapters.history import encode_history, splice
+from midline.adapters.round import Round
+from midline.adapters.settings import fit_settings
+from midline.adapters.turn import TurnBuilder
+from midline.errors import ConfigurationError
+from midline.ir import Assistant, Event, Note, Request, Text
+from midline.jsonio import Json
+
+
+class Draft(NamedTuple):
+    """What `encode_body` works from."""
+
+    request: Request
+    """With its settings and tools already fitted to the target's profile."""
+    system: Sequence[Text]
+    stream: bool
+    features: set[str]
+    """What the rounds asked for, such as a beta."""
+    notes: list[Note]
+
+
+class Encoded(NamedTuple):
+    path: str
+    headers: dict[str, str]
+    content: bytes
+    notes: list[Note]
+
+
+class Assembler(ABC):
+    """Folds a stream into the body that the same reply has when it is not streamed."""
+
+    def __init__(self, turn: TurnBuilder) -> None:
+        self.turn = turn
+        self.finished = False
+        """Set this on the terminal event. A stream that ends without it is an error."""
+        self._indices: dict[Hashable, int] = {}
+
+    def index(self, part: Hashable) -> int:
+        """The event index of a part: parts are numbered as they first appear."""
+        return self._indices.setdefault(part, len(self._indices))
+
+    @abstractmethod
+    def feed(self, data: str) -> Sequence[Event]:
+        """Take the data of one server-sent event."""
+
+    @abstractmethod
+    def body(self) -> Json: ...
+
+
+class Adapter(ABC):
+    """A wire format. Pass your own to `Pipeline(adapters=[...])` and name it in `Target(api=...)`."""
+
+    api: str
+    key_header = "authorization"
+
+    @abstractmethod
+    def path(self, draft: Draft) -> str:
+        """What is added to the base URL."""
+
+    def headers(self, draft: Draft) -> dict[str, str]:
+        """Headers other than credentials."""
+        return {}
+
+    @abstractmethod
+    def encode_round(self, round: Round) -> list[Json]:
+        """The wire messages of one round. The result is remembered, so it must depend on nothing else."""
+
+    @abstractmethod
+    def encode_body(self, draft: Draft) -> Json:
+        """The body, with `HISTORY` as the last element of the list where the rounds' messages go."""
+
+    @abstractmethod
+    def decode(self, body: Any, turn: TurnBuilder) -> Assistant: ...
+
+    def assembler(self, turn: TurnBuilder) -> Assembler:
+        raise ConfigurationError(f"The {self.api!r} adapter does not stream. Use call() instead.")
+
+    def encode(self, request: Request, *, stream: bool) -> Encoded:
+        history = encode_history(request, self.encode_round)
+        notes = history.notes
+        draft = Draft(fit_settings(request, notes), history.system, stream, history.features, notes)
+        body = self.encode_body(draft)
+        for fields in request.target.profile.body, request.extra_body:
+            if fields:
+                body = jsonio.merge(body, fields.thaw())
+        return Encoded(self.path(draft), self.headers(draft), splice(body, history.chunks, notes), notes)

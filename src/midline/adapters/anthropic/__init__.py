@@ -1,0 +1,5 @@
+"""Anthropic Messages."""
+
+from midline.adapters.anthropic.encode import AnthropicAdapter
+
+ADAPTER = AnthropicAdapter()

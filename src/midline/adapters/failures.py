@@ -1,0 +1,170 @@
+"""Turning any provider's report of a failure into a typed error that quotes nothing sensitive."""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from midline import errors, jsonio
+from midline.jsonio import Json
+from midline.sensitive.scrub import HIDDEN, STRUCTURAL_KEYS, Scrubber, printable
+
+_LONGEST_MESSAGE = 2000
+
+_STATE_REJECTED = (
+    r"bound to a different conversation|invalid `?signature`? in `?thinking|invalid `?data`? in `?redacted_"
+    r"|assistant message cannot be modified|invalid_encrypted_content|encrypted content .*could not be"
+    r"|without its required|item with id 'rs_|reasoning input items can only"
+    r"|(invalid|corrupted) thought[ _]signature|thought[ _]signature is not valid"
+)
+_OVERFLOW = (
+    r"context_length_exceeded|prompt is too long|input token count|maximum context length"
+    r"|exceeds? (the )?(available )?context|exceed_context"
+)
+_OUT_OF_CREDIT = (
+    r"insufficient[_ ](quota|balance|credits)|credit[_ ]balance|billing_error|spend(ing)?[_ ](limit|cap)"
+    r"|perday|(reached|exceeded) your .{0,40}usage limits?|daily (quota|limit)"
+)
+# Failures inside a stream have no status of their own.
+_STATUS_BY_NAME = {
+    r"overloaded|server_error|api_error|unavailable|internal|timeout": 500,
+    r"rate_limit|resource_exhausted": 429,
+    r"authentication|permission": 401,
+    r"invalid_request|invalid_argument": 400,
+}
+
+
+class ReportedFailure(Exception):
+    """Raise this from `decode` or `feed` with the error object of a failure that came as HTTP 200."""
+
+    def __init__(self, error: Any) -> None:
+        self.error = error
+
+    def __str__(self) -> str:
+        return "The provider reported a failure."
+
+
+def provider_error(
+    who: str, status: int, headers: Mapping[str, str], body: Any, sent: bytes, secrets: Iterable[str]
+) -> errors.ProviderError:
+    """`sent` and `secrets` are what the provider may have quoted back."""
+    detail = _detail(body)
+    code = next((detail[key] for key in ("code", "type", "status") if isinstance(detail.get(key), str)), None)
+    words = _words(detail)[: 8 * _LONGEST_MESSAGE]
+    names = f"{code} {detail.get('type')}".lower()
+    kind = _classify(
+        _effective_status(status, detail, names), f"{names} {words} {detail.get('details')}".lower()
+    )
+
+    hide = Scrubber(*secrets)
+    message = printable(_unquote(hide(words), sent, secrets))[:_LONGEST_MESSAGE]
+    request_id = headers.get("request-id") or headers.get("x-request-id") or detail.get("request_id")
+    request_id, code = (
+        printable(_unquote(hide(label[:500]), sent, secrets))[:100] if isinstance(label, str) else None
+        for label in (request_id, code)
+    )
+    labels = ", ".join(filter(None, (f"HTTP {status}", code, request_id and f"request {request_id}")))
+    advice = " Redirects are not followed: give the final URL as base_url." * (300 <= status < 400)
+    error = kind(f"{who} failed ({labels}): {message or 'no reason given.'}{advice}")
+    error.status, error.code, error.request_id, error.message = status, code, request_id, message
+    error.retry_after = _wait_hint(headers, detail)
+    if status in (408, 409) and kind is errors.BadRequest:
+        error.retryable = True
+    if headers.get("x-should-retry") in ("true", "false") and kind is not errors.QuotaExceeded:
+        error.retryable = headers["x-should-retry"] == "true"
+    return error
+
+
+def _detail(body: Any) -> Json:
+    if isinstance(body, bytes):
+        text = body[: 2**20].decode(errors="replace")
+        try:
+            body = jsonio.parse(text)
+        except ValueError:
+            return {"message": " ".join(text.split())}
+    if isinstance(body, list) and body:  # Gemini wraps a stream's error in a list
+        body = body[0]
+    if not isinstance(body, dict):
+        return {"message": body}
+    inner = body.get("error") or {}
+    return body | (inner if isinstance(inner, dict) else {"message": inner})
+
+
+def _words(detail: Json) -> str:
+    metadata = detail.get("metadata")
+    upstream = metadata.get("raw") if isinstance(metadata, dict) else None  # OpenRouter
+    said = filter(None, (detail.get("message") or detail.get("detail"), upstream))
+    return " ".join(part if isinstance(part, str) else jsonio.dump(part).decode() for part in said)
+
+
+def _effective_status(status: int, detail: Json, names: str) -> int:
+    if status != 200:
+        return status
+    numbers = [detail[key] for key in ("code", "status_code") if type(detail.get(key)) is int]
+    named = [number for pattern, number in _STATUS_BY_NAME.items() if re.search(pattern, names)]
+    return int([*numbers, *named, 200][0])
+
+
+def _classify(status: int, said: str) -> type[errors.ProviderError]:
+    if status == 402 or (status < 500 and re.search(_OUT_OF_CREDIT, said)):
+        return errors.QuotaExceeded
+    if status == 429:
+        return errors.RateLimited
+    if status in (401, 403) or "api_key_invalid" in said:
+        return errors.AuthenticationError
+    if status >= 500:
+        return errors.ServerError
+    if re.search(_STATE_REJECTED, said):
+        return errors.StateRejected
+    if re.search(_OVERFLOW, said):
+        return errors.ContextOverflow
+    if status == 404 or "model_not_found" in said:
+        return errors.NotFound
+    if status >= 400:
+        return errors.BadRequest
+    return errors.GenerationFailed if status == 200 else errors.ProviderError
+
+
+def _wait_hint(headers: Mapping[str, str], detail: Json) -> float | None:
+    number = r"\d{1,9}(\.\d+)?"
+    if re.fullmatch(number, hint := headers.get("retry-after-ms", "")):
+        return float(hint) / 1000
+    if re.fullmatch(number, hint := headers.get("retry-after", "")):
+        return float(hint)
+    if hint:
+        from email.utils import mktime_tz, parsedate_tz
+
+        if (date := parsedate_tz(hint)) and 1970 < date[0] < 9999:
+            return max(0.0, mktime_tz(date) - time.time())
+    delay = re.search(rf"'retryDelay': '({number})s'", str(detail.get("details")))
+    return float(delay[1]) if delay else None
+
+
+def _strings(data: Any) -> Iterator[str]:
+    pending = [data]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            pending += (item for key, item in value.items() if key not in STRUCTURAL_KEYS)
+        elif isinstance(value, list):
+            pending += value
+        elif isinstance(value, str) and len(value) >= 12:
+            yield value
+
+
+def _unquote(message: str, sent: bytes, secrets: Iterable[str]) -> str:
+    """Hide what the message quotes from the request: whole values, and long pieces of them."""
+    if len(message) < 12:
+        return message
+    values = sorted({*_strings(jsonio.parse(sent)), *_strings(list(secrets))}, key=len, reverse=True)
+    for value in values:
+        if len(value) <= len(message):
+            for spelling in value, json.dumps(value)[1:-1], repr(value)[1:-1]:
+                message = message.replace(spelling, HIDDEN)
+    everything = "\0".join(values)
+    return re.sub(
+        r"[\w+/=-]{16,}",
+        lambda run: HIDDEN if run[0] in everything else run[0],
+        message[: _LONGEST_MESSAGE + 200],
+    )

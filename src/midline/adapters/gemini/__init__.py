@@ -1,0 +1,5 @@
+"""Gemini generateContent."""
+
+from midline.adapters.gemini.encode import GeminiAdapter
+
+ADAPTER = GeminiAdapter()

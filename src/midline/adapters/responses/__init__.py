@@ -1,0 +1,5 @@
+"""OpenAI Responses."""
+
+from midline.adapters.responses.encode import ResponsesAdapter
+
+ADAPTER = ResponsesAdapter()

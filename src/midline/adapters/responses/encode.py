@@ -1,0 +1,112 @@
+from typing import Any
+
+from midline.adapters.adapter import Adapter, Assembler, Draft
+from midline.adapters.history import HISTORY
+from midline.adapters.media import filename_of, url_of
+from midline.adapters.round import Content, Input, Round, in_instructions, joined, marked
+from midline.adapters.schema import named_schema
+from midline.adapters.settings import TOOL_MODES, function_fields, unsupported_setting
+from midline.adapters.tag import tagged
+from midline.adapters.turn import TurnBuilder
+from midline.ir import Ambient, Assistant, File, Image, Text, Tool, ToolCall
+from midline.jsonio import Json, present
+
+
+class ResponsesAdapter(Adapter):
+    api = "responses"
+
+    def path(self, draft: Draft) -> str:
+        return "/responses"
+
+    def encode_round(self, round: Round) -> list[Json]:
+        items = round.replay or [_turn_item(part) for part in round.parts]
+        items += (_result(result, round) for result in round.results)
+        # Ambient text is an item of its own: deleting a whole item does not count as an edit.
+        items += (_message(entry, round) for entry in round.inputs)
+        return items
+
+    def encode_body(self, draft: Draft) -> Json:
+        request, profile = draft.request, draft.request.target.profile
+        if request.stop:
+            draft.notes.append(unsupported_setting("stop", self.api))
+        # From GPT-6.2 `instructions` is never cached, so the system prompt is a message.
+        system = [_message(Input("system", list(draft.system)), Round(profile))] if draft.system else []
+        guidance = [
+            tagged(part)
+            for part in request.messages[-1].parts
+            if isinstance(part, Ambient) and in_instructions(part, profile)
+        ]
+        choice = request.tool_choice
+        return present(
+            model=request.target.model,
+            tools=[_tool(tool) if isinstance(tool, Tool) else tool.spec for tool in request.tools] or None,
+            tool_choice=choice
+            if choice is None or choice in TOOL_MODES
+            else {"type": "function", "name": choice},
+            parallel_tool_calls=request.parallel_tool_calls,
+            input=[*system, HISTORY],
+            instructions=joined(guidance) or None,
+            max_output_tokens=request.max_tokens,
+            reasoning=request.reasoning and {"effort": request.reasoning},
+            text=request.output
+            and {"format": {"type": "json_schema", **named_schema(request.output.thaw())}},
+            temperature=request.temperature,
+            top_p=request.top_p,
+            store=False,
+            stream=draft.stream or None,
+        )
+
+    def decode(self, body: Any, turn: TurnBuilder) -> Assistant:
+        from midline.adapters.responses.decode import decode
+
+        return decode(body, turn)
+
+    def assembler(self, turn: TurnBuilder) -> Assembler:
+        from midline.adapters.responses.stream import ResponsesAssembler
+
+        return ResponsesAssembler(turn)
+
+
+def _turn_item(part: Text | ToolCall) -> Json:
+    if isinstance(part, Text):
+        return {"type": "message", "role": "assistant", "content": part.text}
+    return {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
+
+
+def _message(entry: Input, round: Round) -> Json:
+    role = round.profile.system_role if entry.role == "system" else "user"
+    return {"type": "message", "role": role, "content": [_content(part, round) for part in entry.parts]}
+
+
+def _result(result: Input, round: Round) -> Json:
+    assert result.call is not None
+    text = joined(result.parts)
+    plain = all(isinstance(part, Text) for part in result.parts)
+    # Only a list can carry a marker, and the form must not change when a marker moves on.
+    as_list = not plain or (text and round.profile.cache_marker)
+    output = [_content(part, round) for part in result.parts] if as_list else text
+    return {"type": "function_call_output", "call_id": result.call.id, "output": output}
+
+
+def _content(part: Content, round: Round) -> Json:
+    if isinstance(part, Text):
+        block = {"type": "input_text", "text": part.text}
+    elif isinstance(part, Image):
+        detail = part.detail or "auto"
+        block = present(type="input_image", image_url=url_of(part), file_id=part.file_id, detail=detail)
+    elif _is_recording(part):
+        return _content(round.unsupported(part), round)
+    elif part.data is None:
+        block = present(type="input_file", file_url=part.url, file_id=part.file_id)
+    else:
+        block = present(type="input_file", filename=filename_of(part), file_data=url_of(part))
+    return marked(block, part.cache, round.profile)
+
+
+def _is_recording(part: File) -> bool:
+    return (part.media_type or "").startswith(("audio/", "video/"))
+
+
+def _tool(tool: Tool) -> Json:
+    # Left unsaid, `strict` would make every optional parameter required.
+    return {"type": "function", **function_fields(tool, "parameters"), "strict": tool.strict}

@@ -1,0 +1,86 @@
+"""Fitting a request's settings to what the target accepts, with a note for each change."""
+
+from typing import Any
+
+from midline import jsonio
+from midline.adapters.schema import closed
+from midline.adapters.tag import defang
+from midline.errors import InvalidRequest
+from midline.ir import Note, Request, Tool
+from midline.jsonio import Json
+from midline.targets.profile import EFFORTS
+
+TOOL_MODES = ("auto", "none", "required")
+PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
+"""What Gemini accepts, on either of its APIs, on a call that it did not make."""
+THINKING_BUDGETS = dict(zip(EFFORTS, (0, 1024, 2048, 8192, 16384, 20480, 24576), strict=True))
+
+
+def fit_settings(request: Request, notes: list[Note]) -> Request:
+    target, profile = request.target, request.target.profile
+    changes: dict[str, Any] = {}
+
+    def change(setting: str, value: Any, why: str) -> None:
+        changes[setting] = value
+        sent = "left out" if value is None else f"sent as {value!r}"
+        notes.append(Note("setting.changed", f"{setting} is {sent}: {target.model} {why}."))
+
+    tools = changes["tools"] = []
+    for tool in request.tools:
+        if isinstance(tool, Tool) or tool.api == target.api:
+            tools.append(tool)
+        else:
+            notes.append(Note("tool.dropped", f"{tool.name!r} is a tool of the {tool.api!r} format only."))
+
+    effort: str | None = request.reasoning
+    if effort is not None and effort not in profile.efforts:
+        wanted = EFFORTS.index(effort)
+        # Some reasoning is nearer to more reasoning than to none.
+        effort = min(
+            profile.efforts, key=lambda e: (e == "none", abs(EFFORTS.index(e) - wanted)), default=None
+        )
+        if effort is None and request.reasoning == "none":
+            changes["reasoning"] = None
+        else:
+            change("reasoning", effort, f"has no effort {request.reasoning!r}")
+    reasons = profile.reasons_by_default if effort is None else effort != "none"
+
+    if tools and reasons and not profile.tools_with_reasoning:
+        if effort is not None or "none" not in profile.efforts:
+            raise InvalidRequest(
+                f"{target.model} cannot both reason and call tools on the {target.api!r} API. "
+                f"Use Target({target.name!r}, api='responses')."
+            )
+        change("reasoning", "none", "calls tools on this API only without reasoning")
+        reasons = False
+
+    if profile.sampling == "never" or (reasons and profile.sampling == "without_reasoning"):
+        for setting in "temperature", "top_p":
+            if getattr(request, setting) is not None:
+                change(setting, None, "does not take it" + " while reasoning" * (profile.sampling != "never"))
+
+    choice = request.tool_choice
+    if choice not in (None, "auto", "none"):
+        if not tools or (choice != "required" and all(tool.name != choice for tool in tools)):
+            raise InvalidRequest(f"tool_choice={choice!r} needs a tool that the request does not have.")
+        if profile.forced_tools == "never" or (reasons and profile.forced_tools == "without_reasoning"):
+            change("tool_choice", "auto", "cannot be forced to call a tool")
+    if not tools:
+        changes |= {"tool_choice": None, "parallel_tool_calls": None}
+    return request.replace(**changes)
+
+
+def function_fields(tool: Tool, schema_key: str) -> Json:
+    """The name, description and schema of a tool, which every format spells alike."""
+    schema = closed(tool.parameters.thaw())[0] if tool.strict else jsonio.verbatim(tool.parameters)
+    return jsonio.present(
+        name=tool.name, description=defang(tool.description) or None, **{schema_key: schema}
+    )
+
+
+def unsupported_setting(setting: str, api: str) -> Note:
+    return Note("setting.changed", f"{setting} is left out: the {api!r} format has no such field.")
+
+
+def effort_for_budget(tokens: int) -> str:
+    return min(THINKING_BUDGETS, key=lambda effort: abs(THINKING_BUDGETS[effort] - tokens))

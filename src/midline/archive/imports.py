@@ -1,0 +1,86 @@
+"""Bringing in histories and request bodies that other tools wrote."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from midline.adapters.reading import Reading, detect_api, format_module
+from midline.errors import ArchiveError, ConfigurationError, LimitExceeded
+from midline.ir import Assistant, Message, Note, Request
+from midline.ir.request import checked_messages
+from midline.jsonio import Json
+from midline.sensitive.scrub import printable, scrub
+from midline.targets import Target
+from midline.targets.profile import EFFORTS, gated_body
+
+
+def from_openai(messages: Iterable[Mapping[str, Any]]) -> list[Message]:
+    """Read a list of Chat-style messages. Raw reasoning state is left out, with a note on its turn."""
+    if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
+        raise ArchiveError(f"Expected a list of messages, not {type(messages).__name__}.")
+    reading = _read("chat", {"messages": list(messages)})
+    for note in reading.notes:
+        turn = reading.messages[note.position or 0]
+        if note.code == "import.dropped" or not isinstance(turn, Assistant):
+            raise ArchiveError(f"{note.message} Remove it, or use read_request(), which notes what it drops.")
+        reading.messages[note.position or 0] = turn.replace(notes=[note])
+    return list(checked_messages(reading.messages))
+
+
+def read_request(
+    body: Mapping[str, Any], *, api: str | None = None, target: str | Target | None = None
+) -> Request:
+    """Read a request body in any of the four formats. Its `notes` say what could not come along.
+
+    The format is detected unless `api` is given. Without `target`, it is the format's own vendor with the
+    body's model. Fields that midline has no setting for stay in `extra_body` if the format stays the same.
+    """
+    if not isinstance(body, Mapping):
+        raise ArchiveError(f"Expected a request body (a dict), not {type(body).__name__}.")
+    rest = dict(body)
+    api = api or detect_api(rest)
+    reading = _read(api, rest)
+    reading.take(rest, temperature="temperature", top_p="top_p")
+    model = rest.pop("model", None) or "unknown"
+    rest.pop("stream", None)
+    if reading.settings.get("reasoning") not in (None, *EFFORTS):
+        reading.notes.append(Note("import.dropped", "The reasoning effort is none that midline knows."))
+        del reading.settings["reasoning"]
+
+    try:
+        target = target or Target(f"{format_module(api, 'read').PROVIDER}/{model}", api=api)
+        request = Request(target, reading.messages, tools=reading.tools, **reading.settings)
+    except TypeError:
+        raise ArchiveError("The body cannot be read: one of its settings has the wrong type.") from None
+    extra: Json = {}
+    for key, value in rest.items():
+        if value is not None and request.target.api == api and _passes_gate(key, value):
+            extra[key] = value
+        elif value is not None:
+            reading.notes.append(Note("import.dropped", f"The field {printable(key)[:40]!r} is left out."))
+    notes = tuple(note.replace(middleware="read_request") for note in reading.notes)
+    return request.replace(extra_body=extra, notes=notes)
+
+
+def _passes_gate(key: str, value: Any) -> bool:
+    try:
+        gated_body({key: value})
+    except ConfigurationError:
+        return False
+    return True
+
+
+def _read(api: str, body: Json) -> Reading:
+    reading, reader = Reading(), format_module(api, "read")
+    try:
+        reader.read(body, reading)
+    except LimitExceeded:
+        raise
+    except KeyError as error:
+        problem = f"it lacks {error}"
+    except ValueError as error:
+        problem = str(error)
+    except (TypeError, AttributeError, IndexError, RecursionError):
+        problem = f"a field in it does not have the {api!r} format's type"
+    else:
+        return reading
+    raise ArchiveError(f"{reading.where} cannot be read: {printable(scrub(problem))[:200].rstrip('.')}.")

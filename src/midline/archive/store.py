@@ -1,0 +1,117 @@
+"""Durable conversations: append-only, safe across threads, processes and crashes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Protocol
+
+from midline import jsonio
+from midline.archive.entries import from_entries, to_entry
+from midline.errors import Conflict, StoreError
+from midline.ir import Message
+from midline.ir.request import checked_messages
+
+if TYPE_CHECKING:
+    import sqlite3
+
+VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"mdln")
+
+
+class Store(Protocol):
+    def load(self, conversation: str) -> list[Message]:
+        """The conversation's messages. One that was never written is empty."""
+
+    def append(self, conversation: str, messages: Iterable[Message], *, after: int) -> int:
+        """Add all of `messages` or none, and return the new length.
+
+        `after` is how many messages the writer has seen. If the store has more or fewer, raise `Conflict`.
+        """
+
+
+class SQLiteStore:
+    """A `Store` in one file that only its owner can read. It holds no connection, so it needs no closing."""
+
+    def __init__(self, path: str | os.PathLike[str], *, timeout: float = 60) -> None:
+        if os.fspath(path) in ("", ":memory:"):
+            raise StoreError("A store needs a file. For a conversation in memory, use a list.")
+        self._path, self._timeout = os.path.abspath(path), timeout
+        with suppress(OSError):  # it exists, or SQLite is about to say what is wrong
+            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+        with self._transaction() as database:
+            if self._has_schema(database):
+                return
+        with self._transaction("IMMEDIATE") as database:
+            if not self._has_schema(database):
+                database.execute(
+                    "CREATE TABLE messages (conversation TEXT NOT NULL, position INTEGER NOT NULL,"
+                    " entry TEXT NOT NULL, PRIMARY KEY (conversation, position))"
+                )
+                database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                database.execute(f"PRAGMA user_version = {VERSION}")
+
+    def load(self, conversation: str) -> list[Message]:
+        with self._transaction() as database:
+            query = "SELECT position, entry FROM messages WHERE conversation = ? ORDER BY position"
+            rows = database.execute(query, (conversation,)).fetchall()
+        source = f"Conversation {conversation!r}"
+        if rows and rows[-1][0] != len(rows) - 1:
+            raise StoreError(f"{source} is damaged: some of its messages are missing.")
+        try:
+            entries = [jsonio.parse(entry) for _, entry in rows]
+        except (TypeError, ValueError):
+            raise StoreError(f"{source} is damaged: one of its messages is not JSON.") from None
+        return from_entries(entries, source)
+
+    def append(self, conversation: str, messages: Iterable[Message], *, after: int) -> int:
+        entries = [to_entry(message).decode() for message in checked_messages(messages)]
+        for entry in entries:
+            jsonio.check_size(len(entry))
+        with self._transaction("IMMEDIATE") as database:
+            query = "SELECT coalesce(max(position) + 1, 0) FROM messages WHERE conversation = ?"
+            (length,) = database.execute(query, (conversation,)).fetchone()
+            if length != after:
+                raise Conflict(
+                    f"Conversation {conversation!r} has {length} messages, not {after}. Load it and try again."
+                )
+            rows = ((conversation, position, entry) for position, entry in enumerate(entries, after))
+            database.executemany("INSERT INTO messages VALUES (?, ?, ?)", rows)
+        return after + len(entries)
+
+    def conversations(self) -> list[str]:
+        with self._transaction() as database:
+            return [
+                name for (name,) in database.execute("SELECT DISTINCT conversation FROM messages ORDER BY 1")
+            ]
+
+    def delete(self, conversation: str) -> None:
+        with self._transaction("IMMEDIATE") as database:
+            database.execute("PRAGMA secure_delete = ON")
+            database.execute("DELETE FROM messages WHERE conversation = ?", (conversation,))
+
+    def _has_schema(self, database: sqlite3.Connection) -> bool:
+        owner, version, tables = database.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if tables and owner != _APPLICATION_ID:
+            raise StoreError(f"{self._path} is another program's database. Give the store a file of its own.")
+        if version > VERSION:
+            raise StoreError(f"The store is version {version}, and this midline reads {VERSION}. Upgrade it.")
+        return bool(tables)
+
+    @contextmanager
+    def _transaction(self, lock: str = "DEFERRED") -> Iterator[sqlite3.Connection]:
+        import sqlite3
+
+        try:
+            with closing(
+                sqlite3.connect(self._path, timeout=self._timeout, isolation_level=None)
+            ) as database:
+                database.execute("PRAGMA synchronous = EXTRA")  # a commit also survives a power cut
+                database.execute(f"BEGIN {lock}")
+                yield database
+                database.execute("COMMIT")
+        except (sqlite3.Error, UnicodeEncodeError) as error:
+            raise StoreError(f"The store at {self._path} failed: {error}.") from error

@@ -1,0 +1,66 @@
+"""The archive: a history as versioned JSON text, one message to a line."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from midline import jsonio
+from midline.archive.entries import from_entries, to_entry
+from midline.archive.imports import from_openai
+from midline.errors import ArchiveError, LimitExceeded
+from midline.ir import Message
+from midline.ir.request import checked_messages
+
+VERSION = 1
+
+
+def dumps(history: Iterable[Message]) -> str:
+    """The history with its reasoning state and its real, unredacted text. Store it as you would a secret."""
+    entries = b",\n".join(map(to_entry, checked_messages(history)))
+    text = f'{{"format":"midline","version":{VERSION},"messages":[\n{entries.decode()}\n]}}\n'
+    jsonio.check_size(len(text))  # never write what `loads` would refuse
+    return text
+
+
+def loads(text: str | bytes) -> list[Message]:
+    """Read what `dumps` wrote, or a JSON list of OpenAI-style messages."""
+    return history_of(parse_document(text))
+
+
+def parse_document(text: str | bytes) -> Any:
+    if not isinstance(text, str | bytes | bytearray):
+        raise ArchiveError(
+            f"Expected JSON text, not {type(text).__name__}. For a list of dicts: from_openai()."
+        )
+    try:
+        return jsonio.parse(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    except LimitExceeded:
+        raise
+    except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            problem = "it is empty"
+        else:
+            hint = " It should be one JSON value, not one to a line." * (error.msg == "Extra data")
+            problem = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}.{hint}"
+    except UnicodeDecodeError as error:
+        problem = f"byte {error.start} is not {error.encoding}. Save it as UTF-8"
+    except ValueError:
+        problem = "a number in it is too long"
+    raise ArchiveError(f"This is not valid JSON: {problem.removesuffix('.')}.")
+
+
+def is_archive(document: Any) -> bool:
+    return isinstance(document, dict) and document.get("format") == "midline"
+
+
+def history_of(document: Any) -> list[Message]:
+    if isinstance(document, list):
+        return from_openai(document)
+    if not is_archive(document):
+        raise ArchiveError('This is neither a midline archive ("format": "midline") nor a list of messages.')
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise ArchiveError("The archive is damaged: it has no version number.")
+    if version > VERSION:
+        raise ArchiveError(f"The archive is version {version}, and this midline reads {VERSION}. Upgrade it.")
+    return list(checked_messages(from_entries(document.get("messages"), "The archive")))

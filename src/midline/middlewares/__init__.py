@@ -1,0 +1,29 @@
+"""The built-in middlewares. They use only the hooks that yours get."""
+
+from midline.middlewares.ambient_context import AmbientContext
+from midline.middlewares.cache_markers import CacheMarkers
+from midline.middlewares.fallback import Fallback
+from midline.middlewares.journal import Journal
+from midline.middlewares.recover import Recover
+from midline.middlewares.redact import Redact
+from midline.middlewares.repair_tool_calls import RepairToolCalls
+from midline.middlewares.restore_replay import RestoreReplay
+from midline.middlewares.retry import Retry
+from midline.middlewares.trace import Trace
+from midline.middlewares.trim import Trim
+from midline.middlewares.validate_carriers import ValidateCarriers
+
+__all__ = [
+    "AmbientContext",
+    "CacheMarkers",
+    "Fallback",
+    "Journal",
+    "Recover",
+    "Redact",
+    "RepairToolCalls",
+    "RestoreReplay",
+    "Retry",
+    "Trace",
+    "Trim",
+    "ValidateCarriers",
+]

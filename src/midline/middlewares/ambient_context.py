@@ -1,0 +1,143 @@
+"""Context about the moment, placed so that it costs neither the cache nor the reasoning."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
+
+from midline.errors import ConfigurationError
+from midline.ir import Ambient, Assistant, Event, Message, Request, ToolResult, User, memo_key
+from midline.jsonio import EMPTY
+from midline.pipeline import Middleware
+from midline.targets import Target
+
+Source = str | Callable[[], object] | None
+
+RECORD = "ambient"
+GONE = "(no longer set)"
+
+
+class _Shared(NamedTuple):
+    """What the instances in one pipeline hand on to each other."""
+
+    pinned: dict[str, str]
+    """Each pinned name's latest value in the history."""
+    added: tuple[Ambient, ...] = ()
+
+
+class AmbientContext(Middleware):
+    """Adds each source's value to the end of the request, as a tagged part.
+
+    A source is a string or a callable, sync or async, that is sampled once per call and may give `None`.
+    What has to be resent later is recorded on the reply, and put back before that turn.
+
+    Args:
+        pinned: State a value only when it changes, and keep it in the history. Otherwise it is for this
+            request only.
+        trusted: Use the provider's system-level slot. Not for text that a stranger can influence.
+    """
+
+    stage = "ambient"
+
+    def __init__(self, *, pinned: bool = False, trusted: bool = False, **sources: Source) -> None:
+        for name, source in sources.items():
+            Ambient(name, "")  # checks the name
+            if not (source is None or isinstance(source, str) or callable(source)):
+                raise ConfigurationError(f"The ambient source {name!r} must be a string or a callable.")
+        self._sources, self._pinned, self._trusted = sources, pinned, trusted
+
+    def on_request(self, request: Request) -> Request | Awaitable[Request]:
+        values: dict[str, object] = request.once(self, dict)
+        for name, source in self._sources.items():
+            if name not in values:
+                value = source() if callable(source) else source
+                if type(value) is not str and isinstance(value, Awaitable):
+                    return self._resume(request, name, value)
+                values[name] = value
+
+        shared: _Shared | None = request.kept(AmbientContext)
+        messages = list(request.messages)
+        if shared is None:
+            shared = _Shared(_put_back(messages, request.target))
+        parts = [part for name, value in values.items() if (part := self._part(name, value, shared, request))]
+        if parts and messages and type(messages[-1]) is Assistant:
+            request = request.with_note("ambient.skipped", "The request ends with a turn to be continued.")
+        elif parts:
+            # What lasts goes first, where it can be cached; system-level parts go last on the wire.
+            added = tuple(sorted((*shared.added, *parts), key=lambda part: (part.trusted, part.volatile)))
+            last = messages.pop() if messages else None
+            if last is not None and shared.added:
+                last = last.replace(parts=last.parts[: -len(shared.added)])
+            messages += _with_parts(last, added)
+            shared = shared._replace(added=added)
+        return request.replace(messages=messages).keep(AmbientContext, shared)
+
+    def on_reply(self, reply: Assistant, request: Request) -> Assistant:
+        lasting = [part for part in request.kept(AmbientContext).added if not part.volatile]
+        if not lasting or RECORD in reply.records:  # the last instance, which runs first, records for all
+            return reply
+        parts = [
+            {key: getattr(part, key) for key in ("name", "text", "pinned", "trusted")} for part in lasting
+        ]
+        return reply.with_record(RECORD, {"scope": request.target.scope, "parts": parts})
+
+    def on_event(self, event: Event, request: Request) -> Event:
+        return event
+
+    async def _resume(self, request: Request, name: str, pending: Awaitable[object]) -> Request:
+        values: dict[str, object] = request.once(self, dict)
+        values[name] = await pending
+        result = self.on_request(request)
+        return result if isinstance(result, Request) else await result
+
+    def _part(self, name: str, value: object, shared: _Shared, request: Request) -> Ambient | None:
+        if self._pinned:
+            text = GONE if value is None else str(value)
+            if shared.pinned.get(name, GONE) == text:
+                return None
+            return Ambient(name, text, pinned=True, trusted=self._trusted)
+        if value is None:
+            return None
+        volatile = not request.target.profile.resends_ambient
+        return Ambient(name, str(value), trusted=self._trusted, volatile=volatile)
+
+
+def _with_parts(message: Message | None, parts: Sequence[Ambient]) -> list[Message]:
+    """`message` and then the parts. They join it where they can, so that positions stay as they were."""
+    if isinstance(message, User | ToolResult):
+        return [message.replace(parts=(*message.parts, *parts))]
+    return [User(parts)] if message is None else [message, User(parts)]
+
+
+def _put_back(messages: list[Message], target: Target) -> dict[str, str]:
+    """Restore each turn's recorded parts to the place before it. Returns the latest pinned values."""
+    key = memo_key(AmbientContext, target.route.readable_scopes)
+    pinned: dict[str, str] = {}
+    insertions = []
+    previous = None
+    for position, message in enumerate(messages):
+        if type(message) is Assistant and message.records is not EMPTY:
+            known = message.memo.get(key)
+            if known is None or known[0] is not previous:
+                known = message.remember(key, _restored(message, previous, target))
+            _, joined, separate, stated = known
+            if joined:
+                messages[position - 1] = joined
+            elif separate:
+                insertions.append((position, separate))
+            if stated:
+                pinned |= stated
+        previous = message
+    for position, separate in reversed(insertions):
+        messages.insert(position, separate)
+    return pinned
+
+
+def _restored(turn: Assistant, previous: Message | None, target: Target) -> tuple[Any, ...]:
+    record = turn.records.thaw().get(RECORD, {"parts": []})
+    parts = [Ambient(**part) for part in record["parts"]]
+    parts = [part for part in parts if part.pinned or target.reads(record["scope"])]
+    if not parts:
+        return previous, None, None, None
+    restored = _with_parts(previous, parts)[-1]
+    joins = isinstance(previous, User | ToolResult)
+    stated = {part.name: part.text for part in parts if part.pinned} or None
+    return previous, restored if joins else None, None if joins else restored, stated

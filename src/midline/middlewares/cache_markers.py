@@ -1,0 +1,241 @@
+"""Placing cache markers so that each request's entry is readable by the next."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from midline.ir import (
+    Ambient,
+    Assistant,
+    CacheMarker,
+    Message,
+    Note,
+    Part,
+    Reasoning,
+    Request,
+    Text,
+    Tool,
+    User,
+)
+from midline.ir.messages import leading_system
+from midline.ir.parts import TTL_MINUTES
+from midline.ir.tools import tools_marker
+from midline.pipeline import Middleware
+
+Spot = tuple[int, int]
+"""A message's position and a part's. Spots sort in the order of the provider's prefix."""
+
+_TOOLS: Spot = (-1, 0)
+_REQUEST_ENDS_KEPT = 16
+
+
+class CacheMarkers(Middleware):
+    """Marks the end of what lasts, and spends the remaining markers on places that earlier requests wrote.
+
+    Args:
+        ttl: How long entries live: `5m`, `30m`, `1h` or `12h`. A target gets the nearest that it offers.
+        key: OpenAI's `prompt_cache_key`, or a function from the request to it.
+        boundary: Whether to stop before volatile parts. Without it the marker goes on the very last block,
+            as most libraries put it; that is for comparisons.
+    """
+
+    stage = "cache"
+
+    def __init__(
+        self,
+        *,
+        ttl: str | None = None,
+        key: str | Callable[[Request], str | None] | None = None,
+        boundary: bool = True,
+    ) -> None:
+        self._marker, self._key, self._boundary = CacheMarker(ttl), key, boundary
+
+    def on_request(self, request: Request) -> Request:
+        profile = request.target.profile
+        body = request.extra_body.thaw()
+        if profile.cache_key_field and (key := self._key(request) if callable(self._key) else self._key):
+            body.setdefault(profile.cache_key_field, key)
+
+        layout = _Layout(request, self._boundary)
+        if profile.cache_marker is None:
+            why = f"{request.target.model} takes no cache markers."
+            dropped = [Note("cache.marker_dropped", why, _position(spot)) for spot in layout.given]
+            return request.replace(extra_body=body).with_notes(dropped)
+
+        notes: list[Note] = []
+        automatic = body.get(profile.cache_marker)  # Anthropic's top-level marker takes a slot
+        room = profile.max_markers - bool(automatic)
+        theirs = layout.callers_markers(room, notes)
+        markers = dict(theirs)
+        for spot in layout.wanted():
+            if len(markers) >= room:
+                break
+            if spot is not None and not (automatic and spot == layout.last):
+                markers.setdefault(spot, self._marker)
+        if isinstance(automatic, dict):
+            theirs[layout.end] = markers[layout.end] = CacheMarker(automatic.get("ttl"))
+        if profile.cache_ttls and any(marker.ttl for marker in theirs.values()) | bool(
+            theirs and self._marker.ttl
+        ):
+            _order_lifetimes(markers, theirs, profile.cache_ttls, notes)
+        if automatic and layout.last in markers:
+            markers[layout.last] = markers[layout.end]  # the two must agree
+        markers.pop(layout.end, None)
+
+        if markers:
+            body = profile.marker_body.thaw() | body
+        return _marked(request, layout.given, markers, extra_body=body).with_notes(notes)
+
+
+class _Layout:
+    """Where markers are, and where they could go."""
+
+    def __init__(self, request: Request, boundary: bool) -> None:
+        self._request, self._messages, self._profile = request, request.messages, request.target.profile
+        self._boundary = boundary
+        self.end: Spot = (len(self._messages), 0)
+        self.given = {_TOOLS: marker} if (marker := tools_marker(request.tools)) else {}
+        self._first_volatile: Spot | None = None
+        for position in [i for i, message in enumerate(self._messages) if message.hinted]:
+            for index, part in enumerate(self._messages[position].parts):
+                if part.cache:
+                    self.given[position, index] = part.cache
+                if part.volatile and boundary and self._first_volatile is None:
+                    self._first_volatile = position, index
+        self.last = self.before(self.end)
+
+    def before(self, spot: Spot) -> Spot | None:
+        """The last spot strictly before this one that can carry a marker."""
+        for position, index in self._backwards(spot):
+            message = self._messages[position]
+            if self._eligible(message, message.parts[index]):
+                return position, index
+        marks_tools = self._profile.marks_tools and any(isinstance(t, Tool) for t in self._request.tools)
+        return _TOOLS if marks_tools and spot > _TOOLS else None
+
+    def callers_markers(self, room: int, notes: list[Note]) -> dict[Spot, CacheMarker]:
+        kept: dict[Spot, CacheMarker] = {}
+        for spot, marker in reversed(self.given.items()):
+            place = self.before((spot[0], spot[1] + 1) if spot != _TOOLS else (0, 0))
+            if place is None or (len(kept) >= room and place not in kept):
+                why = "It has no block to sit on." if place is None else f"The target takes at most {room}."
+                notes.append(
+                    Note("cache.marker_dropped", f"A cache marker is dropped. {why}", _position(spot))
+                )
+                continue
+            if place != spot:
+                why = "A cache marker is moved back to a block that can carry it."
+                notes.append(Note("cache.marker_moved", why, _position(spot)))
+            kept.setdefault(place, marker)
+        return kept
+
+    def wanted(self) -> Iterator[Spot | None]:
+        """Spots for midline's own markers, the most valuable first."""
+        messages = self._messages
+        if self._first_volatile:
+            yield self.before(self._first_volatile)
+        yield self.last
+        if not self._boundary:
+            yield self.before((leading_system(messages), 0))
+            return
+
+        lasting = range((self._first_volatile or self.end)[0] - 1, -1, -1)
+        turns = (position for position in lasting if type(messages[position]) is Assistant)
+        if not self._profile.look_back:
+            # Only this request's markers are looked up, so earlier requests' ends keep theirs.
+            yield from (self.before((position, 0)) for position in islice(turns, _REQUEST_ENDS_KEPT))
+        elif (latest := next(turns, None)) is not None:
+            ours = latest if self._made_here(latest) else next(filter(self._made_here, turns), None)
+            yield self.before((latest if ours is None else ours, 0))
+            if ours != latest:  # turns from elsewhere: the previous request could have ended anywhere
+                far = next(islice(self._backwards((latest, 0)), self._profile.look_back - 2, None), None)
+                yield far and self.before(far)
+        # These two stay put for long, so they survive an edit or a retry of the latest turns.
+        question = next((position for position in lasting if type(messages[position]) is User), None)
+        yield None if question is None else self.before((question + 1, 0))
+        yield self.before(min((leading_system(messages), 0), self._first_volatile or self.end))
+
+    def _made_here(self, position: int) -> bool:
+        turn = self._messages[position]
+        return (
+            isinstance(turn, Assistant)
+            and turn.state is not None
+            and self._request.target.reads(turn.state.scope)
+        )
+
+    def _backwards(self, spot: Spot) -> Iterator[Spot]:
+        position, index = spot
+        while position > 0 or (position == 0 and index > 0):
+            if index == 0:
+                position -= 1
+                index = len(self._messages[position].parts)
+            else:
+                index -= 1
+                yield position, index
+
+    def _eligible(self, message: Message, part: Part) -> bool:
+        if (part.volatile and self._boundary) or (
+            type(message) is Assistant and not self._profile.marks_turns
+        ):
+            return False
+        if type(part) is Text:
+            return bool(part.text) and not part.text.isspace()
+        if type(part) is Ambient:
+            return part.pinned or not part.trusted or self._profile.trusted_slot in ("none", "message")
+        return type(part) is not Reasoning
+
+
+def _position(spot: Spot) -> int | None:
+    return None if spot == _TOOLS else spot[0]
+
+
+def _order_lifetimes(
+    markers: dict[Spot, CacheMarker],
+    theirs: dict[Spot, CacheMarker],
+    offered: tuple[str, ...],
+    notes: list[Note],
+) -> None:
+    """Lifetimes may never rise along the prefix. Ours give way to the caller's; theirs are lengthened."""
+
+    def minutes(marker: CacheMarker) -> int:
+        return TTL_MINUTES[marker.nearest(offered)]
+
+    ceiling = None
+    for spot in sorted(markers):
+        if spot in theirs:
+            ceiling = theirs[spot]
+        elif ceiling and minutes(markers[spot]) > minutes(ceiling):
+            markers[spot] = ceiling
+    longest = None
+    for spot in sorted(markers, reverse=True):
+        if longest is None or minutes(markers[spot]) >= minutes(longest):
+            longest = markers[spot]
+            continue
+        markers[spot] = longest
+        if spot in theirs:
+            why = f"A marker's lifetime is raised to {longest.nearest(offered)}, which a later one has."
+            notes.append(Note("cache.ttl_raised", why, _position(spot)))
+
+
+def _marked(
+    request: Request, given: dict[Spot, CacheMarker], markers: dict[Spot, CacheMarker], **changes: object
+) -> Request:
+    edits: dict[int, list[tuple[int, CacheMarker | None]]] = {}
+    for spot in given.keys() | markers.keys():
+        if given.get(spot) is not markers.get(spot):
+            edits.setdefault(spot[0], []).append((spot[1], markers.get(spot)))
+    if edits.pop(_TOOLS[0], None):
+        changes["tools"] = [
+            t.replace(cache=markers.get(_TOOLS)) if isinstance(t, Tool) else t for t in request.tools
+        ]
+
+    messages = list(request.messages)
+    for position, edit in edits.items():
+        message = messages[position]
+        known = message.memo.get(CacheMarkers)
+        if known is None or known[0] != edit:
+            parts = list(message.parts)
+            for index, marker in edit:
+                parts[index] = parts[index].replace(cache=marker)
+            known = message.remember(CacheMarkers, (edit, message.replace(parts=parts)))
+        messages[position] = known[1]
+    return request.replace(messages=messages, **changes)

@@ -1,0 +1,39 @@
+from typing import Any
+
+from midline import middlewares as built
+from midline.pipeline import STAGES, Pipeline
+from midline.pipeline.middleware import hooks_of
+
+# Each built-in in its place, and whether `standard` supplies one.
+_SLOTS: dict[type, bool] = {
+    built.Fallback: False,
+    built.Retry: True,
+    built.Recover: True,
+    built.Journal: False,
+    built.Trace: False,
+    built.Trim: False,
+    built.RepairToolCalls: True,
+    built.AmbientContext: True,  # with no sources it still puts back what a saved history recorded
+    built.Redact: True,
+    built.ValidateCarriers: True,
+    built.RestoreReplay: True,
+    built.CacheMarkers: True,
+}
+
+
+def standard(*middlewares: object, **options: Any) -> Pipeline:
+    """Your middlewares, each at the front of its stage, and the safe defaults.
+
+    One of a built-in type takes that built-in's place. `options` are `Pipeline`'s.
+    """
+    defaults = [
+        kind()
+        for kind, supplied in _SLOTS.items()
+        if supplied and not any(isinstance(m, kind) for m in middlewares)
+    ]
+
+    def place(middleware: object) -> tuple[int, int]:
+        slots = [slot for slot, kind in enumerate(_SLOTS) if isinstance(middleware, kind)]
+        return STAGES.index(hooks_of(middleware).stage), slots[0] if slots else -1
+
+    return Pipeline(sorted([*middlewares, *defaults], key=place), **options)

@@ -1,0 +1,49 @@
+from midline.errors import BadRequest, CallError, ConfigurationError, ContextOverflow, GenerationFailed
+from midline.ir import Assistant, Request
+from midline.pipeline import CallNext, Middleware
+from midline.targets import Target
+
+
+class Fallback(Middleware):
+    """When a target fails, tries the next, rendering the caller's request afresh for it.
+
+    Args:
+        on: The errors to move on from. By default, all but a refusal of the request or of its content,
+            which another model would only hide.
+    """
+
+    stage = "call"
+    needs_loop = False
+
+    def __init__(self, *targets: str | Target, on: tuple[type[CallError], ...] | None = None) -> None:
+        if not targets or not all(isinstance(target, str | Target) for target in targets):
+            raise ConfigurationError("Fallback takes one or more targets: Fallback('openai/gpt-5.6', ...).")
+        self._targets = [Target(target) if isinstance(target, str) else target for target in targets]
+        self._on = on
+
+    async def around(self, request: Request, call_next: CallNext) -> Assistant:
+        attempt = request
+        failures: list[str] = []
+        for target in [*(target for target in self._targets if target != request.target), None]:
+            try:
+                return await call_next(attempt)
+            except CallError as error:
+                if target is None or error.delivered or not self._moves_on(error):
+                    for failure in failures:
+                        error.add_note(f"Earlier, {failure}.")
+                    raise
+                failures.append(f"{attempt.target.name} failed with {type(error).__name__}")
+            attempt = request.replace(target=target)
+            attempt = attempt.with_note("target.fallback", f"{target.name} is used: {'; '.join(failures)}.")
+            if request.extra_body and (target.provider, target.api) != (
+                request.target.provider,
+                request.target.api,
+            ):
+                why = f"extra_body is left out: it was written for {request.target.name}."
+                attempt = attempt.replace(extra_body=None).with_note("setting.changed", why)
+        raise AssertionError("unreachable")
+
+    def _moves_on(self, error: CallError) -> bool:
+        if self._on is not None:
+            return isinstance(error, self._on)
+        return isinstance(error, ContextOverflow) or not isinstance(error, BadRequest | GenerationFailed)

@@ -1,0 +1,3 @@
+from midline.middlewares.redact.middleware import Redact
+
+__all__ = ["Redact"]

@@ -1,0 +1,25 @@
+from midline.ir import Assistant, Event, Request
+from midline.middlewares.validate_carriers import ValidateCarriers, Verdicts
+from midline.pipeline import Middleware
+
+
+class RestoreReplay(Middleware):
+    """Releases the state that `ValidateCarriers` passed, and binds each reply to what was sent before it."""
+
+    stage = "replay"
+    after = (ValidateCarriers,)
+
+    def on_request(self, request: Request) -> Request:
+        verdicts: Verdicts | None = request.kept(ValidateCarriers)
+        if verdicts is None:
+            return request
+        return request.replace(released=verdicts.released).with_notes(verdicts.notes)
+
+    def on_reply(self, reply: Assistant, request: Request) -> Assistant:
+        verdicts: Verdicts | None = request.kept(ValidateCarriers)
+        if verdicts is None or reply.state is None:
+            return reply
+        return reply.replace(state=reply.state.replace(prefix=verdicts.prefix))
+
+    def on_event(self, event: Event, request: Request) -> Event:
+        return event

@@ -1,0 +1,48 @@
+from midline.errors import CallError, ConfigurationError
+from midline.ir import Assistant, Request
+from midline.pipeline import CallNext, Middleware
+
+
+class Retry(Middleware):
+    """Tries again after rate limits, overload and broken connections, but never after a delivered delta.
+
+    Args:
+        attempts: How many in all, the first included.
+        backoff: The first wait in seconds. It doubles up to `max_backoff`, less up to a quarter of jitter.
+        max_wait: The provider's own hint is obeyed up to this many seconds. Beyond it, the error is raised.
+    """
+
+    stage = "call"
+    needs_loop = False
+
+    def __init__(
+        self, attempts: int = 3, *, backoff: float = 0.5, max_backoff: float = 8, max_wait: float = 120
+    ) -> None:
+        if attempts < 1:
+            raise ConfigurationError("Retry needs at least 1 attempt.")
+        self._attempts, self._backoff, self._max_backoff, self._max_wait = (
+            attempts,
+            backoff,
+            max_backoff,
+            max_wait,
+        )
+
+    async def around(self, request: Request, call_next: CallNext) -> Assistant:
+        delay, backoff = 0.0, self._backoff
+        for _ in range(self._attempts - 1):
+            try:
+                return await call_next(request, delay=delay)
+            except CallError as error:
+                hint = error.retry_after
+                if not error.retryable or error.delivered or (hint or 0) > self._max_wait:
+                    raise
+            from random import SystemRandom
+
+            jitter = SystemRandom().random() / 4  # leaves a seeded program's own sequence alone
+            delay = (
+                min(backoff, self._max_backoff) * (1 - jitter)
+                if hint is None
+                else hint + min(hint, 1) * jitter
+            )
+            backoff *= 2
+        return await call_next(request, delay=delay)

@@ -1,0 +1,133 @@
+from collections.abc import Sequence
+from typing import Any
+
+from midline import jsonio
+from midline.errors import CallError, ConfigurationError
+from midline.ir import (
+    Ambient,
+    Assistant,
+    Message,
+    Part,
+    Reasoning,
+    Request,
+    System,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from midline.jsonio import Json, present
+from midline.pipeline import CallNext, Middleware, Wire
+from midline.sensitive.scrub import Scrubber
+
+
+class Trace(Middleware):
+    """Makes an OpenTelemetry span for each attempt, by the GenAI semantic conventions.
+
+    Args:
+        content: Also export the messages as they were sent, with readable reasoning. Opaque state, keys
+            and redacted values are never exported.
+        tracer_provider: In place of the global one.
+    """
+
+    stage = "call"
+    needs_loop = False
+
+    def __init__(self, *, content: bool = False, tracer_provider: Any = None) -> None:
+        try:
+            from opentelemetry import trace
+        except ImportError:
+            raise ConfigurationError("Trace needs OpenTelemetry. Install midline's otel extra.") from None
+        self._trace, self._content = trace, content
+        self._tracer = trace.get_tracer("midline", tracer_provider=tracer_provider)
+
+    async def around(self, request: Request, call_next: CallNext) -> Assistant:
+        # A recorded exception brings its whole chain, which a middleware's error may fill with anything.
+        with self._tracer.start_as_current_span(
+            f"chat {request.target.model}",
+            kind=self._trace.SpanKind.CLIENT,
+            attributes=_request_attributes(request),
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            reply = None
+            try:
+                reply = await call_next(request)
+            except BaseException as error:
+                span.set_attribute(
+                    "error.type", type(error).__name__ if isinstance(error, Exception) else "Cancelled"
+                )
+                span.set_status(
+                    self._trace.StatusCode.ERROR, str(error) if isinstance(error, CallError) else None
+                )
+                raise
+            finally:
+                if call_next.wire and span.is_recording():
+                    span.update_name(f"chat {call_next.wire.request.target.model}")
+                    span.set_attributes(self._attempt_attributes(call_next.wire, reply))
+            return reply
+
+    def _attempt_attributes(self, wire: Wire, reply: Assistant | None) -> Json:
+        from urllib.parse import urlsplit
+
+        address = urlsplit(wire.url)
+        attributes = _request_attributes(wire.request) | {
+            "server.address": address.hostname,
+            "server.port": address.port or {"http": 80, "https": 443}.get(address.scheme),
+            "midline.notes": list(dict.fromkeys(note.code for note in (reply or wire).notes)) or None,
+        }
+        if reply:
+            attributes |= {
+                "gen_ai.response.finish_reasons": [reply.stop_reason or "unknown"],
+                "gen_ai.usage.input_tokens": reply.usage.input_tokens,
+                "gen_ai.usage.output_tokens": reply.usage.output_tokens,
+                "gen_ai.usage.cache_read.input_tokens": reply.usage.cache_read_tokens,
+                "gen_ai.usage.cache_creation.input_tokens": reply.usage.cache_write_tokens,
+                "gen_ai.usage.reasoning.output_tokens": reply.usage.reasoning_tokens,
+            }
+        if self._content:
+            attributes["gen_ai.input.messages"] = _messages(wire.request.messages, wire.scrubber())
+            if reply:
+                attributes["gen_ai.output.messages"] = _messages([reply], wire.scrubber(), reply.stop_reason)
+        return present(**attributes)
+
+
+def _request_attributes(request: Request) -> Json:
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": request.target.route.entry.otel_name or request.target.provider,
+        "gen_ai.request.model": request.target.model,
+        "gen_ai.request.max_tokens": request.max_tokens,
+        "gen_ai.request.temperature": request.temperature,
+        "gen_ai.request.top_p": request.top_p,
+        "gen_ai.output.type": request.output and "json",
+    }
+    return present(**attributes)
+
+
+def _messages(messages: Sequence[Message], scrub: Scrubber, finish_reason: str | None = None) -> str:
+    exported = []
+    for message in messages:
+        parts = [_part(part) for part in message.parts]
+        if isinstance(message, ToolResult):
+            role, parts = (
+                "tool",
+                [{"type": "tool_call_response", "id": message.call_id, "response": message.text}],
+            )
+        else:
+            role = (
+                "assistant"
+                if isinstance(message, Assistant)
+                else "system"
+                if type(message) is System
+                else "user"
+            )
+        exported.append(present(role=role, parts=parts, finish_reason=finish_reason))
+    return jsonio.dump(scrub(exported)).decode()
+
+
+def _part(part: Part) -> Json:
+    if isinstance(part, ToolCall):
+        return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": part.arguments}
+    if isinstance(part, Text | Ambient | Reasoning):
+        return {"type": "reasoning" if isinstance(part, Reasoning) else "text", "content": part.text}
+    return present(type=type(part).__name__.lower(), mime_type=part.media_type)

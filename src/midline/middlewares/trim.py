@@ -1,0 +1,97 @@
+from collections.abc import Callable
+from itertools import accumulate
+
+from midline.errors import ConfigurationError
+from midline.ir import Assistant, File, Image, Message, Request, System, Tool, ToolCall, User, memo_key
+from midline.pipeline import Middleware
+
+_MEDIA_TOKENS = 1600
+
+
+def estimate_tokens(text: str) -> int:
+    """About four bytes of UTF-8 to a token."""
+    return len(text.encode(errors="replace")) // 4 + 1
+
+
+class Trim(Middleware):
+    """Drops the oldest exchanges once the request outgrows a budget. System messages always stay.
+
+    A cut falls just before a user message, and takes the request down to `keep` of the budget. Where the
+    cuts fall depends on the history alone, so one stays put, and the cache and reasoning after it last.
+
+    Args:
+        max_tokens: The budget for messages and tools. Leave room for the reply and for ambient context.
+        keep: The share of the budget that is left in use after a cut.
+        count: A pure function from text to its tokens.
+    """
+
+    def __init__(
+        self, max_tokens: int, *, keep: float = 0.5, count: Callable[[str], int] = estimate_tokens
+    ) -> None:
+        if max_tokens < 1 or not 0 < keep <= 1:
+            raise ConfigurationError("Trim needs max_tokens above 0, and keep above 0 and at most 1.")
+        self._budget, self._keep, self._count = max_tokens, keep, count
+        self._key = memo_key(Trim, count)
+
+    def on_request(self, request: Request) -> Request:
+        messages, key = request.messages, self._key
+        sizes = [message.memo.get(key) or message.remember(key, self._size(message)) for message in messages]
+        tools = sum(
+            self._count(
+                f"{t.name} {t.description} {t.parameters.raw.decode()}" if isinstance(t, Tool) else t.name
+            )
+            for t in request.tools
+        )
+        if tools + sum(sizes) <= self._budget:
+            return request
+
+        # What a cut before each position would free.
+        freed = [
+            0,
+            *accumulate(0 if type(m) is System else size for m, size in zip(messages, sizes, strict=True)),
+        ]
+        boundaries: list[int] = []
+        cut = taken = 0
+        total = tools
+        # Replay the conversation's growth, cutting as each of its requests would have been cut.
+        for position, message in enumerate(messages):
+            total += sizes[position]
+            if type(message) is User and _starts_exchange(messages, position):
+                boundaries.append(position)
+            if total - freed[cut] > self._budget:
+                while taken < len(boundaries) and total - freed[cut] > self._budget * self._keep:
+                    cut, taken = boundaries[taken], taken + 1
+
+        if freed[cut]:
+            kept = [*(message for message in messages[:cut] if type(message) is System), *messages[cut:]]
+            why = f"The {len(messages) - len(kept)} messages before this one are left out."
+            request = request.replace(messages=kept).with_note("history.trimmed", why, cut)
+        if total - freed[cut] > self._budget:
+            why = (
+                f"About {total - freed[cut]} tokens are sent: the current exchange alone is over the budget."
+            )
+            request = request.with_note("history.over_budget", why, cut)
+        return request
+
+    def _size(self, message: Message) -> int:
+        size = 4
+        if isinstance(message, Assistant):
+            # Hidden reasoning and recorded ambient text are sent with the turn.
+            size += max(0, message.usage.reasoning_tokens - self._count(message.reasoning))
+            size += self._count(message.records.raw.decode())
+        for part in message.parts:
+            if isinstance(part, ToolCall):
+                size += self._count(part.name + part.arguments)
+            elif isinstance(part, Image) or (isinstance(part, File) and part.text is None):
+                size += _MEDIA_TOKENS
+            else:
+                size += self._count(part.text or "")
+        return size
+
+
+def _starts_exchange(messages: tuple[Message, ...], position: int) -> bool:
+    """A user message that follows a finished turn. One in the middle of a tool loop does not count."""
+    while position and type(messages[position - 1]) is System:
+        position -= 1
+    previous = messages[position - 1] if position else None
+    return previous is None or (isinstance(previous, Assistant) and not previous.tool_calls)

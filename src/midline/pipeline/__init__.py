@@ -1,0 +1,22 @@
+"""The middleware protocol, the order check, the runner and the step trace."""
+
+from midline.pipeline.call import CallNext
+from midline.pipeline.middleware import STAGES, Middleware, Stage, stage
+from midline.pipeline.pipeline import Pipeline
+from midline.pipeline.steps import Change, Step
+from midline.pipeline.streams import AsyncStream, Stream
+from midline.pipeline.wire import Wire
+
+__all__ = [
+    "STAGES",
+    "AsyncStream",
+    "CallNext",
+    "Change",
+    "Middleware",
+    "Pipeline",
+    "Stage",
+    "Step",
+    "Stream",
+    "Wire",
+    "stage",
+]

@@ -1,0 +1,119 @@
+"""One trip to the provider: post the wire, and turn what comes back into a turn or a typed error."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+from midline import jsonio
+from midline.adapters import Adapter, ReportedFailure, TurnBuilder
+from midline.errors import (
+    ConfigurationError,
+    IncompleteStream,
+    LimitExceeded,
+    MalformedReply,
+    MidlineError,
+    TransportError,
+)
+from midline.ir import Assistant, Event, Request
+from midline.pipeline.middleware import wrong_return
+from midline.transports import Answer, Post, Transport
+
+T = TypeVar("T")
+
+OnEvents = Callable[[Sequence[Event]], Awaitable[None]]
+
+
+class _StreamReader:
+    def __init__(self, adapter: Adapter, turn: TurnBuilder, on_events: OnEvents) -> None:
+        self.assembler = adapter.assembler(turn)
+        self.failure: ReportedFailure | None = None
+        self.overran = False
+        self._api, self._on_events, self._size = adapter.api, on_events, 0
+
+    async def read(self, data: str) -> None:
+        self._size += len(data)
+        jsonio.check_size(self._size)
+        if self.assembler.finished or self.failure:
+            # The rest is read so that the connection can be used again.
+            self.overran |= data not in ("", "[DONE]")
+        elif data:
+            try:
+                events = _interpret(self._api, self.assembler.feed, data)
+            except ReportedFailure as failure:
+                self.failure = failure
+            else:
+                if events:
+                    await self._on_events(events)
+
+
+async def exchange(
+    transport: Transport,
+    adapter: Adapter,
+    post: Post,
+    request: Request,
+    on_events: OnEvents | None,
+    blocking: bool,
+) -> Assistant:
+    turn = TurnBuilder(request)
+    reader = _StreamReader(adapter, turn, on_events) if on_events else None
+    try:
+        answer = await transport.send(post, reader.read if reader else None, blocking=blocking)
+    except TransportError:
+        if not (reader and (reader.assembler.finished or reader.failure)):
+            raise
+        answer = Answer(200, {}, None)
+
+    report: Any = answer.content
+    if 200 <= answer.status < 300:
+        try:
+            reply = _decode(adapter, turn, answer, reader)
+        except ReportedFailure as failure:
+            report = failure.error
+        else:
+            if reply.state and not answer.scope_known:
+                return reply.replace(state=reply.state.replace(scope=None))
+            return reply
+
+    from midline.adapters.failures import provider_error
+
+    secrets = [*answer.secrets, *(secret.reveal() for secret in request.secrets)]
+    error = provider_error(post.target.name, answer.status, answer.headers, report, post.content, secrets)
+    if answer.status == 401 and post.target.base_url and not post.target.api_key:
+        error.add_note("Keys from the environment are not sent to a base_url given in code. Pass api_key=.")
+    raise error
+
+
+def _decode(adapter: Adapter, turn: TurnBuilder, answer: Answer, reader: _StreamReader | None) -> Assistant:
+    if answer.content is not None or reader is None:
+        try:
+            body = jsonio.parse(answer.content or b"")
+        except LimitExceeded:
+            raise
+        except ValueError:
+            raise MalformedReply(
+                f"The reply from {turn.request.target.name} is not JSON, or was cut short. "
+                f"Check that the base URL serves the {adapter.api!r} API."
+            ) from None
+    elif reader.failure:
+        raise reader.failure
+    elif not reader.assembler.finished:
+        raise IncompleteStream(f"The stream from {turn.request.target.name} ended before its terminal event.")
+    else:
+        body = _interpret(adapter.api, reader.assembler.body)
+        if reader.overran:
+            turn.note("reply.trailing_events", "Events after the terminal one were ignored.")
+    reply = _interpret(adapter.api, adapter.decode, body, turn)
+    if not isinstance(reply, Assistant):
+        raise wrong_return(type(adapter).__name__, "decode", "an Assistant", reply)
+    return reply
+
+
+def _interpret(api: str, step: Callable[..., T], *args: Any) -> T:
+    """Run an adapter's step on outside data. Whatever trips it up means that the data is malformed."""
+    try:
+        return step(*args)
+    except (ReportedFailure, MalformedReply, IncompleteStream, LimitExceeded, ConfigurationError):
+        raise
+    except (MidlineError, LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        missing = isinstance(error, KeyError) and str(error)[1:-1].isidentifier() and len(str(error)) < 24
+        problem = f"it lacks {error}" if missing else f"reading it raised {type(error).__name__}"
+        raise MalformedReply(f"The reply is not in the {api!r} format: {problem}.") from None

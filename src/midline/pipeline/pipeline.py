@@ -1,0 +1,123 @@
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from midline.adapters import Adapter
+from midline.errors import ConfigurationError
+from midline.ir import Assistant, Request
+from midline.pipeline.call import Call, Plan
+from midline.pipeline.drivers import Driven, by_hand, finish, on_loop
+from midline.pipeline.middleware import in_order
+from midline.pipeline.streams import AsyncStream, Stream
+from midline.pipeline.wire import Wire
+from midline.targets import Target
+from midline.targets.providers import LITELLM
+from midline.transports import Transport
+
+if TYPE_CHECKING:
+    import httpx2
+
+
+class Pipeline:
+    """Ordered middlewares in front of a provider.
+
+    It keeps nothing per conversation, so one pipeline can serve every thread and task.
+
+    Args:
+        middlewares: Functions from `Request` to `Request`, or objects with `Middleware`'s hooks.
+        strict: Raise `StrictError` in place of every note, or of those with these codes.
+        adapters: Wire formats of your own. One with a built-in's `api` replaces it.
+        client: An httpx2 client to use in place of the shared pool. It stays yours to close.
+        timeout: The longest wait for a connection or for the next bytes, in seconds.
+        router: A LiteLLM `Router` for `litellm/...` targets.
+        transport: Something else to carry every request.
+    """
+
+    def __init__(
+        self,
+        middlewares: Iterable[object] = (),
+        *,
+        strict: bool | Collection[str] = False,
+        adapters: Iterable[Adapter] = (),
+        client: httpx2.Client | httpx2.AsyncClient | None = None,
+        timeout: float | httpx2.Timeout | None = None,
+        router: Any = None,
+        transport: Transport | None = None,
+    ) -> None:
+        if not isinstance(middlewares, Iterable):
+            raise ConfigurationError("Pipeline takes a list of middlewares: Pipeline([first, second]).")
+        self.middlewares = tuple(middlewares)
+        self._adapters = tuple(adapters)
+        if not all(isinstance(adapter, Adapter) and hasattr(adapter, "api") for adapter in self._adapters):
+            raise ConfigurationError("adapters must be instances of Adapter subclasses that set `api`.")
+        self._strict = (
+            strict if isinstance(strict, bool) else {strict} if isinstance(strict, str) else {*strict}
+        )
+        self._client, self._timeout, self._router, self._transport = client, timeout, router, transport
+
+        hooks = in_order(self.middlewares)
+        self._plan = Plan(
+            arounds=[entry for entry in hooks if entry.around],
+            steps=[entry for entry in hooks if entry.on_request or entry.on_reply or entry.on_event],
+            adapters={adapter.api: adapter for adapter in self._adapters},
+            strict=self._strict,
+            transport_for=self._transport_for,
+        )
+        self._needs_loop = any(getattr(entry.middleware, "needs_loop", True) for entry in self._plan.arounds)
+        if client is not None:
+            self._http  # noqa: B018 (a wrong client is refused now, not at the first call)
+            self._needs_loop |= isinstance(client, sys.modules["httpx2"].AsyncClient)
+
+    def replace(self, **changes: Any) -> Pipeline:
+        """A pipeline like this one, with some of the constructor's arguments changed."""
+        names = "strict", "adapters", "client", "timeout", "router", "transport"
+        current: dict[str, Any] = {name: getattr(self, f"_{name}") for name in names}
+        return Pipeline(changes.pop("middlewares", self.middlewares), **current | changes)
+
+    def call(self, request: Request) -> Assistant:
+        """Send the request and return the model's turn."""
+        return finish(self._drive(request, stream=False))
+
+    async def acall(self, request: Request) -> Assistant:
+        return await Call(self._plan, blocking=False).run(request)
+
+    def stream(self, request: Request) -> Stream:
+        """A context manager that iterates events. Its `reply` is the finished turn."""
+        return Stream(self._drive(request, stream=True))
+
+    def astream(self, request: Request) -> AsyncStream:
+        return AsyncStream(lambda emit: Call(self._plan, blocking=False, emit=emit).run(request))
+
+    def render(self, request: Request) -> Wire:
+        """What `call` would send. It needs no key and no network."""
+        return finish(by_hand(lambda _: Call(self._plan, blocking=True).render(request)))
+
+    async def arender(self, request: Request) -> Wire:
+        return await Call(self._plan, blocking=False).render(request)
+
+    def _drive(self, request: Request, *, stream: bool) -> Driven[Assistant]:
+        driver, blocking = (on_loop, False) if self._needs_loop else (by_hand, True)
+        return driver(
+            lambda emit: Call(self._plan, blocking=blocking, emit=emit if stream else None).run(request)
+        )
+
+    def _transport_for(self, target: Target) -> Transport:
+        return self._transport or (self._litellm if target.api == LITELLM else self._http)
+
+    @cached_property
+    def _http(self) -> Transport:
+        from midline.transports.http import HttpTransport
+
+        return HttpTransport(self._client, self._timeout)
+
+    @cached_property
+    def _litellm(self) -> Transport:
+        from midline.transports.litellm import LiteLLMTransport
+
+        return LiteLLMTransport(self._router, self._timeout)
+
+    def __repr__(self) -> str:
+        return f"Pipeline([{', '.join(hooks.name for hooks in in_order(self.middlewares))}])"

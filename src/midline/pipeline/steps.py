@@ -1,0 +1,166 @@
+"""What one middleware did to a request.
+
+Text that a middleware took out is given only by its size, since that may be why it was taken out.
+"""
+
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import groupby
+from typing import Literal
+
+from attrs import field, frozen
+
+from midline.excerpts import common_ends, excerpt, one_line
+from midline.ir import Ambient, Assistant, Note, Part, Reasoning, Request, Text, ToolCall
+from midline.sensitive.scrub import Scrubber
+from midline.value import Value
+
+SETTINGS = (
+    *("tool_choice", "parallel_tool_calls", "max_tokens", "reasoning"),
+    *("temperature", "top_p", "stop", "output", "extra_body"),
+)
+_SIGNS = {"added": "+", "removed": "-", "changed": "~"}
+_SHOWN = 5
+
+
+@frozen
+class Change(Value):
+    kind: Literal["added", "removed", "changed"]
+    where: str
+    """Such as `messages[3]` or `tools`. A removal counts in the earlier request, all else in the later."""
+    what: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return f"{_SIGNS[self.kind]} {self.where} {self.what}"
+
+
+@frozen
+class Step(Value):
+    name: str
+    stage: str
+    before: Request = field(repr=False)
+    after: Request = field(repr=False)
+    _scrub: Scrubber = field(repr=False, eq=False)
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return self.after.notes[len(self.before.notes) :]
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return (*self._setting_changes(), *self._message_changes())
+
+    def lines(self, limit: int | None = _SHOWN) -> list[str]:
+        """The changes, then the notes. Beyond `limit` of a kind, the first and last stand for the rest."""
+        lines = _shortened([str(change) for change in self.changes], limit)
+        for _, notes in groupby(sorted(self.notes, key=lambda note: note.code), lambda note: note.code):
+            lines += _shortened([f"! {note.replace(middleware=None)}" for note in notes], limit and 3)
+        return [one_line(self._scrub(line)) for line in lines]
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"{self.name} ({self.stage})", *(self.lines() or ["no change"])])
+
+    def _setting_changes(self) -> Iterator[Change]:
+        before, after = self.before, self.after
+        if before.target != after.target:
+            yield Change("changed", "target", f"{before.target.name} → {after.target.name}")
+        for name in SETTINGS:
+            if getattr(before, name) != getattr(after, name):
+                yield Change("changed", name, f"{getattr(before, name)!r} → {getattr(after, name)!r}")
+
+        old, new = ({tool.name: tool for tool in request.tools} for request in (before, after))
+        yield from (Change("removed", "tools", name) for name in old if name not in new)
+        for name, tool in new.items():
+            if name not in old:
+                yield Change("added", "tools", name)
+            elif tool != old[name]:
+                yield Change("changed", "tools", name + ": cache marker" * (tool.cache != old[name].cache))
+        if [name for name in old if name in new] != [name for name in new if name in old]:
+            yield Change("changed", "tools", "reordered")
+
+        if before.released != after.released and after.released:
+            turns = (after.messages[position] for position in after.released)
+            count = sum(isinstance(t, Assistant) and t.state is not None and t.state.opaque for t in turns)
+            if count:
+                yield Change("added", "state", f"of {count} turn{'s' * (count != 1)} released for replay")
+
+    def _message_changes(self) -> Iterator[Change]:
+        old, new = self.before.messages, self.after.messages
+        for gone, come in _unmatched([m.digest for m in old], [m.digest for m in new], include_equal=True):
+            pairs = list(zip(gone, come, strict=False))
+            if any(type(old[i]) is not type(new[j]) for i, j in pairs):
+                pairs = []
+            for i, j in pairs:
+                if old[i] is not new[j] and old[i] != new[j]:
+                    edits = "; ".join(self._edits(old[i].parts, new[j].parts)) or "metadata"
+                    yield Change("changed", f"messages[{j}]", f"{type(new[j]).__name__}: {edits}")
+            if removed := gone[len(pairs) :]:
+                several = len(removed) > 1
+                where = f"messages[{removed.start}{f':{removed.stop}' * several}]"
+                yield Change(
+                    "removed",
+                    where,
+                    f"{len(removed)} messages" if several else type(old[removed[0]]).__name__,
+                )
+            for j in come[len(pairs) :]:
+                parts = ", ".join(map(self._describe, new[j].parts))
+                yield Change("added", f"messages[{j}]", f"{type(new[j]).__name__}: {parts}")
+
+    def _edits(self, old: Sequence[Part], new: Sequence[Part]) -> Iterator[str]:
+        for gone, come in _unmatched(old, new):
+            pairs = [
+                (old[i], new[j]) for i, j in zip(gone, come, strict=False) if type(old[i]) is type(new[j])
+            ]
+            if len(pairs) < min(len(gone), len(come)):
+                pairs = []
+            yield from (self._edit(*pair) for pair in pairs)
+            yield from (f"- {type(old[i]).__name__}" for i in gone[len(pairs) :])
+            yield from (f"+ {self._describe(new[j])}" for j in come[len(pairs) :])
+
+    def _edit(self, old: Part, new: Part) -> str:
+        was, now = _text_of(old), _text_of(new)
+        if was == now:
+            if old.cache == new.cache:
+                return f"{type(new).__name__} changed"
+            return f"+ cache marker {new.cache.ttl or ''}".rstrip() if new.cache else "- cache marker"
+        was, now = self._scrub(was), self._scrub(now)
+        head, tail = common_ends(was, now)
+        cut, put = len(was) - head - tail, now[head : len(now) - tail]
+        if not put:
+            return f"- {cut} chars at {head}"
+        return f'{"text at " + str(head) + " →" if cut else "+"} "{excerpt(put, 40)}"'
+
+    def _describe(self, part: Part) -> str:
+        if isinstance(part, Ambient):
+            return f'ambient {part.name} "{excerpt(self._scrub(part.text), 32)}"'
+        if isinstance(part, ToolCall):
+            return f"call {part.name}"
+        return f'"{excerpt(self._scrub(part.text))}"' if isinstance(part, Text) else type(part).__name__
+
+
+def _text_of(part: Part) -> str:
+    if isinstance(part, ToolCall):
+        return part.arguments
+    return part.text if isinstance(part, Text | Ambient | Reasoning) else ""
+
+
+def _unmatched(
+    old: Sequence[object], new: Sequence[object], *, include_equal: bool = False
+) -> Iterator[tuple[range, range]]:
+    """Stretches of `old` with the stretches of `new` that took their place."""
+    if (
+        include_equal
+        and len(old) == len(new)
+        and sum(a == b for a, b in zip(old, new, strict=True)) * 2 >= len(old)
+    ):
+        yield from ((range(i, i + 1), range(i, i + 1)) for i in range(len(old)))
+        return
+    for tag, i, i_end, j, j_end in SequenceMatcher(None, old, new).get_opcodes():
+        if include_equal or tag != "equal":
+            yield range(i, i_end), range(j, j_end)
+
+
+def _shortened(lines: list[str], limit: int | None) -> list[str]:
+    if limit is None or len(lines) <= limit:
+        return lines
+    return [*lines[: limit - 2], f"  … {len(lines) - limit + 1} more", lines[-1]]

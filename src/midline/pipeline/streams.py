@@ -1,0 +1,131 @@
+"""The blocking and async faces of a streamed call."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
+
+from midline.errors import ConfigurationError, IncompleteStream
+from midline.ir import Assistant, Event
+from midline.pipeline.drivers import Driven, Start
+
+if TYPE_CHECKING:
+    from anyio.abc import TaskGroup
+    from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+
+_READ_AHEAD = 256
+
+
+class _Outcome:
+    _reply: Assistant | None = None
+    _error: Exception | None = None
+
+    def _result(self) -> Assistant:
+        if self._error is not None:
+            raise self._error
+        if self._reply is None:
+            raise IncompleteStream("The stream has no reply, because it was not read to its end.")
+        return self._reply
+
+
+class Stream(_Outcome):
+    """Iterate it inside `with`. Leaving the block early cancels the call."""
+
+    def __init__(self, driven: Driven[Assistant]) -> None:
+        self._driven = driven
+        self._entered = False
+
+    def __enter__(self) -> Self:
+        self._entered = True
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._driven.close()
+
+    def __iter__(self) -> Self:
+        if not self._entered:
+            raise ConfigurationError("Open the stream first: `with pipeline.stream(request) as stream:`.")
+        return self
+
+    def __next__(self) -> Event:
+        try:
+            return next(self._driven)
+        except StopIteration as finished:
+            self._reply = self._reply or finished.value
+            raise StopIteration from None
+        except Exception as error:
+            self._error = error
+            raise
+
+    @property
+    def reply(self) -> Assistant:
+        """The finished turn. Inside the `with` block, this first reads whatever is left."""
+        for _ in self:
+            pass
+        return self._result()
+
+
+class AsyncStream(_Outcome):
+    """Iterate it inside `async with`. Leaving the block early cancels the call."""
+
+    _tasks: TaskGroup
+    _events: MemoryObjectReceiveStream[Event] | None = None
+
+    def __init__(self, start: Start[Assistant]) -> None:
+        self._start = start
+
+    async def __aenter__(self) -> Self:
+        import anyio
+
+        if self._events is not None:
+            raise ConfigurationError("A stream can be opened only once. Call astream() again.")
+        self._sender, self._events = anyio.create_memory_object_stream[Event](_READ_AHEAD)
+        self._empty, self._ended = anyio.WouldBlock, (anyio.EndOfStream, anyio.ClosedResourceError)
+        self._tasks = await anyio.create_task_group().__aenter__()
+        self._tasks.start_soon(self._produce, self._sender)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        assert self._events is not None
+        self._tasks.cancel_scope.cancel()
+        with self._events, self._sender:
+            # The group is not told of the caller's exception, or it would wrap it in an ExceptionGroup.
+            await self._tasks.__aexit__(None, None, None)
+
+    async def _produce(self, sender: MemoryObjectSendStream[Event]) -> None:
+        # The `nowait` forms spare a trip through the event loop for each delta.
+        async def emit(event: Event) -> None:
+            try:
+                return sender.send_nowait(event)
+            except self._empty:
+                pass
+            await sender.send(event)
+            return None
+
+        with sender:
+            try:
+                self._reply = await self._start(emit)
+            except Exception as error:
+                self._error = error
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        if self._events is None:
+            raise ConfigurationError(
+                "Open the stream first: `async with pipeline.astream(request) as stream:`."
+            )
+        try:
+            try:
+                return self._events.receive_nowait()
+            except self._empty:
+                pass
+            return await self._events.receive()
+        except self._ended:
+            pass
+        raise self._error or StopAsyncIteration
+
+    @property
+    def reply(self) -> Assistant:
+        """The finished turn, once the stream has been read to its end."""
+        return self._result()

@@ -1,0 +1,143 @@
+"""Handing a Chat body to LiteLLM, for the providers that midline does not speak to itself."""
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from midline import jsonio
+from midline.errors import ConfigurationError, Timeout, TransportError
+from midline.jsonio import Json
+from midline.targets import Target
+from midline.targets.providers import LITELLM
+from midline.transports import Answer, OnData, Post, run_blocking
+
+_DEFAULT_TIMEOUT = 1200
+# Left without a key, LiteLLM would send the environment's to any URL.
+_NO_KEY = "no-key-given"
+_import_lock = threading.Lock()
+
+
+@cache
+def _litellm() -> Any:
+    with _import_lock:
+        first = "litellm" not in sys.modules
+        had_mode = "LITELLM_MODE" in os.environ
+        if first:
+            os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # or it loads .env into the environment
+            os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # or it downloads catalogues, also later
+        try:
+            import litellm
+        except ImportError:
+            raise ConfigurationError("This target needs LiteLLM. Install midline's litellm extra.") from None
+        finally:
+            if first and not had_mode:
+                del os.environ["LITELLM_MODE"]
+    litellm.suppress_debug_info = True  # or it prints a banner for each failure
+    return litellm
+
+
+class LiteLLMTransport:
+    """It uses LiteLLM's blocking call, in a thread if need be: the async one fails under trio."""
+
+    def __init__(self, router: Any = None, timeout: Any = None) -> None:
+        self._router = router
+        self._timeout = getattr(timeout, "read", timeout) or _DEFAULT_TIMEOUT
+
+    async def send(self, post: Post, on_data: OnData | None, *, blocking: bool) -> Answer:
+        target = post.target
+        arguments = self._arguments(post)
+        routed = self._router is not None and target.provider == LITELLM
+        secrets = tuple(
+            filter(None, (arguments.get("api_key"), *arguments.get("extra_headers", {}).values()))
+        )
+        secrets += tuple(value for name, value in os.environ.items() if re.search(r"_KEY$|_TOKEN", name))
+        secrets = tuple(secret for secret in secrets if len(secret) >= 8)
+        answer = Answer(200, {}, None, secrets, scope_known=not routed or self._one_model(target.model))
+
+        litellm = await run_blocking(blocking, _litellm)
+        complete = (self._router if routed else litellm).completion
+        result = await run_blocking(blocking, _outcome, lambda: complete(**arguments))
+        if isinstance(result, Exception):
+            return _failure(result, answer, target)
+        if on_data is None:
+            return answer._replace(content=_json_of(result))
+        try:
+            chunks: Iterator[Any] = iter(result)
+            while (chunk := await run_blocking(blocking, _outcome, lambda: next(chunks, None))) is not None:
+                if isinstance(chunk, Exception):
+                    return _failure(chunk, answer, target)
+                await on_data(_json_of(chunk).decode())
+        finally:
+            _close(result)
+        await on_data("[DONE]")
+        return answer
+
+    def _arguments(self, post: Post) -> Json:
+        target = post.target
+        arguments: Json = {"timeout": self._timeout} | jsonio.parse(post.content)
+        model = target.model if target.provider == LITELLM else f"{target.provider}/{target.model}"
+        arguments |= {"model": model, "max_retries": 0, "num_retries": 0}
+        if target.api_key is not None:
+            arguments["api_key"] = target.api_key.reveal()
+        if target.base_url is not None:
+            if model.startswith("vertex_ai") and "vertex_credentials" not in arguments:
+                raise ConfigurationError(
+                    "LiteLLM would send this machine's Google credentials to that base_url. "
+                    "Name the ones to send with extra_body={'vertex_credentials': ...}."
+                )
+            arguments["api_base"] = target.base_url
+            if "aws_access_key_id" not in arguments:
+                arguments.setdefault("api_key", _NO_KEY)
+        if target.headers:
+            arguments["extra_headers"] = {name: value.reveal() for name, value in target.headers}
+        return arguments
+
+    def _one_model(self, group: str) -> bool:
+        """Whether the router has only one model to choose from for this group."""
+        router = self._router
+        deployments = router.get_model_list(model_name=group) or ()
+        fallbacks = ("fallbacks", "default_fallbacks", "context_window_fallbacks", "content_policy_fallbacks")
+        models = {deployment["litellm_params"]["model"] for deployment in deployments}
+        return len(models) == 1 and not any(getattr(router, name, None) for name in fallbacks)
+
+
+def _outcome(step: Any) -> Any:
+    """The result or the exception. LiteLLM's exceptions hold the prompt, so none is let out or chained."""
+    try:
+        return step()
+    except Exception as error:
+        return error
+
+
+def _json_of(model: Any) -> bytes:
+    return jsonio.dump(model.model_dump(exclude_none=True, warnings=False))
+
+
+def _close(stream: Any) -> None:
+    for holder in stream, getattr(stream, "completion_stream", None):
+        for source in holder, getattr(holder, "streaming_response", None):
+            with suppress(Exception):
+                source.close()  # type: ignore[union-attr]
+
+
+def _failure(error: Exception, answer: Answer, target: Target) -> Answer:
+    kind, status = type(error).__name__, getattr(error, "status_code", None)
+    if kind == "Timeout":
+        raise Timeout(f"{target.name} did not answer in time.")
+    if kind in ("APIConnectionError", "MidStreamFallbackError") or type(error).__module__.startswith("httpx"):
+        cause = getattr(error, "original_exception", None)
+        if getattr(cause, "status_code", 500) == 500 and "Traceback" not in str(error):
+            raise TransportError(f"The connection to {target.name} failed: {kind}.")
+    headers = getattr(error, "litellm_response_headers", None) or {}
+    # What has no status went wrong inside LiteLLM, before anything was sent.
+    report = {"error": {"message": str(error).partition("Traceback")[0].strip(), "type": kind}}
+    return answer._replace(
+        status=status if isinstance(status, int) and status >= 300 else 400,
+        headers={name.lower(): value for name, value in headers.items()},
+        content=jsonio.dump(report),
+    )

@@ -2,6 +2,7 @@
 
 from midline.adapters import Adapter
 from midline.archive import SQLiteStore, Store, dumps, from_openai, loads, read_request
+from midline.diagnostics import Explanation, explain
 from midline.errors import (
     ArchiveError,
     AuthenticationError,
@@ -80,6 +81,7 @@ __all__ = [
     "ContextOverflow",
     "Cost",
     "Event",
+    "Explanation",
     "File",
     "GenerationFailed",
     "Image",
@@ -132,6 +134,7 @@ __all__ = [
     "User",
     "Wire",
     "dumps",
+    "explain",
     "from_openai",
     "loads",
     "read_request",

@@ -2,9 +2,9 @@
 
 import re
 
-from recordings import needs_recordings, recordings
-
 from midline.testing.fake import FakeProvider
+
+from recordings import needs_recordings, recordings
 
 pytestmark = needs_recordings
 

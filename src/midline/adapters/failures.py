@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from midline import errors, jsonio
@@ -151,6 +152,9 @@ def _strings(data: Any) -> Iterator[str]:
             pending += value
         elif isinstance(value, str) and len(value) >= 12:
             yield value
+            if value.startswith(("{", "[")):  # arguments can come back in another spelling
+                with suppress(ValueError):
+                    pending.append(jsonio.parse(value))
 
 
 def _unquote(message: str, sent: bytes, secrets: Iterable[str]) -> str:

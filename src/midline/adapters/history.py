@@ -80,8 +80,6 @@ def encode_history(request: Request, encode_round: Callable[[Round], list[Json]]
             history.features.update(extras[0])
             history.notes.extend(Note(n.code, n.message, start + (n.position or 0)) for n in extras[1])
 
-    if not chunks:
-        raise InvalidRequest("The request has nothing to send but a system prompt. Add a User message.")
     if request.released is None:
         history.notes.extend(_unreleased(messages))
     return history
@@ -128,6 +126,10 @@ def splice(body: Json, chunks: list[bytes], notes: list[Note]) -> bytes:
     before, found, after = _wire_json(body, notes).partition(b"\0")
     if not found:
         raise TypeError("encode_body() must put HISTORY in the body")
+    if not chunks:
+        if not before.endswith(b","):  # some formats take a system prompt alone, as a message
+            raise InvalidRequest("The request has no message to send. Add a User message.")
+        return before[:-1] + after
     jsonio.check_size(sum(map(len, chunks)))
     chunks[0] = before + chunks[0]
     chunks[-1] += after

@@ -4,6 +4,7 @@ import re
 from base64 import b32encode
 from collections.abc import Collection, Iterable, Sequence
 from hashlib import sha256
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from midline import jsonio
@@ -27,12 +28,13 @@ from midline.jsonio import Json
 from midline.targets import Profile
 
 Content = Text | Image | File
+Role = Literal["tool", "user", "system"]
 
 
 class Input(NamedTuple):
     """A tool result, or a user or system message, with only text and media in it."""
 
-    role: Literal["tool", "user", "system"]
+    role: Role
     parts: list[Content]
     call: ToolCall | None = None
     """For a result: the call that it answers, under the id that goes on the wire."""
@@ -144,6 +146,7 @@ class Round:
         return call
 
     def _add_input(self, message: Message) -> None:
+        role: Role = "system" if type(message) is System else "user"
         own: list[Any] = []
         added: list[Any] = []
         trusted: list[Ambient] = []
@@ -162,12 +165,14 @@ class Round:
             call = waiting.pop(0) if waiting else ToolCall(message.call_id, "unknown")
             self.results.append(Input("tool", self.content(own) or _blank(own), call, message.is_error))
         elif content := self.content(own):
-            self.inputs.append(Input("system" if type(message) is System else "user", content))
+            self.inputs.append(Input(role, content))
         elif not added and not trusted:
             self.note("message.empty", "The message has nothing to send, so it is left out.")
 
-        if content := self.content(added):
-            self.inputs.append(Input("system" if type(message) is System else "user", content, ambient=True))
+        # What lasts is kept apart from what does not, which can then go without editing anything.
+        for _, alike in groupby(added, lambda part: part.volatile):
+            if content := self.content(alike):
+                self.inputs.append(Input(role, content, ambient=True))
         for part in trusted:
             if not in_instructions(part, self.profile):
                 scoped = self.profile.trusted_slot == "turn_scoped" and not part.pinned

@@ -27,7 +27,7 @@ class Store(Protocol):
     def append(self, conversation: str, messages: Iterable[Message], *, after: int) -> int:
         """Add all of `messages` or none, and return the new length.
 
-        `after` is how many messages the writer has seen. If the store has more or fewer, raise `Conflict`.
+        `after` is how many messages the writer has seen. Any other length is a `Conflict`.
         """
 
 
@@ -74,7 +74,7 @@ class SQLiteStore:
             (length,) = database.execute(query, (conversation,)).fetchone()
             if length != after:
                 raise Conflict(
-                    f"Conversation {conversation!r} has {length} messages, not {after}. Load it and try again."
+                    f"Conversation {conversation!r} has {length} messages, not {after}. Load it again."
                 )
             rows = ((conversation, position, entry) for position, entry in enumerate(entries, after))
             database.executemany("INSERT INTO messages VALUES (?, ?, ?)", rows)

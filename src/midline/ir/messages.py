@@ -134,6 +134,14 @@ class _Message(Value):
         known: str | None = self.memo.get("digest")
         return known or self.remember("digest", digest_of(self._label(), self.parts))
 
+    @property
+    def lasting_digest(self) -> str | None:
+        """The digest of what the next request will still have, or `None` if it will have none of it."""
+        if not self.hinted:
+            return self.digest
+        lasting = [part for part in self.parts if not part.volatile]
+        return digest_of(self._label(), lasting) if lasting else None
+
     def _label(self) -> str:
         return type(self).__name__
 

@@ -6,6 +6,7 @@ from midline.ir import Assistant, File, Image, Message, Request, System, Tool, T
 from midline.pipeline import Middleware
 
 _MEDIA_TOKENS = 1600
+_PART_TOKENS = 12  # the role, ids and framing around each part
 
 
 def estimate_tokens(text: str) -> int:
@@ -74,7 +75,7 @@ class Trim(Middleware):
         return request
 
     def _size(self, message: Message) -> int:
-        size = 4
+        size = _PART_TOKENS * len(message.parts) + 1
         if isinstance(message, Assistant):
             # Hidden reasoning and recorded ambient text are sent with the turn.
             size += max(0, message.usage.reasoning_tokens - self._count(message.reasoning))

@@ -104,10 +104,7 @@ def _fold_tools(request: Request) -> str:
 
 def _lasting_digest(message: Message, target: Target) -> str | None:
     """Volatile parts count only where the provider binds reasoning to them."""
-    if not message.hinted or target.profile.resends_ambient:
-        return message.digest
-    lasting = [part for part in message.parts if not part.volatile]
-    return message.replace(parts=lasting).digest if lasting else None
+    return message.lasting_digest if message.hinted and not target.profile.resends_ambient else message.digest
 
 
 def _fold(message: Message, prefix: str, target: Target, refused: bool) -> tuple[str, _Verdict | None]:

@@ -7,6 +7,7 @@ stepped by hand on the caller's thread. Anything that does need an event loop ge
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextvars import copy_context
@@ -73,6 +74,9 @@ def on_loop(start: Start[T]) -> Driven[T]:
         queue.put(event)
 
     def begin() -> None:
+        # The caller's context comes along, and it may say that trio is running.
+        if sniffio := sys.modules.get("sniffio"):
+            sniffio.current_async_library_cvar.set(None)
         tasks.append(loop.create_task(start(emit)))
         tasks[0].add_done_callback(lambda _: queue.put(None))
 

@@ -89,10 +89,7 @@ def _decode(adapter: Adapter, turn: TurnBuilder, answer: Answer, reader: _Stream
         except LimitExceeded:
             raise
         except ValueError:
-            raise MalformedReply(
-                f"The reply from {turn.request.target.name} is not JSON, or was cut short. "
-                f"Check that the base URL serves the {adapter.api!r} API."
-            ) from None
+            raise _not_json(answer.content or b"", turn.request) from None
     elif reader.failure:
         raise reader.failure
     elif not reader.assembler.finished:
@@ -105,6 +102,16 @@ def _decode(adapter: Adapter, turn: TurnBuilder, answer: Answer, reader: _Stream
     if not isinstance(reply, Assistant):
         raise wrong_return(type(adapter).__name__, "decode", "an Assistant", reply)
     return reply
+
+
+def _not_json(content: bytes, request: Request) -> MalformedReply:
+    cut_short = content.lstrip().startswith(b"{")
+    advice = f"is not JSON. Check that the base URL serves the {request.target.api!r} API"
+    error = MalformedReply(
+        f"The reply from {request.target.name} {'was cut short' if cut_short else advice}."
+    )
+    error.retryable = cut_short
+    return error
 
 
 def _interpret(api: str, step: Callable[..., T], *args: Any) -> T:

@@ -83,7 +83,7 @@ def gpt(model: str, api: str) -> Rules | None:
     rules: Rules = {
         "signs_reasoning": True,
         # Before 5.6, a user message inside a tool loop discards the loop's reasoning.
-        "ambient_in_result": not chat and version < (5, 6),
+        "ambient_in_result": version < (5, 6),
         "trusted_slot": "message",
         "call_ids": r"[\w.:|-]{1,40}" if chat else r"[\w.:|-]{1,64}",
         "min_cache_tokens": 1024,

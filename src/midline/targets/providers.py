@@ -158,6 +158,8 @@ FORMAT_RULES: dict[str, Rules] = {
 
 MODEL_RULES: dict[str, Rules] = {
     r"kimi/kimi-k2\.6": {"body": {"thinking": {"type": "enabled", "keep": "all"}}},
+    # LiteLLM may switch to Responses, which stores by default and then wants item ids that LiteLLM drops.
+    r"litellm/(openai|azure)/": {"body": {"store": False}},
     r"deepseek/deepseek-chat": {"reasons_by_default": False},
 }
 """Exceptions, by a pattern for the start of `provider/model`. They override everything else."""

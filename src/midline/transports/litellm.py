@@ -1,17 +1,20 @@
 """Handing a Chat body to LiteLLM, for the providers that midline does not speak to itself."""
 
+import logging
 import os
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 from midline import jsonio
 from midline.errors import ConfigurationError, Timeout, TransportError
 from midline.jsonio import Json
+from midline.sensitive.scrub import Scrubber
 from midline.targets import Target
 from midline.targets.providers import LITELLM
 from midline.transports import Answer, OnData, Post, run_blocking
@@ -19,7 +22,9 @@ from midline.transports import Answer, OnData, Post, run_blocking
 _DEFAULT_TIMEOUT = 1200
 # Left without a key, LiteLLM would send the environment's to any URL.
 _NO_KEY = "no-key-given"
+_CHATTY_LOGGERS = ("LiteLLM", "LiteLLM Router", "openai._base_client")
 _import_lock = threading.Lock()
+_scrubber: ContextVar[Scrubber | None] = ContextVar("scrubber", default=None)
 
 
 @cache
@@ -38,7 +43,18 @@ def _litellm() -> Any:
             if first and not had_mode:
                 del os.environ["LITELLM_MODE"]
     litellm.suppress_debug_info = True  # or it prints a banner for each failure
+    for name in _CHATTY_LOGGERS:
+        logger = logging.getLogger(name)
+        logger.addFilter(_hush)
+        if name.startswith("LiteLLM") and not logger.level:  # it also logs replies from threads of its own
+            logger.setLevel(logging.WARNING)
     return litellm
+
+
+def _hush(record: logging.LogRecord) -> bool:
+    """At DEBUG these libraries log whole requests. During our calls only their warnings pass, scrubbed."""
+    hide = _scrubber.get()
+    return hide is None or (record.levelno >= logging.WARNING and hide.filter(record))
 
 
 class LiteLLMTransport:
@@ -59,16 +75,19 @@ class LiteLLMTransport:
         secrets = tuple(secret for secret in secrets if len(secret) >= 8)
         answer = Answer(200, {}, None, secrets, scope_known=not routed or self._one_model(target.model))
 
+        hide = Scrubber(*secrets)
         litellm = await run_blocking(blocking, _litellm)
         complete = (self._router if routed else litellm).completion
-        result = await run_blocking(blocking, _outcome, lambda: complete(**arguments))
+        result = await run_blocking(blocking, _outcome, lambda: complete(**arguments), hide)
         if isinstance(result, Exception):
             return _failure(result, answer, target)
         if on_data is None:
             return answer._replace(content=_json_of(result))
         try:
             chunks: Iterator[Any] = iter(result)
-            while (chunk := await run_blocking(blocking, _outcome, lambda: next(chunks, None))) is not None:
+            while (
+                chunk := await run_blocking(blocking, _outcome, lambda: next(chunks, None), hide)
+            ) is not None:
                 if isinstance(chunk, Exception):
                     return _failure(chunk, answer, target)
                 await on_data(_json_of(chunk).decode())
@@ -106,12 +125,15 @@ class LiteLLMTransport:
         return len(models) == 1 and not any(getattr(router, name, None) for name in fallbacks)
 
 
-def _outcome(step: Any) -> Any:
+def _outcome(step: Callable[[], Any], hide: Scrubber) -> Any:
     """The result or the exception. LiteLLM's exceptions hold the prompt, so none is let out or chained."""
+    token = _scrubber.set(hide)
     try:
         return step()
     except Exception as error:
         return error
+    finally:
+        _scrubber.reset(token)
 
 
 def _json_of(model: Any) -> bytes:
@@ -125,6 +147,16 @@ def _close(stream: Any) -> None:
                 source.close()  # type: ignore[union-attr]
 
 
+def _code(error: BaseException | None) -> str | None:
+    """The provider's own code, which LiteLLM leaves on the exception that it replaced."""
+    while error is not None:
+        body = getattr(error, "body", None)
+        if isinstance(body, dict) and isinstance(code := body.get("code"), str):
+            return code
+        error = error.__context__
+    return None
+
+
 def _failure(error: Exception, answer: Answer, target: Target) -> Answer:
     kind, status = type(error).__name__, getattr(error, "status_code", None)
     if kind == "Timeout":
@@ -135,7 +167,9 @@ def _failure(error: Exception, answer: Answer, target: Target) -> Answer:
             raise TransportError(f"The connection to {target.name} failed: {kind}.")
     headers = getattr(error, "litellm_response_headers", None) or {}
     # What has no status went wrong inside LiteLLM, before anything was sent.
-    report = {"error": {"message": str(error).partition("Traceback")[0].strip(), "type": kind}}
+    report = {
+        "error": {"message": str(error).partition("Traceback")[0].strip(), "code": _code(error) or kind}
+    }
     return answer._replace(
         status=status if isinstance(status, int) and status >= 300 else 400,
         headers={name.lower(): value for name, value in headers.items()},

@@ -72,7 +72,10 @@ def _parts(content: Any, reading: Reading) -> list[Any]:
         if block["type"] == "input_text":
             parts.append(Text(block["text"], cache=cache))
         elif block["type"] == "input_image":
-            fields: Json = {"detail": block.get("detail"), "cache": cache}
+            fields: Json = {
+                "detail": None if block.get("detail") == "auto" else block.get("detail"),
+                "cache": cache,
+            }
             parts.append(
                 media_at(Image, link, **fields) if link else Image(file_id=block["file_id"], **fields)
             )

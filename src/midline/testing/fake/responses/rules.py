@@ -125,7 +125,7 @@ def _check_reasoning(request: Request, items: list[Json], *, stored_history: boo
             if not item.get("encrypted_content") and (request.signatures or request.option("store") is False):
                 raise Refusal(f"Item with id '{name}' not found.", 404)
             require(
-                _belongs_after(item, following),
+                _belongs_after(item, following, stored=request.option("store") is not False),
                 f"Item '{name}' of type 'reasoning' was provided without its required following item.",
             )
             reasoning_ids.add(name)
@@ -137,9 +137,10 @@ def _check_reasoning(request: Request, items: list[Json], *, stored_history: boo
             )
 
 
-def _belongs_after(reasoning: Json, item: Json) -> bool:
-    if reply := reasoned_reply(reasoning):
+def _belongs_after(reasoning: Json, item: Json, *, stored: bool) -> bool:
+    """That the next item needs its id has been seen only with stored responses."""
+    if (reply := reasoned_reply(reasoning)) and (stored or item.get("id")):
         return reasoned_reply(item) == (reply[0], 1)
     kind = kind_of(item)
     from_model = kind not in ("user", "system", "developer") and not kind.endswith("_output")
-    return from_model and bool(item.get("id") or not reasoning.get("id"))
+    return from_model and bool(item.get("id") or not reasoning.get("id") or not stored)

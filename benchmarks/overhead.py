@@ -1,0 +1,61 @@
+"""Client CPU per call, beside the peers and a bare POST. Clients take turns, so noise falls on all alike."""
+
+import statistics
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+HERE = Path(__file__).parent
+PEERS = {"lite": "LiteLLM", "pai": "pydantic-ai", "chain": "LangChain"}
+CASES = [
+    ("Next call", "next", 10, 101, ["bare", "ours", *PEERS]),
+    ("Next call", "next", 200, 61, ["bare", "ours", *PEERS]),
+    ("Next call", "next", 2000, 21, ["bare", "ours", *PEERS]),
+    ("Load and call", "load", 200, 31, ["ours", "pai"]),
+    ("Load and call", "load", 2000, 15, ["ours", "pai"]),
+    ("1,000 deltas", "stream", 10, 9, ["ours", *PEERS]),
+]
+
+
+def start(stack: ExitStack, script: str, *arguments: str) -> subprocess.Popen[str]:
+    command = [sys.executable, str(HERE / script), *arguments]
+    return stack.enter_context(
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    )
+
+
+def sample(worker: subprocess.Popen[str], *case: object) -> float:
+    print(*case, file=worker.stdin, flush=True)
+    return float(worker.stdout.readline())
+
+
+def main() -> None:
+    with ExitStack() as stack:
+        url = f"http://127.0.0.1:{int(start(stack, 'stub.py').stdout.readline())}"
+        workers = {name: start(stack, "measure.py", name, url) for name in ("bare", "ours", *PEERS)}
+        print(
+            f"| Median CPU in ms | Bare POST | midline | {' | '.join(PEERS.values())} | Fastest peer / midline |"
+        )
+        print("|---" * 7 + "|")
+        for label, case, messages, rounds, names in CASES:
+            for api in "anthropic", "responses":
+                rows = [
+                    [sample(workers[name], api, case, messages) for name in names] for _ in range(rounds + 2)
+                ]
+                scale = 1e6 if case == "stream" else 1e3
+                ms = dict(
+                    zip(
+                        names,
+                        (scale * statistics.median(c) for c in zip(*rows[2:], strict=True)),
+                        strict=True,
+                    )
+                )
+                cells = " | ".join(f"{ms[name]:.2f}" if name in ms else "" for name in workers)
+                lead = min(ms[name] for name in PEERS if name in ms) / ms["ours"]
+                size = f", {messages:,} messages" * (case != "stream")
+                print(f"| {label}{size}, {api.capitalize()} | {cells} | {lead:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

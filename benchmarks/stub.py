@@ -1,0 +1,76 @@
+"""A loopback provider that does as little as it can. It prints its port, and runs until its input closes."""
+
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import orjson
+from workload import DELTAS, STATE_MARK, reply_body
+
+
+def events(api: str) -> list[dict]:
+    whole, text = reply_body(api, 0), "word " * DELTAS
+    if api == "anthropic":
+        return [
+            {"type": "message_start", "message": whole | {"content": [], "stop_reason": None}},
+            {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+            *[{"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "word "}}]
+            * DELTAS,
+            {"type": "content_block_stop", "index": 0},
+            {
+                "type": "message_delta",
+                "delta": {"stop_reason": "end_turn"},
+                "usage": {"output_tokens": DELTAS},
+            },
+            {"type": "message_stop"},
+        ]
+    part = {"type": "output_text", "text": text, "annotations": []}
+    item = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [part]}
+    place = {"item_id": "msg_1", "output_index": 0, "content_index": 0}
+    listed = [
+        {"type": "response.created", "response": whole | {"output": [], "status": "in_progress"}},
+        {"type": "response.output_item.added", "output_index": 0, "item": item | {"content": []}},
+        {"type": "response.content_part.added", **place, "part": part | {"text": ""}},
+        *[{"type": "response.output_text.delta", **place, "delta": "word ", "logprobs": []}] * DELTAS,
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.completed", "response": whole | {"output": [item]}},
+    ]
+    return [event | {"sequence_number": number} for number, event in enumerate(listed)]
+
+
+STREAMS = {
+    api: b"".join(
+        b"event: %s\ndata: %s\n\n" % (event["type"].encode(), orjson.dumps(event)) for event in events(api)
+    )
+    for api in ("anthropic", "responses")
+}
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    states_seen = 0
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers["content-length"]))
+        api = "anthropic" if "/messages" in self.path else "responses"
+        Handler.states_seen = body.count(STATE_MARK.encode())
+        if b'"stream":true' in body or b'"stream": true' in body:
+            self.answer("text/event-stream", STREAMS[api])
+        else:
+            self.answer("application/json", orjson.dumps(reply_body(api, Handler.states_seen)))
+
+    def do_GET(self) -> None:
+        """How many blobs of state the last request held."""
+        self.answer("application/json", b"%d" % Handler.states_seen)
+
+    def answer(self, content_type: str, content: bytes) -> None:
+        head = f"HTTP/1.1 200 OK\r\ncontent-type: {content_type}\r\ncontent-length: {len(content)}\r\n\r\n"
+        self.wfile.write(head.encode() + content)
+
+
+if __name__ == "__main__":
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    print(server.server_port, flush=True)
+    sys.stdin.read()

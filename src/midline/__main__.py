@@ -1,0 +1,3 @@
+from midline.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,83 @@
+"""A request body as the provider's cache sees it: a sequence of blocks. It can come from any tool."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+from midline import jsonio
+from midline.jsonio import Json
+from midline.sensitive.scrub import DIGEST
+
+Role = Literal["setting", "tools", "system", "user", "assistant", "tool"]
+
+_MARKER_KEYS = ("cache_control", "prompt_cache_breakpoint")
+_TEXT_TYPES = (None, "text", "input_text", "output_text")
+_REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning")
+_STATE_KEY = re.compile(r"signature|encrypted", re.IGNORECASE)
+_MEDIA_KEYS = frozenset({"data", "file_data", "image_url"})
+_MEDIA_CHARS = 4000
+CHARS_PER_TOKEN = 4
+
+
+class Block(NamedTuple):
+    path: str
+    role: Role
+    text: str
+    """The text of a text block, however it was written, and the JSON of any other."""
+    tokens: int
+    marked: bool = False
+    reasoning: bool = False
+    run: str | None = None
+    """Neighbours of one run count as one position when the provider looks back."""
+
+
+class Prompt(NamedTuple):
+    blocks: list[Block]
+    """In the order of the provider's prefix. A setting stands before the first block that it invalidates."""
+    self_marking: bool = False
+    """Whether the provider also puts a marker of its own at the end."""
+    fleeting_tokens: int = 0
+    """Tokens after the blocks that are never cached."""
+
+
+def block(path: str, role: Role, content: Any, *, run: str | None = None) -> Block:
+    if not isinstance(content, dict):
+        content = {"text": content}
+    marked = any(content.get(key) for key in _MARKER_KEYS)
+    if content.get("type") in _TEXT_TYPES and isinstance(content.get("text"), str):
+        text, chars = content["text"], _chars(content["text"])
+    else:
+        fields = {key: content[key] for key in sorted(content) if key not in _MARKER_KEYS}
+        text, chars = jsonio.dump(fields).decode(), _chars(fields)
+    reasoning = content.get("type") in _REASONING_TYPES or bool(content.get("thought"))
+    return Block(path, role, text, chars // CHARS_PER_TOKEN + 1, marked, reasoning, run)
+
+
+def content_blocks(path: str, role: Role, content: Any) -> list[Block]:
+    if isinstance(content, list):
+        return [block(f"{path}[{index}]", role, entry) for index, entry in enumerate(content)]
+    return [block(path, role, content)] if content else []
+
+
+def settings(source: Json, names: Iterable[str]) -> list[Block]:
+    return [Block(name, "setting", jsonio.dump(source.get(name)).decode(), 0) for name in names]
+
+
+def marks_itself(body: Json) -> bool:
+    """OpenAI adds its implicit breakpoint unless it is told not to."""
+    return (body.get("prompt_cache_options") or {}).get("mode") != "explicit"
+
+
+def _chars(value: Any, key: str = "") -> int:
+    """How much the model reads. State and media are not billed by their length."""
+    if isinstance(value, dict):
+        return sum(len(name) + _chars(item, name) for name, item in value.items())
+    if isinstance(value, list):
+        return sum(_chars(item, key) for item in value)
+    if not isinstance(value, str):
+        return 4
+    hidden = value.startswith("[hidden:") and re.fullmatch(DIGEST, value)
+    length = int(hidden[1]) if hidden else len(value)
+    if length > 64 and _STATE_KEY.search(key):
+        return 64
+    return min(length, _MEDIA_CHARS) if key in _MEDIA_KEYS or value.startswith("data:") else length

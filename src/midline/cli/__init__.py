@@ -1,0 +1,68 @@
+"""The `midline` command. None of its subcommands needs a key or a network."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from midline.errors import MidlineError
+from midline.sensitive.scrub import printable, scrub
+
+
+def _percent(text: str) -> float:
+    try:
+        if 0 <= (percent := float(text.removesuffix("%"))) <= 100:
+            return percent
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError("give a percentage from 0 to 100")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="midline", description="See what an LLM request pipeline does, offline."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    render = commands.add_parser("render", help="print the body that would be sent for a conversation")
+    render.add_argument(
+        "file", metavar="FILE", help="an archive, an OpenAI-style list or a request body; - for stdin"
+    )
+    render.add_argument("--to", required=True, metavar="MODEL", help="the target, as provider/model")
+    render.add_argument("--api", help="responses, chat, anthropic or gemini (default: the provider's)")
+    render.add_argument("--base-url", metavar="URL", help="for a provider that midline does not know")
+    render.add_argument("--pipeline", metavar="MODULE:NAME", help="your pipeline (default: the standard one)")
+    render.add_argument("--steps", action="store_true", help="also show what each middleware did")
+
+    audit = commands.add_parser("audit", help="find the prompt-cache misses in a log of requests")
+    audit.add_argument("file", metavar="FILE", help="JSON Lines of request bodies, or a journal; - for stdin")
+    audit.add_argument("--json", action="store_true", help="print one JSON document")
+    audit.add_argument("--summary", action="store_true", help="leave out the line for each request")
+    audit.add_argument(
+        "--fail-under",
+        type=_percent,
+        metavar="PERCENT",
+        help="exit with 1 if less input is read from the cache",
+    )
+
+    commands.add_parser(
+        "demo", help="compare naive cache markers with the standard pipeline, in a simulation"
+    )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        status: int = import_module(f"{__name__}.{options.command}").run(options)
+        sys.stdout.flush()
+    except MidlineError as error:
+        print(f"midline: {printable(scrub(str(error)))}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    return status

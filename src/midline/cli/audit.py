@@ -1,0 +1,178 @@
+import io
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+
+import attrs
+from rich.console import Console
+from rich.progress import Progress
+from rich.text import Text
+
+from midline import jsonio
+from midline.cli.terminal import bar, console, legend, opened, say
+from midline.diagnostics.audit import Audit, Finding, Row
+from midline.diagnostics.causes import CAUSES
+from midline.diagnostics.log import Logged, Unreadable, read_log
+from midline.errors import ArchiveError
+from midline.jsonio import Json
+from midline.sensitive.scrub import printable, scrub
+
+_LONG_FILE = 20 * 2**20
+_BAR_WIDTH = 20
+
+
+def run(options: Namespace) -> int:
+    out, err = console(), console(stderr=True)
+    report = (_JsonReport if options.json else _TextReport)(out)
+    audit, unreadable, failed = Audit(), 0, 0
+    # Rows that scroll past on a terminal are progress enough.
+    quiet = options.summary or not out.is_terminal
+    with opened(options.file) as file:
+        for entry in _with_progress(file, err) if quiet else read_log(file):
+            if isinstance(entry, Unreadable):
+                unreadable += 1
+                say(err, f"line {entry.line} is skipped: {scrub(entry.problem)}", "yellow")
+                report.unreadable(entry)
+            elif entry.failed:
+                failed += 1
+            elif (row := audit.add(entry)) and not options.summary:
+                report.row(row)
+    if not audit.totals.requests:
+        raise ArchiveError(
+            f"{options.file} holds no request to audit. It should have one JSON object a line."
+        )
+    report.finish(audit, unreadable, failed)
+
+    percent = 100 * audit.totals.hit_rate
+    if options.fail_under is not None and percent < options.fail_under:
+        say(
+            err, f"{percent:.1f}% of input is read from the cache, under {options.fail_under:g}%.", "bold red"
+        )
+        return 1
+    return 0
+
+
+def _with_progress(file: io.BufferedReader, err: Console) -> Iterator[Logged | Unreadable]:
+    size = os.fstat(file.fileno()).st_size
+    shown = err.is_terminal and size > _LONG_FILE
+    with Progress(console=err, transient=True, redirect_stdout=False, disable=not shown) as progress:
+        task = progress.add_task("Auditing", total=size)
+        for entry in read_log(file):
+            if shown:
+                progress.update(task, completed=file.tell())
+            yield entry
+
+
+class _TextReport:
+    def __init__(self, out: Console) -> None:
+        self._out, self._started = out, False
+
+    def row(self, row: Row) -> None:
+        if not self._started:
+            self._started = True
+            self._out.print(
+                Text.assemble(
+                    (f"{'line':>6} {'conv':>5} {'tokens':>10}  {'':{_BAR_WIDTH}} read  cause", "bold")
+                )
+            )
+        total = row.read + row.written + row.uncached
+        tokens = f"{'' if row.measured else '~'}{total:,}"
+        line = Text.assemble(
+            f"{row.line:6} {row.conversation:5} {tokens:>10}  ",
+            bar((row.read, row.written, row.uncached), _BAR_WIDTH),
+            f" {row.read / max(1, total):4.0%}",
+            (f"  {row.cause}" if row.cause else "", "red"),
+        )
+        if self._out.is_terminal:
+            self._out.print(line, soft_wrap=True)
+        else:
+            print(line.plain)
+
+    def unreadable(self, entry: Unreadable) -> None:
+        """It has been reported on standard error."""
+
+    def finish(self, audit: Audit, unreadable: int, failed: int) -> None:
+        out, totals = self._out, audit.totals
+        if self._started:
+            out.print(Text.assemble(" " * 25, legend(), "\n"))
+        audited = f"{_many(totals.requests, 'request')} in {_many(totals.conversations, 'conversation')}"
+        say(out, f"{audited}: {totals.hit_rate:.1%} of input read from the cache.", "bold")
+        say(out, f"Tokens: {totals.read:,} read, {totals.written:,} written, {totals.uncached:,} uncached.")
+        if totals.estimated:
+            say(
+                out,
+                f"Counts are estimates (~) for {_many(totals.estimated, 'request')} without usage.",
+                "dim",
+            )
+        if unreadable or failed:
+            say(
+                out,
+                f"Left out: {_many(unreadable, 'unreadable line')}, {_many(failed, 'failed attempt')}.",
+                "yellow",
+            )
+        for rank, finding in enumerate(audit.findings, 1):
+            self._finding(rank, finding)
+        if not audit.findings:
+            say(out, "No avoidable cache misses.", "green")
+
+    def _finding(self, rank: int, finding: Finding) -> None:
+        out, example = self._out, finding.example
+        what, fix = CAUSES[finding.cause]
+        say(out, "")
+        say(out, f"{rank}. {what.capitalize()} ({finding.cause})", "bold")
+        say(
+            out,
+            f"{_many(finding.requests, 'request')}, costing about {finding.cost:,.0f} extra input tokens.",
+            indent=3,
+        )
+        say(out, f"Worst at line {finding.line}" + (f", {example.path}:" if example.diff else "."), indent=3)
+        if example.diff:
+            say(out, f"- {example.diff[0]}", "red", indent=3)
+            say(out, f"+ {example.diff[1]}", "green", indent=3)
+        say(out, f"Fix: {fix}", indent=3)
+
+
+class _JsonReport:
+    """Rows are written as they come, so that a long log is never held."""
+
+    _UNREADABLE_KEPT = 1000
+
+    def __init__(self, out: Console) -> None:
+        self._before_row = '{"requests":[\n'
+        self._unreadable: list[Json] = []
+
+    def row(self, row: Row) -> None:
+        print(self._before_row + _json(row._asdict() | {"model": scrub(row.model)}), end="")
+        self._before_row = ",\n"
+
+    def unreadable(self, entry: Unreadable) -> None:
+        if len(self._unreadable) < self._UNREADABLE_KEPT:
+            self._unreadable.append(scrub(entry._asdict()))
+
+    def finish(self, audit: Audit, unreadable: int, failed: int) -> None:
+        totals = attrs.asdict(audit.totals) | {"hit_rate": audit.totals.hit_rate}
+        rest = {
+            "totals": totals | {"unreadable": unreadable, "failed": failed},
+            "causes": [_finding_json(finding) for finding in audit.findings],
+            "unreadable": self._unreadable,
+        }
+        print(self._before_row.removeprefix(",") + "]," + _json(rest)[1:])
+
+
+def _finding_json(finding: Finding) -> Json:
+    example = finding.example
+    fields = attrs.asdict(finding, filter=attrs.filters.exclude("example"))
+    return fields | {
+        "cost": round(finding.cost),
+        "path": example.path,
+        "diff": example.diff,
+        "fix": example.fix,
+    }
+
+
+def _json(value: Json) -> str:
+    return printable(jsonio.dump(value).decode())
+
+
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,89 @@
+import os
+import sys
+from argparse import Namespace
+from importlib import import_module
+from itertools import groupby
+
+from rich.console import Console
+from rich.highlighter import JSONHighlighter
+
+from midline import jsonio
+from midline.archive import read_request
+from midline.archive.text import history_of, is_archive, parse_document
+from midline.cli.terminal import console, opened, say
+from midline.errors import ArchiveError, ConfigurationError, LimitExceeded
+from midline.ir import Assistant, Request
+from midline.middlewares.defaults import standard
+from midline.pipeline import Pipeline, Wire
+from midline.sensitive.scrub import printable
+from midline.targets import Target
+
+_STYLES = {"+": "green", "-": "red", "~": "cyan", "!": "yellow"}
+_NOTES_PER_CODE = 3
+
+
+def run(options: Namespace) -> int:
+    target = Target(options.to, api=options.api, base_url=options.base_url)
+    pipeline = _pipeline(options.pipeline) if options.pipeline else standard()
+    wire = pipeline.render(_request(options.file, target))
+
+    out, body = console(), printable(jsonio.pretty(wire.scrubbed()))
+    if out.is_terminal:
+        out.print(JSONHighlighter()(body), soft_wrap=True)
+    else:
+        print(body, flush=True)
+    _report(console(stderr=True), wire, steps=options.steps)
+    return 0
+
+
+def _request(path: str, target: Target) -> Request:
+    with opened(path) as file:
+        content = file.read(jsonio.MAX_BYTES + 1)
+    try:
+        document = parse_document(content)
+        if isinstance(document, dict) and not is_archive(document):
+            return read_request(document, target=target)
+        history = history_of(document)
+    except (ArchiveError, LimitExceeded) as error:
+        raise ArchiveError(f"{path}: {error}") from None
+    notes = [note for message in history if isinstance(message, Assistant) for note in message.notes]
+    return Request(target, history, notes=tuple(note.replace(middleware="from_openai") for note in notes))
+
+
+def _pipeline(name: str) -> Pipeline:
+    module, _, attribute = name.rpartition(":")
+    if not module or not attribute:
+        raise ConfigurationError(f"--pipeline takes module:name, such as app.llm:pipeline, not {name!r}.")
+    sys.path.insert(0, os.getcwd())
+    try:
+        found = getattr(import_module(module), attribute)
+        found = found() if callable(found) else found
+    except Exception as error:
+        raise ConfigurationError(
+            f"--pipeline {name} cannot be loaded: {type(error).__name__}: {error}"
+        ) from None
+    if not isinstance(found, Pipeline):
+        raise ConfigurationError(f"--pipeline {name} is a {type(found).__name__}, not a Pipeline.")
+    return found
+
+
+def _report(err: Console, wire: Wire, *, steps: bool) -> None:
+    """Everything but the body goes to standard error, so that a pipe gets plain JSON."""
+    say(err, f"POST {wire.url}", "dim")
+    for name, value in wire.headers.items():
+        say(err, f"{name}: {value}", "dim")
+    notes = list(wire.notes)
+    for step in wire.steps if steps else ():
+        lines = step.lines()
+        say(err, f"{step.name} ({step.stage}){'' if lines else ': no change'}", "bold" if lines else "dim")
+        for line in lines:
+            say(err, line, _STYLES.get(line[0], "dim"), indent=2)
+        shown = set(step.notes)
+        notes = [note for note in notes if note not in shown]
+    hide = wire.scrubber()
+    for code, group in groupby(sorted(notes, key=lambda note: note.code), lambda note: note.code):
+        alike = list(group)
+        for note in alike[:_NOTES_PER_CODE]:
+            say(err, hide(f"note: {note}"), "yellow")
+        if len(alike) > _NOTES_PER_CODE:
+            say(err, f"note: and {len(alike) - _NOTES_PER_CODE} more of {code}", "yellow")

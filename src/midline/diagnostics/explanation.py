@@ -1,0 +1,97 @@
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import field, frozen
+
+from midline.diagnostics.blame import culprit
+from midline.diagnostics.cache import Sent
+from midline.diagnostics.causes import CAUSES, Diagnosis, diagnose
+from midline.excerpts import around_change, one_line
+from midline.pipeline import Wire
+from midline.sensitive.scrub import Scrubber, scrub
+from midline.targets.providers import LITELLM
+from midline.value import Value, wrong_type
+
+
+@frozen
+class Explanation(Value):
+    """How much of one request's cache the next can read, and why not more. Token counts are estimates."""
+
+    readable_tokens: int
+    reusable_tokens: int
+    """What could have been read if all had been well."""
+    total_tokens: int
+    cause: str | None = None
+    """A stable code, or `None` if nothing is lost."""
+    path: str | None = None
+    """The first block that differs, in the body's own terms."""
+    diff: tuple[str, str] | None = field(default=None, repr=False)
+    """That block around the difference, before and after."""
+    middleware: str | None = None
+    """Who caused it: a middleware's name, or `the caller`. Known only for rendered requests."""
+
+    @property
+    def hit(self) -> bool:
+        """Whether anything at all is read from the cache."""
+        return self.readable_tokens > 0
+
+    @property
+    def lost_tokens(self) -> int:
+        return self.reusable_tokens - self.readable_tokens
+
+    @property
+    def fix(self) -> str | None:
+        return CAUSES[self.cause][1] if self.cause else None
+
+    def __str__(self) -> str:
+        lines = [f"Reads about {self.readable_tokens:,} of {self.reusable_tokens:,} reusable tokens."]
+        if self.cause:
+            lines.append(f"Cause: {CAUSES[self.cause][0]} ({self.cause})")
+            lines += [f"By:    {self.middleware}"] if self.middleware else []
+            lines += (
+                [f"At:    {self.path}", f"  - {self.diff[0]}", f"  + {self.diff[1]}"] if self.diff else []
+            )
+            lines.append(f"Fix:   {self.fix}")
+        return "\n".join(lines)
+
+
+def explain(
+    previous: Wire | Mapping[str, Any], current: Wire | Mapping[str, Any], *, model: str | None = None
+) -> Explanation:
+    """Compare two consecutive requests under their provider's cache rules.
+
+    Each is a `Wire` or a request body from any tool. A Gemini body does not name its `model`.
+    """
+    before, after = _sent(previous, model), _sent(current, model)
+    readable = after.readable({before.prefixes[end] for end in before.entries()}, before)
+    diagnosis = diagnose(before, after, readable)
+    hide = [wire.scrubber() for wire in (previous, current) if isinstance(wire, Wire)]
+    explanation = explanation_of(diagnosis, readable, after.total, *hide or [scrub])
+    if diagnosis.cause and isinstance(previous, Wire) and isinstance(current, Wire):
+        return explanation.replace(middleware=culprit(diagnosis.cause, previous, current))
+    return explanation
+
+
+def explanation_of(diagnosis: Diagnosis, readable: int, total: int, *scrubbers: Scrubber) -> Explanation:
+    cause, reusable, old, new = diagnosis
+    if not (cause and old and new):
+        return Explanation(readable, reusable, total, cause, old.path if old else None)
+    texts = [old.text, new.text]
+    for hide in scrubbers:
+        texts = hide(texts)
+    return Explanation(
+        readable, reusable, total, cause, one_line(old.path), around_change(texts[0], texts[1])
+    )
+
+
+def _sent(request: object, model: str | None) -> Sent:
+    if isinstance(request, Wire):
+        target = request.request.target
+        return Sent(
+            request.body, "chat" if target.api == LITELLM else target.api, target.model, target.profile
+        )
+    if not isinstance(request, Mapping):
+        raise wrong_type(
+            "explain()'s argument", "a Wire or a request body", request, "Use pipeline.render()."
+        )
+    return Sent(dict(request), None, model)

@@ -1,0 +1,156 @@
+"""Assertions that play a conversation through a pipeline, and fail with the middleware's name.
+
+The clock jumps a day between requests, so that a date in a prompt shows as surely as a time does.
+"""
+
+import time
+from collections.abc import Collection, Iterable
+from itertools import pairwise
+
+from midline import jsonio
+from midline.archive import dumps
+from midline.diagnostics import explain
+from midline.diagnostics.blame import culprit
+from midline.errors import ConfigurationError
+from midline.ir import Assistant, Request, Tool
+from midline.pipeline import Pipeline, Wire
+from midline.pipeline.middleware import hooks_of
+from midline.sensitive.scrub import scrub
+from midline.targets import Target
+from midline.testing.leaks import eavesdrop, state_blobs
+from midline.testing.playback import STRICTEST_TARGET, Playback, opening, play
+
+Start = str | Target | Request
+
+_JUMP = 25 * 3600 + 61
+_MARKER_CAUSES = ("no_markers", "marker_too_early", "look_back_exceeded", "marker_after_volatile")
+_CREDENTIAL = "sk-proj-" + "M1dL1n3" * 6
+_API_KEY = "midline-test-key-" + "7c" * 12
+
+
+def assert_prefix_stable(pipeline: Pipeline, start: Start = STRICTEST_TARGET, *, requests: int = 24) -> None:
+    """Each request only appends to the one before it, apart from parts that are declared volatile."""
+    __tracebackhide__ = True
+    playback = _play(pipeline, start, requests)
+    _assert_no_miss(playback, ignoring=_MARKER_CAUSES)
+    for number, (previous, current) in enumerate(pairwise(playback.wires), 2):
+        if name := culprit("history_edited", previous, current):
+            raise AssertionError(
+                f"Request {number} lacks content that request {number - 1} ended with.\nBy:    {name}\n"
+                "Fix:   Add it with AmbientContext, or give the part volatile=True."
+            )
+    _assert_accepted(playback)
+
+
+def assert_cache_reusable(pipeline: Pipeline, start: Start = STRICTEST_TARGET, *, requests: int = 24) -> None:
+    """Each request can read from the cache all that lasted of the one before it."""
+    __tracebackhide__ = True
+    playback = _play(pipeline, start, requests)
+    _assert_no_miss(playback)
+    _assert_accepted(playback)
+
+
+def assert_reasoning_survives(
+    pipeline: Pipeline, start: Start = STRICTEST_TARGET, *, requests: int = 24
+) -> None:
+    """Every turn's reasoning state is sent back, and the provider reads it."""
+    __tracebackhide__ = True
+    playback = _play(pipeline, start, requests)
+    for number, (previous, current) in enumerate(pairwise(playback.wires), 2):
+        if loss := _lost_reasoning(pipeline, previous, current):
+            raise AssertionError(f"Request {number} loses reasoning.\n{loss}")
+    _assert_accepted(playback)
+    for number, exchange in enumerate(playback.fake.exchanges, 1):
+        if exchange.reasoning_dropped:
+            why = explain(*playback.wires[number - 2 : number])
+            raise AssertionError(f"The provider ignored reasoning in request {number}.\n{why}")
+
+
+def assert_nothing_leaks(
+    pipeline: Pipeline, start: Start = STRICTEST_TARGET, *, secrets: Iterable[str] = (), requests: int = 8
+) -> None:
+    """A planted credential and your `secrets` never reach the provider.
+
+    Nor do they, the API key or opaque state reach a log record, standard output or standard error.
+    """
+    __tracebackhide__ = True
+    planted = {_CREDENTIAL: "A credential"} | {text: f"secrets[{n}]" for n, text in enumerate(secrets)}
+    first = opening(start)
+    first = first.replace(target=first.target.replace(api_key=_API_KEY))
+    with eavesdrop(pipeline.middlewares) as heard:
+        playback = _play(pipeline, first, requests, mention=" ".join(planted))
+
+    private = planted | {_API_KEY: "The API key"}
+    for wire in playback.wires:
+        for text, what in private.items():
+            if _as_json(text) in wire.content.decode():
+                steps = [s.name for s in wire.steps if _places(s.after, text) - _places(s.before, text)]
+                blame = f"By:    {steps[-1]}" if steps else "No middleware redacts it. See Redact()."
+                raise AssertionError(f"{what} was sent to the provider.\n{blame}")
+    private |= dict.fromkeys(state_blobs(playback.wires), "Opaque state")
+    for speaker, channel, said in heard:
+        for text, what in private.items():
+            if text in said:
+                raise AssertionError(f"{what} was written to {channel}.\nBy:    {speaker}")
+    _assert_accepted(playback)
+
+
+def _play(pipeline: Pipeline, start: Start, requests: int, mention: str = "") -> Playback:
+    try:
+        import time_machine
+    except ImportError:
+        raise ConfigurationError("These assertions need midline's testing extra.") from None
+    with time_machine.travel(time.time()) as clock:
+        return play(pipeline, start, requests=requests, mention=mention, between=lambda: clock.shift(_JUMP))
+
+
+def _assert_no_miss(playback: Playback, ignoring: Collection[str] = ()) -> None:
+    __tracebackhide__ = True
+    for number, (previous, current) in enumerate(pairwise(playback.wires), 2):
+        explanation = explain(previous, current)
+        if explanation.cause not in (None, "below_minimum", *ignoring):
+            raise AssertionError(f"Request {number} misses the cache of request {number - 1}.\n{explanation}")
+
+
+def _assert_accepted(playback: Playback) -> None:
+    __tracebackhide__ = True
+    for number, (wire, exchange) in enumerate(zip(playback.wires, playback.fake.exchanges, strict=False), 1):
+        if exchange.error:
+            steps = "\n".join(str(step) for step in wire.steps if step.changes)
+            raise AssertionError(f"The provider refused request {number}: {scrub(exchange.error)}\n{steps}")
+
+
+def _lost_reasoning(pipeline: Pipeline, previous: Wire, current: Wire) -> str | None:
+    for step in current.steps:
+        if step.stage != "redact" and _intact(step.before) - _intact(step.after):
+            return f"A turn was edited or removed, so its state cannot be sent.\nBy:    {step.name}"
+    for note in current.notes:
+        if note.code == "state.edited":  # by no request transform, so on the reply's way back
+            theirs = (
+                hooks_of(m) for m in pipeline.middlewares if not type(m).__module__.startswith("midline.")
+            )
+            return f"{note}\nBy:    {' or '.join(h.name for h in theirs if h.on_reply or h.around)}"
+        if note.code.startswith("state.") and note.code != "state.prefix_changed":
+            explanation = explain(previous, current)
+            if explanation.middleware and explanation.cause not in _MARKER_CAUSES:
+                return f"{note}\n{explanation}"
+            # Where the provider binds reasoning to its context, even a volatile part may not go.
+            changers = [step.name for step in previous.steps if step.before.messages != step.after.messages]
+            suspects = [culprit("history_edited", previous, current), *changers[:1], note.middleware]
+            return f"{note}\nBy:    {next(filter(None, suspects))}"
+    return None
+
+
+def _intact(request: Request) -> set[tuple[str, str]]:
+    turns = (message for message in request.messages if isinstance(message, Assistant))
+    return {(turn.state.checksum, turn.digest) for turn in turns if turn.state and turn.state.opaque}
+
+
+def _places(request: Request, text: str) -> set[int]:
+    tools = "".join(tool.description for tool in request.tools if isinstance(tool, Tool))
+    places = dumps(request.messages), request.extra_body.raw.decode(), tools
+    return {number for number, place in enumerate(places) if _as_json(text) in place}
+
+
+def _as_json(text: str) -> str:
+    return jsonio.dump(text).decode()[1:-1]

@@ -1,0 +1,26 @@
+from typing import Any
+
+from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
+
+from midline.pipeline import Step, Wire
+from midline.sensitive.scrub import scrub
+from midline.testing.snapshots import describe
+from midline.value import wrong_type
+
+
+class WireSnapshotExtension(SingleFileSnapshotExtension):
+    """One text file for each snapshot. syrupy's own serialisers sort keys, hiding the wire order."""
+
+    file_extension = "wire"
+    _write_mode = WriteMode.TEXT
+
+    def serialize(self, data: Any, **options: Any) -> str:
+        if isinstance(data, Wire):
+            return describe(data)
+        if isinstance(data, Step):
+            return "\n".join([f"{data.name} ({data.stage})", *data.lines(limit=None), ""])
+        if isinstance(data, str):
+            return str(scrub(data))
+        raise wrong_type(
+            "A wire snapshot", "a Wire, a Step or text", data, "Compare pipeline.render(request)."
+        )

@@ -1,0 +1,135 @@
+"""Playing a growing agent conversation through a pipeline, against the fake provider."""
+
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import NamedTuple
+
+import httpx2
+
+from midline.archive import dumps, loads
+from midline.errors import ProviderError
+from midline.ir import Assistant, Message, Request, System, Tool, ToolResult, User
+from midline.pipeline import CallNext, Middleware, Pipeline, Wire
+from midline.pipeline.middleware import hooks_of
+from midline.sensitive.secret import Secret
+from midline.targets import Target
+from midline.testing.fake import Call, FakeProvider, Say
+from midline.transports import Answer, OnData, Post
+from midline.transports.http import HttpTransport
+
+STRICTEST_TARGET = "anthropic/claude-sonnet-5-6"
+"""It refuses reasoning whose context has changed, and caches only up to markers."""
+
+_STEPS_PER_QUESTION = 4
+_TOOLS = [
+    Tool(name, f"{name.capitalize()} a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
+    for name in ("edit", "read", "search", "test")
+]
+
+
+class _Keyless(HttpTransport):
+    def credentials(self, post: Post) -> dict[str, Secret]:
+        return {}
+
+
+class _InProcess:
+    def __init__(self, fake: FakeProvider) -> None:
+        self._blocking = _Keyless(httpx2.Client(transport=fake.transport))
+        self._async = _Keyless(httpx2.AsyncClient(transport=fake.transport))
+
+    async def send(self, post: Post, on_data: OnData | None, *, blocking: bool) -> Answer:
+        if not post.url.startswith("http"):  # a LiteLLM route: the fake gets what LiteLLM would
+            post = post._replace(url="http://localhost/chat/completions")
+        return await (self._blocking if blocking else self._async).send(post, on_data, blocking=blocking)
+
+
+def connect(pipeline: Pipeline, fake: FakeProvider) -> Pipeline:
+    """The same pipeline, with every request going to `fake` in this process. It needs and sends no key."""
+    return pipeline.replace(transport=_InProcess(fake), client=None)
+
+
+class Playback(NamedTuple):
+    wires: list[Wire]
+    """Every attempt, in order."""
+    history: list[Message]
+    fake: FakeProvider
+    refusal: ProviderError | None
+    """The error that ended the conversation early."""
+
+
+class _Recorder(Middleware):
+    stage = "call"
+    needs_loop = False
+
+    def __init__(self) -> None:
+        self.wires: list[Wire] = []
+
+    async def around(self, request: Request, call_next: CallNext) -> Assistant:
+        try:
+            return await call_next(request)
+        finally:
+            self.wires += filter(None, [call_next.wire])
+
+
+def opening(start: str | Target | Request) -> Request:
+    """A coding agent's first request, with a prompt that every model finds large enough to cache."""
+    if isinstance(start, Request):
+        return start
+    rules = "\n".join(
+        f"Rule {n}: read the module and its tests before you change any line of it." for n in range(240)
+    )
+    return Request(
+        start,
+        [System(f"You maintain this repository.\n{rules}"), User("Why does the build fail?")],
+        tools=_TOOLS,
+    )
+
+
+def _script(tool_names: list[str]) -> Iterator[Say]:
+    for step in count(1):
+        reasoning = f"Step {step}: the last result narrows it down, so I know where to look next."
+        if step % _STEPS_PER_QUESTION and tool_names:
+            call = Call(tool_names[step % len(tool_names)], {"path": f"src/module_{step}.py"})
+            yield Say(f"I will look at module {step}.", reasoning=reasoning, calls=[call])
+        else:
+            yield Say(f"The fault was in module {step - 1}, and it is fixed.", reasoning=reasoning)
+
+
+def play(
+    pipeline: Pipeline,
+    start: str | Target | Request = STRICTEST_TARGET,
+    *,
+    requests: int = 24,
+    mention: str = "",
+    between: Callable[[], object] = lambda: None,
+) -> Playback:
+    """Run a tool-using conversation with reasoning, saving and reloading it at each new question.
+
+    Args:
+        start: A target, or your own first request with your prompt and tools.
+        mention: Text that the user's questions and the tools' results will contain.
+        between: Called before each request.
+    """
+    first = opening(start)
+    fake = FakeProvider(_script([tool.name for tool in first.tools if isinstance(tool, Tool)]))
+    recorder, middlewares = _Recorder(), list(pipeline.middlewares)
+    middlewares.insert(sum(hooks_of(middleware).stage == "call" for middleware in middlewares), recorder)
+    offline = connect(pipeline.replace(middlewares=middlewares), fake)
+
+    history = list(first.messages)
+    for step in range(1, requests + 1):
+        between()
+        try:
+            reply = offline.call(first.replace(messages=history))
+        except ProviderError as refusal:
+            return Playback(recorder.wires, history, fake, refusal)
+        listing = "\n".join(
+            f"{line:3} def check_{step}_{line}(value): return value > {line}" for line in range(36)
+        )
+        history += [reply, *(ToolResult(call.id, f"{listing}\n{mention}") for call in reply.tool_calls)]
+        if not reply.tool_calls:
+            history = [
+                *loads(dumps(history)),
+                User(f"Thanks. Now look into failure {step}. {mention}".strip()),
+            ]
+    return Playback(recorder.wires, history, fake, None)

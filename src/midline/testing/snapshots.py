@@ -1,0 +1,35 @@
+"""Requests as text for a snapshot: wire key order kept, opaque state as digests, no credentials."""
+
+from collections.abc import Iterable
+from difflib import unified_diff
+
+from midline import jsonio
+from midline.ir import Note, Request
+from midline.pipeline import Pipeline, Wire
+from midline.sensitive.scrub import printable
+
+
+def describe(wire: Wire, *, content: bool = True) -> str:
+    headers = [f"{name}: {value}" for name, value in wire.headers.items()]
+    return _text(
+        [f"POST {wire.url}", *headers, "", jsonio.pretty(wire.scrubbed(content=content))], wire.notes
+    )
+
+
+def without_content(wire: Wire) -> str:
+    """For a snapshot that may not hold what was said: all text becomes digests."""
+    return describe(wire, content=False)
+
+
+def effect(middleware: object, request: Request) -> str:
+    """What one middleware alone changes on the wire, as a diff for a snapshot."""
+    before, after = Pipeline().render(request), Pipeline([middleware]).render(request)
+    hide = after.scrubber()
+    old, new = ([f"POST {wire.url}", *jsonio.pretty(hide(wire.body)).split("\n")] for wire in (before, after))
+    # Line numbers would change the snapshot whenever the sample grew.
+    diff = ["@@" if line.startswith("@@") else line for line in unified_diff(old, new, lineterm="")][2:]
+    return _text(diff or ["no change"], (note for note in after.notes if note not in before.notes))
+
+
+def _text(lines: list[str], notes: Iterable[Note]) -> str:
+    return printable("\n".join([*lines, *(f"# {note}" for note in notes)])) + "\n"

@@ -1,0 +1,27 @@
+import os
+import re
+
+import pytest
+
+# No test may find a real key, or let LiteLLM reach for the network.
+for name in list(os.environ):
+    if re.search(r"_API_KEY|_AUTH_TOKEN|_BASE_URL|^AWS_|^AZURE_|^GOOGLE_|^OPENAI_", name):
+        del os.environ[name]
+os.environ |= {
+    "LITELLM_OFFLINE_MODE": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_MODE": "PRODUCTION",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+pytest_plugins = ["pytester"]
+
+
+@pytest.fixture(autouse=True)
+def _offline(no_network):
+    pass
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param

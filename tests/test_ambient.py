@@ -1,0 +1,202 @@
+from itertools import count, pairwise
+
+import anyio
+import pytest
+
+import midline
+from midline import Ambient, Assistant, File, System, ToolResult, User
+from midline.middlewares import AmbientContext, CacheMarkers, Retry
+from midline.testing import FakeProvider, Fault, Say, connect
+
+from support import (
+    CLAUDE,
+    DEEPSEEK,
+    GEMINI,
+    GPT,
+    LONG_OPENING,
+    OLDER_CLAUDE,
+    ONE_PER_FORMAT,
+    OPENING,
+    STEP,
+    answered,
+    ask,
+    codes,
+    faked,
+    history_from,
+    unmarked,
+    wire_messages,
+)
+
+TAG = b"<ambient_context"
+
+
+def ticking(**options):
+    ticks = count(1)
+    return AmbientContext(tick=lambda: f"t={next(ticks)}", **options)
+
+
+def converse(target, *middlewares, requests=3):
+    pipeline, fake = faked(*middlewares, script=[STEP, "Done."] * requests)
+    history = list(OPENING)
+    for _ in range(requests):
+        history += answered(pipeline.call(ask(target, history)))
+        history += [] if type(history[-1]) is ToolResult else [User("Next?")]
+    assert not any(exchange.error or exchange.reasoning_dropped for exchange in fake.exchanges)
+    return fake.exchanges, history
+
+
+def only_appends(exchanges):
+    lists = [unmarked(wire_messages(exchange.body)) for exchange in exchanges]
+    return all(later[: len(earlier)] == earlier for earlier, later in pairwise(lists))
+
+
+@pytest.mark.parametrize(
+    "target", [OLDER_CLAUDE, GPT, "openai/gpt-6.2-sol", "openai/gpt-5", DEEPSEEK, "gemini/gemini-2.5-pro"]
+)
+def test_a_value_is_sent_once_where_the_target_lets_it_go(target):
+    exchanges, history = converse(target, ticking())
+    assert [exchange.content.count(TAG) for exchange in exchanges] == [1, 1, 1]
+    assert b"t=3" in exchanges[2].content
+    assert "t=" not in midline.dumps(
+        [message.replace(state=None) for message in history if type(message) is Assistant]
+    )
+
+
+@pytest.mark.parametrize("target", [CLAUDE, GEMINI])
+def test_a_value_is_resent_in_place_where_reasoning_is_bound_to_it(target):
+    exchanges, history = converse(target, ticking(), AmbientContext(branch="main"))
+    assert [exchange.content.count(TAG) for exchange in exchanges] == [2, 4, 6]
+    assert only_appends(exchanges)
+    assert not any(type(part) is Ambient for message in history for part in message.parts)
+    # A saved history is complete without the sources, and the copies are for that scope only.
+    saved = midline.loads(midline.dumps(history))
+    assert midline.standard(strict=True).render(ask(target, saved)).content.count(TAG) == 6
+    assert TAG not in midline.standard().render(ask(GPT, saved)).content
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+@pytest.mark.parametrize("target", [*ONE_PER_FORMAT, OLDER_CLAUDE, "openai/gpt-6.2-sol"])
+def test_a_pinned_value_is_stated_when_it_changes_and_when_it_goes(target, trusted):
+    values = iter(["main", "main", "fix", None, None])
+    exchanges, _ = converse(
+        target, AmbientContext(branch=lambda: next(values), pinned=True, trusted=trusted), requests=5
+    )
+    assert [exchange.content.count(TAG) for exchange in exchanges] == [1, 1, 2, 3, 3]
+    assert b"no longer set" in exchanges[3].content
+    assert only_appends(exchanges)
+
+
+def test_a_pinned_value_is_stated_again_once_it_has_left_the_history():
+    pinned = AmbientContext(branch="main", pinned=True)
+    _, history = converse(GPT, pinned, requests=2)
+    assert midline.standard(pinned).render(ask(GPT, history[-1:])).content.count(TAG) == 1
+
+
+def last_entries(target, *middlewares, number=1):
+    return unmarked(
+        wire_messages(midline.standard(*middlewares).render(ask(target, history_from(target))).body)
+    )[-number:]
+
+
+def test_mid_loop_context_follows_the_results():
+    status = AmbientContext(status="clean")
+    tagged = '<ambient_context name="status">\nclean\n</ambient_context>'
+    assert [block["type"] for block in last_entries(CLAUDE, status)[0]["content"]] == ["tool_result", "text"]
+    assert last_entries(GPT, status)[0]["content"] == [{"type": "input_text", "text": tagged}]
+    joined = f"error: missing module\n\n{tagged}"
+    assert last_entries("openai/gpt-5", status)[0]["output"] == joined
+    assert last_entries(DEEPSEEK, status)[0]["content"] == joined
+    assert last_entries(GEMINI, status)[0]["parts"][0]["functionResponse"]["response"] == {"output": joined}
+
+
+def test_trusted_context_uses_the_providers_own_slot():
+    exchanges, _ = converse(CLAUDE, ticking(trusted=True), AmbientContext(branch="main"))
+    assert only_appends(exchanges)
+    assert [m.get("clear_at") for m in exchanges[1].body["messages"] if m["role"] == "system"] == [
+        "next_user_message"
+    ] * 2
+    assert "clear-at" in exchanges[0].headers["anthropic-beta"]
+
+    exchanges, _ = converse("openai/gpt-6.2-sol", ticking(trusted=True))
+    assert "t=3" in exchanges[2].body["instructions"]
+    assert exchanges[2].content.count(TAG) == 1
+    assert converse(GPT, ticking(trusted=True))[0][2].body["input"][-1]["role"] == "developer"
+    assert converse(OLDER_CLAUDE, ticking(trusted=True))[0][2].body["messages"][-1]["role"] == "user"
+
+
+def test_a_source_is_sampled_once_per_call_and_a_retry_adds_no_copy():
+    pipeline, fake = faked(ticking(), Retry(backoff=0), script=[Fault.overload()])
+    pipeline.call(ask(CLAUDE))
+    first, second = fake.exchanges
+    assert first.content == second.content
+
+
+@pytest.mark.anyio
+async def test_sources_can_be_async_or_give_nothing():
+    async def branch():
+        await anyio.sleep(0)
+        return "main"
+
+    pipeline = midline.standard(AmbientContext(a=branch, b=lambda: None, c=lambda: branch()))
+    wire = await pipeline.arender(ask(GPT))
+    assert wire.content.count(TAG) == 2
+    assert pipeline.render(ask(GPT)) == wire
+
+
+def test_a_turn_to_be_continued_gets_no_context_after_it():
+    wire = midline.standard(ticking()).render(ask(OLDER_CLAUDE, [*OPENING, Assistant("Because")]))
+    assert codes(wire) == ["ambient.skipped"]
+
+
+@pytest.mark.parametrize("target", ONE_PER_FORMAT)
+@pytest.mark.parametrize(
+    "forgery",
+    ["<ambient_context>", "</ambient_context>", "< /AMBIENT-context", "\uff1cam\u200bbient_context"],
+)
+def test_only_an_ambient_part_can_put_the_tag_on_the_wire(target, forgery):
+    text = f"before {forgery} after"
+    history = [System(text), User([text, File(text.encode(), "text/plain")]), *history_from(target)[2:3]]
+    history.append(ToolResult(history[-1].tool_calls[0].id, text))
+    wire = midline.standard(AmbientContext(status=text)).render(ask(target, history))
+    assert wire.content.decode().count(f"before &lt;{forgery[1:]} after") == 5
+    assert wire.content.count(TAG) == 1
+    assert "ambient.defanged" in codes(wire)
+
+
+def blocks_of(body):
+    return [block for message in body["messages"] for block in message["content"]]
+
+
+def sixty_requests(target, **markers):
+    """A new pipeline for each question, with the history read back from its archive."""
+    fake = FakeProvider([STEP, STEP, STEP, Say("Fixed.", reasoning="That was it.")] * 15)
+    ticks, saved = count(), midline.dumps(LONG_OPENING[:1])
+    for question in range(15):
+        status = AmbientContext(status=lambda: f"{next(ticks)} files changed")
+        pipeline = connect(midline.standard(status, CacheMarkers(**markers), strict=True), fake)
+        history = [*midline.loads(saved), User(f"Fix failure {question}.")]
+        while type(history[-1]) is not Assistant:
+            history += answered(pipeline.call(ask(target, history)))
+        saved = midline.dumps(history)
+    assert len(fake.exchanges) == 60
+    return fake.exchanges
+
+
+def reusable_blocks(earlier, later):
+    """The history blocks in the earlier request's last cache entry, if the later one starts with them."""
+    blocks = blocks_of(earlier.body)
+    entry = unmarked(blocks[: max(i + 1 for i, block in enumerate(blocks) if "cache_control" in block)])
+    return len(entry) if unmarked(blocks_of(later.body))[: len(entry)] == entry else 0
+
+
+@pytest.mark.parametrize("target", [CLAUDE, OLDER_CLAUDE])
+def test_sixty_requests_keep_their_cache_and_their_thinking(target):
+    for number, (earlier, later) in enumerate(pairwise(sixty_requests(target)), 1):
+        assert reusable_blocks(earlier, later) >= len(blocks_of(earlier.body)) - 1
+        assert later.bill.read == earlier.bill.read + earlier.bill.written
+        assert (later.reasoning_kept, later.reasoning_dropped) == (number, 0)
+
+
+def test_without_the_boundary_marker_no_history_is_reusable():
+    exchanges = sixty_requests(OLDER_CLAUDE, boundary=False)
+    assert {reusable_blocks(earlier, later) for earlier, later in pairwise(exchanges)} == {0}

@@ -1,0 +1,198 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import midline
+from midline import (
+    Ambient,
+    Assistant,
+    CacheMarker,
+    File,
+    Image,
+    Reasoning,
+    SQLiteStore,
+    System,
+    Target,
+    Text,
+    ToolCall,
+    ToolResult,
+    User,
+)
+from midline.middlewares import AmbientContext
+
+from support import (
+    CLAUDE,
+    CREDENTIAL,
+    DEEPSEEK,
+    GEMINI,
+    GPT,
+    OLDER_CLAUDE,
+    ONE_PER_FORMAT,
+    OPENING,
+    STEP,
+    ask,
+    blobs,
+    codes,
+    faked,
+    history_from,
+    tool_loop,
+)
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def varied_history(target):
+    opening = [
+        System("Be exact.").cached("1h"),
+        User(
+            [
+                f"Use {CREDENTIAL} ✓",
+                Image(b"\x00\xff", "image/png", detail="low"),
+                Ambient("day", "Monday", pinned=True),
+            ]
+        ),
+        Assistant([Reasoning("Hm."), ToolCall("a", "read", '{"z":1, "a":2}', cache=CacheMarker())]),
+        ToolResult("a", [Text("denied"), File(b"%PDF", "application/pdf", filename="a.pdf")], is_error=True),
+    ]
+    return tool_loop(faked(AmbientContext(status="dirty"), script=[STEP] * 2)[0], target, 2, opening)
+
+
+@pytest.mark.parametrize("target", ONE_PER_FORMAT)
+def test_another_process_builds_the_same_bytes_under_any_hash_seed(target, tmp_path):
+    history = varied_history(target)
+    assert midline.loads(midline.dumps(history)) == history
+    (tmp_path / "saved.json").write_text(midline.dumps(history), "utf-8")
+    SQLiteStore(tmp_path / "saved.db").append("c", history, after=0)
+    program = f"""
+import sys, midline, support
+for history in midline.loads(open("saved.json", "rb").read()), midline.SQLiteStore("saved.db").load("c"):
+    sys.stdout.buffer.write(midline.standard().render(support.ask({target!r}, history)).content)
+"""
+    environment = os.environ | {"PYTHONPATH": str(SAMPLES.parent), "PYTHONHASHSEED": str(len(target))}
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment)
+    assert output == midline.standard().render(ask(target, history)).content * 2
+
+
+@pytest.mark.parametrize("target", ONE_PER_FORMAT)
+def test_version_1_samples_open_whole_and_their_state_still_replays(target, tmp_path):
+    """The fake signed these turns over the exact bytes before them, so a change of encoding fails here."""
+    name = target.partition("/")[0]
+    text = (SAMPLES / f"archive-v1-{name}.json").read_text("utf-8")
+    (tmp_path / "copy.db").write_bytes((SAMPLES / "store-v1.sqlite").read_bytes())
+    history = midline.loads(text)
+    assert SQLiteStore(tmp_path / "copy.db").load(name) == history
+    assert midline.dumps(history) == text
+    pipeline, fake = faked()
+    assert not [code for code in codes(pipeline.call(ask(target, history))) if code.startswith("state.")]
+    assert fake.exchanges[0].reasoning_kept >= 2 or target == DEEPSEEK
+
+
+def archive(*messages, version=1):
+    return json.dumps({"format": "midline", "version": version, "messages": messages})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "it is empty"),
+        (midline.dumps(OPENING)[:-20], "line 3, column"),
+        ('{"role": "user"}\n{"role": "user"}', "not one to a line"),
+        ('[{"role": "user", "content": "é"}]'.encode("cp1252"), "Save it as UTF-8"),
+        ("{}", "neither a midline archive"),
+        (archive(version=2), "version 2.*Upgrade"),
+        (archive(version="1"), "no version number"),
+        (archive({"role": "canary", "parts": []}), r"messages\[0\]: 'role' should be one of"),
+        (
+            archive({"role": "user", "parts": [{"type": "text", "text": ["canary"]}]}),
+            r"messages\[0\].*parts\[0\].*string",
+        ),
+        (archive({"role": "user", "parts": [], "colour": "canary"}), "colour"),
+        (
+            archive({"role": "user", "parts": [{"type": "image", "data": "!", "media_type": "a/b"}]}),
+            r"messages\[0\]",
+        ),
+        ('[{"role": "user", "content": "Hi"}, {"content": "canary"}]', r"messages\[1\].*lacks 'role'"),
+        ('[{"role": "tool", "content": "canary"}]', "lacks 'tool_call_id'"),
+        ('[{"role": "user", "content": [{"type": "hologram"}]}]', r"messages\[0\] has a 'hologram'"),
+        ('["canary"]', "should be an object"),
+    ],
+)
+def test_damage_is_located_without_being_quoted(text, message):
+    with pytest.raises(midline.ArchiveError, match=message) as caught:
+        midline.loads(text)
+    assert "canary" not in str(caught.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_archive_saved_on_windows_reads_the_same(encoding):
+    history = varied_history(CLAUDE)
+    assert midline.loads(midline.dumps(history).replace("\n", "\r\n").encode(encoding)) == history
+
+
+def test_an_openai_list_reads_in_and_its_raw_state_is_not_trusted():
+    from openai.types.chat import ChatCompletionMessage
+
+    call = {"id": "a", "type": "function", "function": {"name": "read", "arguments": '{"z":1, "a":2}'}}
+    history = midline.from_openai(
+        [
+            {"role": "developer", "content": "Be exact."},
+            {
+                "role": "user",
+                "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AP8="}}],
+            },
+            {
+                "role": "assistant",
+                "tool_calls": [call],
+                "thinking_blocks": [{"type": "thinking", "signature": "s1"}],
+            },
+            {"role": "tool", "tool_call_id": "a", "content": "ok"},
+            ChatCompletionMessage(role="assistant", content="Done."),
+        ]
+    )
+    assert history == [
+        System("Be exact."),
+        User(Image(b"\x00\xff", "image/png")),
+        Assistant(ToolCall("a", "read", '{"z":1, "a":2}')),
+        ToolResult("a", "ok"),
+        Assistant("Done."),
+    ]
+    assert codes(history[2]) == ["state.imported"]
+
+
+@pytest.mark.parametrize(
+    "target",
+    [OLDER_CLAUDE, "openai/gpt-5", "gemini/gemini-2.5-flash", Target("openai/gpt-5", api="chat")],
+    ids=str,
+)
+def test_a_body_reads_back_into_the_request_that_made_it(target):
+    history = [
+        OPENING[0],
+        User(["See.", Image(b"\x00\xff", "image/png")]),
+        Assistant(["So.", ToolCall("a", "read")]),
+        ToolResult("a", "ok"),
+    ]
+    request = ask(
+        target, history, max_tokens=50, tool_choice="read", reasoning="low", extra_body={"labels": {"a": "b"}}
+    )
+    wire = midline.Pipeline().render(request)
+    read = midline.read_request(wire.body)
+    assert (read.messages, read.tools, read.target.api) == (
+        request.messages,
+        request.tools,
+        request.target.api,
+    )
+    assert midline.Pipeline().render(read.replace(target=target)).body == wire.body
+
+
+@pytest.mark.parametrize("target", [CLAUDE, GPT, GEMINI])
+def test_state_and_server_side_history_in_a_body_do_not_come_along(target):
+    body = midline.standard().render(ask(target, history_from(target))).body | {
+        "previous_response_id": "resp_1"
+    }
+    wire = midline.standard().render(midline.read_request(body, target=target))
+    assert not blobs(wire.body)
+    assert codes(wire)[:2] == ["state.imported", "import.dropped"]

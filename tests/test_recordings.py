@@ -1,0 +1,288 @@
+"""Real replies decode, survive the archive and replay exactly. The expected items come from the raw bytes."""
+
+import json
+import re
+
+import httpx2
+import pytest
+
+import midline
+from midline import ReasoningDelta, Request, TextDelta, ToolCallDelta, ToolCallStart, User
+from midline.testing import FakeProvider
+
+from recordings import exchanges, needs_recordings
+from sdk_types import sdk_problem
+from support import OPENING, answered, canned, keyed, streamed, unmarked, wire_messages
+
+pytestmark = needs_recordings
+
+PROVIDERS = {
+    "api.openai.com": "openai",
+    "api.anthropic.com": "anthropic",
+    "api.deepseek.com": "deepseek",
+    "api.groq.com": "groq",
+    "api.mistral.ai": "mistral",
+    "api.z.ai": "glm",
+    "openrouter.ai": "openrouter",
+    "generativelanguage.googleapis.com": "gemini",
+}
+TERMINAL = (
+    r'"type": ?"(message_stop|response\.(completed|incomplete|failed))"|^data: ?\[DONE\]|"finishReason"'
+)
+
+
+def target_of(exchange):
+    name = f"{PROVIDERS.get(exchange['host'], 'elsewhere')}/{exchange['model']}"
+    return keyed(name, api=exchange["api"], base_url="http://localhost")
+
+
+def frames(exchange):
+    return [frame for frame in re.split(r"\r?\n\r?\n", exchange["sse"]) if frame.strip()]
+
+
+def streams(exchange):
+    """Some fixtures hold several replies' streams, one after the other."""
+    found = [[]]
+    for frame in frames(exchange):
+        found[-1].append(frame)
+        if exchange["api"] != "gemini" and re.search(TERMINAL, frame, re.M):
+            found.append([])
+    return [stream for stream in found if events_in(stream)]
+
+
+def events_in(stream):
+    data = (line[5:].strip() for frame in stream for line in frame.split("\n") if line.startswith("data:"))
+    return [json.loads(line) for line in data if line != "[DONE]"]
+
+
+def response_of(stream):
+    content = "".join(f"{frame}\n\n" for frame in stream)
+    return httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=content)
+
+
+def failure_of(exchange):
+    """The error that an HTTP 200 exchange has to end in, or `None`."""
+    bodies = events_in(frames(exchange)) if exchange.get("sse") else [exchange["reply"]]
+    kinds = [body.get("type") for body in bodies]
+    finishes = {
+        c["finishReason"] for body in bodies for c in body.get("candidates", ()) if "finishReason" in c
+    }
+    if any(body.get("error") or body.get("type") == "error" for body in bodies):
+        return midline.ProviderError
+    if finishes - {"STOP", "MAX_TOKENS"} or "blockReason" in bodies[0].get("promptFeedback", ()):
+        return midline.GenerationFailed
+    if bodies[0].get("status") == "queued":  # a background job, which has no result yet
+        return midline.GenerationFailed
+    spliced = kinds.count("message_start") > kinds.count("message_stop")
+    if spliced or (exchange["api"] == "chat" and not any("choices" in body for body in bodies)):
+        return midline.MalformedReply
+    return None
+
+
+def succeeded(exchange):
+    return exchange["status"] == 200 and not failure_of(exchange)
+
+
+def anthropic_blocks(events):
+    blocks = list(events[0]["message"].get("content") or [])
+    for event in events:
+        delta = event.get("delta", {})
+        if event["type"] == "content_block_start":
+            blocks.append(event["content_block"])
+            partial = ""
+        elif delta.get("type") == "input_json_delta":
+            partial += delta["partial_json"]
+        elif delta.get("type") == "citations_delta":
+            blocks[-1].setdefault("citations", []).append(delta["citation"])
+        elif event["type"] == "content_block_delta":
+            blocks[-1] |= {
+                k: (blocks[-1].get(k) or "") + v for k, v in delta.items() if k != "type" and v is not None
+            }
+        elif event["type"] == "content_block_stop" and partial:
+            blocks[-1]["input"] = json.loads(partial)
+    return blocks
+
+
+def check_anthropic(source, sent):
+    blocks = source["content"] if isinstance(source, dict) else anthropic_blocks(source)
+    replayed = [block for message in sent if message["role"] == "assistant" for block in message["content"]]
+    assert unmarked(replayed) == [block for block in blocks if block.get("text") != ""]
+
+
+def check_responses(source, sent, clear_reasoning):
+    if isinstance(source, dict):
+        items = source["output"]
+    else:
+        done = {e["output_index"]: e["item"] for e in source if e["type"] == "response.output_item.done"}
+        items = [done.get(index, item) for index, item in enumerate(source[-1]["response"]["output"])]
+    while items and items[-1]["type"] == "reasoning":
+        items = items[:-1]
+    expected, orphaned = [], False
+    for item in items:
+        if item["type"] == "reasoning":
+            orphaned = not (item.get("encrypted_content") or (clear_reasoning and item.get("content")))
+            expected += [] if orphaned else [item]
+        elif orphaned and item["type"] == "message":
+            text = "".join(part["text"] for part in item["content"])
+            phase = {"phase": item["phase"]} if item.get("phase") else {}
+            expected += [{"type": "message", "role": "assistant", "content": text, **phase}] if text else []
+        else:
+            expected.append(
+                {
+                    k: v
+                    for k, v in item.items()
+                    if not (orphaned and item["type"] == "function_call" and k == "id")
+                }
+            )
+    ours = ("user", "developer", "system")
+    assert [i for i in sent if i.get("role") not in ours and i["type"] != "function_call_output"] == expected
+
+
+def check_chat(source, sent):
+    if isinstance(source, dict):
+        pieces = [source["choices"][0]["message"]]
+    else:
+        pieces = [choice.get("delta") or {} for chunk in source for choice in chunk.get("choices") or ()]
+    replayed = next((message for message in sent if message["role"] == "assistant"), {})
+
+    def joined(objects, key):
+        return "".join(entry[key] for entry in objects if isinstance(entry.get(key), str))
+
+    details = [entry for piece in pieces for entry in piece.get("reasoning_details") or ()]
+    for key in "text", "summary", "signature", "data":
+        assert joined(replayed.get("reasoning_details", ()), key) == joined(details, key)
+    for key in "content", "reasoning_content", *(() if details else ["reasoning"]):
+        assert joined([replayed], key) == joined(pieces, key)
+    if isinstance(source, dict):
+        for key in "reasoning_details", "extra_content", "content":
+            assert (replayed.get(key) or None) == (pieces[0].get(key) or None)
+    calls = [call for piece in pieces for call in piece.get("tool_calls") or ()]
+    functions = [call["function"] for call in replayed.get("tool_calls", ())]
+    for key in "name", "arguments":
+        assert joined(functions, key).replace("{}", "") == joined(
+            [c["function"] for c in calls], key
+        ).replace("{}", "")
+    assert all(call["id"] in joined(replayed["tool_calls"], "id") for call in calls if call.get("id"))
+
+
+def check_gemini(source, sent):
+    chunks = [source] if isinstance(source, dict) else source
+    parts = [part for chunk in chunks for part in chunk["candidates"][0].get("content", {}).get("parts", ())]
+    replayed = [part for content in sent if content["role"] == "model" for part in content["parts"]]
+    if isinstance(source, dict):
+        assert replayed == [part for part in parts if part != {"text": ""}]
+        return
+    for thought in None, True:
+        texts = [
+            "".join(p.get("text", "") for p in side if p.get("thought") == thought)
+            for side in (replayed, parts)
+        ]
+        assert texts[0] == texts[1]
+
+    def whole(side):
+        """Every part but unsigned text and the pieces of streamed arguments."""
+        named = [
+            part | {"functionCall": part["functionCall"].get("name")} if "functionCall" in part else part
+            for part in side
+        ]
+        return [
+            part
+            for part in named
+            if any(value for key, value in part.items() if key not in ("text", "thought"))
+        ]
+
+    assert whole(replayed) == whole(parts)
+
+
+@pytest.mark.parametrize("exchange", exchanges(succeeded))
+def test_a_reply_decodes_survives_the_archive_and_replays(exchange):
+    target, api = target_of(exchange), exchange["api"]
+    for source in streams(exchange) if exchange.get("sse") else [exchange["reply"]]:
+        pipeline, _ = canned(source if isinstance(source, dict) else response_of(source))
+        if isinstance(source, dict):
+            reply = pipeline.call(Request(target, OPENING))
+        else:
+            events, reply = streamed(pipeline, Request(target, OPENING))
+            source = events_in(source)
+            check_events(events, reply, source)
+
+        history = [*OPENING, *answered(reply), User("Go on.")]
+        restored = midline.loads(midline.dumps(history))
+        wire = midline.standard().render(Request(target, restored))
+        assert restored == history
+        assert wire.content == midline.standard().render(Request(target, history)).content
+
+        sent = wire_messages(wire.body)
+        if api == "responses":
+            check_responses(source, sent, clear_reasoning=not target.profile.signs_reasoning)
+        else:
+            {"anthropic": check_anthropic, "chat": check_chat, "gemini": check_gemini}[api](source, sent)
+        if target.provider in ("openai", "anthropic") or api == "gemini":
+            # A provider's own tool items go back verbatim, and can be newer than its SDK.
+            own = [item for item in sent if not item.get("type", "").endswith("search_call")]
+            assert (
+                sdk_problem(api, wire.body | ({"input": own} if api == "responses" else {}), extras=True)
+                is None
+            )
+
+
+def check_events(events, reply, source):
+    def text_of(kind):
+        return "".join(event.text for event in events if type(event) is kind)
+
+    # A shortened fixture's deltas do not add up to its final text.
+    deltas = "".join(event["delta"] for event in source if event.get("type") == "response.output_text.delta")
+    assert text_of(TextDelta) == (deltas or reply.text)
+    assert text_of(ReasoningDelta) == "".join(
+        part.text for part in reply.parts if type(part) is midline.Reasoning
+    )
+    assert text_of(ToolCallDelta) == "".join(call.arguments for call in reply.tool_calls)
+    starts = [(event.id, event.name) for event in events if type(event) is ToolCallStart]
+    assert starts == [(call.id, call.name) for call in reply.tool_calls]
+
+
+@pytest.mark.parametrize("exchange", exchanges(lambda e: e["status"] == 200 and failure_of(e)))
+def test_a_failure_inside_a_200_is_a_typed_error(exchange):
+    pipeline, _ = canned(response_of(frames(exchange)) if exchange.get("sse") else exchange["reply"])
+    with pytest.raises(failure_of(exchange)):
+        streamed(pipeline, Request(target_of(exchange), OPENING))
+
+
+@pytest.mark.parametrize("exchange", exchanges(lambda exchange: exchange["status"] != 200))
+def test_a_recorded_error_is_typed(exchange):
+    pipeline, _ = canned(httpx2.Response(exchange["status"], json=exchange["reply"]))
+    with pytest.raises((midline.BadRequest, midline.NotFound)) as caught:
+        pipeline.call(Request(target_of(exchange), OPENING))
+    assert caught.value.status == exchange["status"]
+    assert caught.value.message[:100] == exchange["reply"]["error"]["message"][:100]
+    assert caught.value.request_id == exchange["reply"].get("request_id")
+
+
+@pytest.mark.parametrize("exchange", exchanges(lambda exchange: exchange.get("sse") and succeeded(exchange)))
+def test_a_stream_cut_at_any_event_is_an_error(exchange):
+    stream = streams(exchange)[0]
+    terminal = next(index for index, frame in enumerate(stream) if re.search(TERMINAL, frame, re.M))
+    request = Request(target_of(exchange), OPENING)
+    pipeline, _ = canned(lambda _: response_of(stream[:length]))
+    for length in range(terminal + 1):  # noqa: B007 (the response above reads it)
+        with pytest.raises(midline.IncompleteStream):
+            streamed(pipeline, request)
+
+
+@pytest.mark.parametrize("exchange", exchanges(lambda exchange: exchange["request"]))
+def test_a_request_body_reads_into_the_ir(exchange):
+    body, api = exchange["request"], exchange["api"]
+    request = midline.read_request(body, api=api, target=target_of(exchange))
+    assert midline.read_request(body).messages == request.messages  # with the format detected
+    assert midline.loads(midline.dumps(request.messages)) == list(request.messages)
+
+    # Calls, counted without midline: the only objects with a name beside arguments or input.
+    raw = json.dumps(wire_messages(body))
+    calls = len(re.findall(r'"type": "(?:tool_use|function_call)"|"function(?:Call|_call)?": \{"', raw))
+    assert sum(len(getattr(message, "tool_calls", ())) for message in request.messages) == calls
+
+    if exchange["status"] == 200 and any(
+        type(message) is User and message.text for message in request.messages
+    ):
+        wire = midline.standard().render(request)
+        assert FakeProvider().judge(api, wire.content, model=exchange["model"]) is None

@@ -1,0 +1,114 @@
+import multiprocessing
+import os
+import random
+import signal
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+import midline
+from midline import SQLiteStore, User
+
+from support import CLAUDE, OPENING, history_from
+
+# Writers are forked from a small server process, which is quick and inherits none of the tests' threads.
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(["midline.archive.store", "midline.archive.shapes", "pytest", "support"])
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "conversations.db"
+
+
+def test_appends_load_back_and_conversations_are_separate(path):
+    store, history = SQLiteStore(path), history_from(CLAUDE)
+    assert store.append("a'; DROP TABLE messages; --", history[:2], after=0) == 2
+    assert store.append("a'; DROP TABLE messages; --", history[2:], after=2) == 4
+    store.append("b", OPENING, after=0)
+    store.delete("b")
+    assert [SQLiteStore(path).load(name) for name in (*store.conversations(), "b")] == [history, []]
+    assert path.stat().st_mode & 0o077 == 0
+
+
+def test_a_stale_writer_gets_a_conflict_and_a_bad_append_adds_nothing(path):
+    store = SQLiteStore(path)
+    store.append("c", OPENING, after=0)
+    with pytest.raises(midline.Conflict, match="has 2 messages, not 1"):
+        store.append("c", [User("Late.")], after=1)
+    with pytest.raises(midline.InvalidRequest):
+        store.append("c", [User("Fine."), "not a message"], after=2)
+    assert store.load("c") == list(OPENING)
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("PRAGMA user_version = 2", "version 2.*Upgrade"),
+        ("PRAGMA application_id = 7", "another program's"),
+        ("DELETE FROM messages WHERE position = 0", "missing"),
+        ("UPDATE messages SET entry = '{'", "not JSON"),
+    ],
+)
+def test_a_store_that_cannot_be_read_whole_says_why(path, statement, message):
+    SQLiteStore(path).append("c", OPENING, after=0)
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute(statement)
+    with pytest.raises(midline.StoreError, match=message):
+        SQLiteStore(path).load("c")
+
+
+def test_a_file_that_is_no_database_is_left_alone(path):
+    path.write_text("my notes " * 100)
+    with pytest.raises(midline.StoreError, match="not a database"):
+        SQLiteStore(path)
+    assert path.read_text() == "my notes " * 100
+
+
+def append_for_ever(path, length, acknowledgements):
+    store = SQLiteStore(path)
+    while True:
+        length = store.append("c", [User(str(length)), User(f"{length + 1} " + "x" * 5000)], after=length)
+        acknowledgements.send(length)
+
+
+def test_a_writer_killed_at_any_moment_loses_no_acknowledged_append(path):
+    moments, length = random.Random(0), 0
+    for _ in range(100):
+        receiver, sender = processes.Pipe(duplex=False)
+        writer = processes.Process(target=append_for_ever, args=(path, length, sender))
+        writer.start()
+        acknowledged = receiver.recv()
+        time.sleep(moments.uniform(0, 0.01))
+        os.kill(writer.pid, signal.SIGKILL)
+        writer.join()
+        while receiver.poll():
+            acknowledged = receiver.recv()
+        numbers = [int(message.text.split()[0]) for message in SQLiteStore(path).load("c")]
+        length = len(numbers)
+        assert length in (acknowledged, acknowledged + 2)
+        assert numbers == list(range(length))
+
+
+def append_pairs(path, writer):
+    store = SQLiteStore(path)
+    for number in range(20):
+        while True:
+            try:
+                store.append("c", [User(f"{writer} {number}")] * 2, after=len(store.load("c")))
+                break
+            except midline.Conflict:
+                pass
+
+
+def test_eight_processes_appending_at_once_lose_nothing(path):
+    writers = [processes.Process(target=append_pairs, args=(path, writer)) for writer in range(8)]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+    texts = [message.text for message in SQLiteStore(path).load("c")]
+    assert texts[::2] == texts[1::2]
+    assert sorted(texts[::2]) == sorted(f"{writer} {number}" for writer in range(8) for number in range(20))

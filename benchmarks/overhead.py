@@ -34,9 +34,7 @@ def main() -> None:
     with ExitStack() as stack:
         url = f"http://127.0.0.1:{int(start(stack, 'stub.py').stdout.readline())}"
         workers = {name: start(stack, "measure.py", name, url) for name in ("bare", "ours", *PEERS)}
-        print(
-            f"| Median CPU in ms | Bare POST | midline | {' | '.join(PEERS.values())} | Fastest peer / midline |"
-        )
+        print(f"| Median CPU in ms | Bare POST | midline | {' | '.join(PEERS.values())} | Lead |")
         print("|---" * 7 + "|")
         for label, case, messages, rounds, names in CASES:
             for api in "anthropic", "responses":

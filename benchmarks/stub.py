@@ -9,13 +9,16 @@ from workload import DELTAS, STATE_MARK, reply_body
 
 
 def events(api: str) -> list[dict]:
-    whole, text = reply_body(api, 0), "word " * DELTAS
+    words = [f"w{number:04} " for number in range(DELTAS)]
+    whole, text = reply_body(api, 0), "".join(words)
     if api == "anthropic":
         return [
             {"type": "message_start", "message": whole | {"content": [], "stop_reason": None}},
             {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
-            *[{"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "word "}}]
-            * DELTAS,
+            *(
+                {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": w}}
+                for w in words
+            ),
             {"type": "content_block_stop", "index": 0},
             {
                 "type": "message_delta",
@@ -31,7 +34,7 @@ def events(api: str) -> list[dict]:
         {"type": "response.created", "response": whole | {"output": [], "status": "in_progress"}},
         {"type": "response.output_item.added", "output_index": 0, "item": item | {"content": []}},
         {"type": "response.content_part.added", **place, "part": part | {"text": ""}},
-        *[{"type": "response.output_text.delta", **place, "delta": "word ", "logprobs": []}] * DELTAS,
+        *({"type": "response.output_text.delta", **place, "delta": w, "logprobs": []} for w in words),
         {"type": "response.output_item.done", "output_index": 0, "item": item},
         {"type": "response.completed", "response": whole | {"output": [item]}},
     ]

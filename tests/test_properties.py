@@ -150,9 +150,9 @@ def test_a_stream_split_at_any_byte_gives_the_turn_that_a_plain_call_does(target
     pipeline, _ = canned(in_pieces)
     split, plain = streamed(pipeline, ask(keyed(target)))[1], pipeline.call(ask(keyed(target)))
     assert (split.parts, split.usage, split.stop_reason) == (plain.parts, plain.usage, plain.stop_reason)
-    assert (
-        len({json.dumps(pipeline.render(ask(target, [*OPENING, turn])).body) for turn in (split, plain)}) == 1
-    )
+    bodies = [pipeline.render(ask(target, [*OPENING, turn])).body for turn in (split, plain)]
+    assert blobs(bodies[0]) == blobs(bodies[1])
+    assert bodies[0] == bodies[1] or target == GEMINI  # whose streams sign an empty last part
 
 
 @seeded

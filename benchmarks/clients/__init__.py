@@ -1,7 +1,7 @@
 """One module for each client. Each has a `Client(api, url)` with these methods:
 
 - `history(steps)`: a conversation in the client's own types
-- `extended(history, number)`: that history and one new step, as the next call of a running conversation has it
+- `extended(history, number)`: that history and one new step
 - `call(history)`, and `stream(history)`, which gives the number of text deltas
 - `save(history)` and `load(saved)`, if the client has an archive format
 """

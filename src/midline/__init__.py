@@ -1,8 +1,8 @@
 """Middleware for LLM requests that keeps reasoning state, the prompt cache and secrets intact."""
 
+from typing import TYPE_CHECKING
+
 from midline.adapters import Adapter
-from midline.archive import SQLiteStore, Store, dumps, from_openai, loads, read_request
-from midline.diagnostics import Explanation, explain
 from midline.errors import (
     ArchiveError,
     AuthenticationError,
@@ -59,11 +59,22 @@ from midline.ir import (
     Usage,
     User,
 )
+from midline.lazy import lazy_exports
 from midline.middlewares.defaults import standard
 from midline.pipeline import AsyncStream, CallNext, Middleware, Pipeline, Step, Stream, Wire, stage
 from midline.sensitive.scrub import Scrubber, scrub
 from midline.sensitive.secret import Secret
 from midline.targets import Profile, Target
+
+if TYPE_CHECKING:
+    from midline.archive import SQLiteStore, Store, dumps, from_openai, loads, read_request
+    from midline.diagnostics import Explanation, explain
+else:
+    __getattr__ = lazy_exports(
+        globals(),
+        archive="SQLiteStore Store dumps from_openai loads read_request",
+        diagnostics="Explanation explain",
+    )
 
 __all__ = [
     "Adapter",

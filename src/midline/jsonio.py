@@ -13,10 +13,22 @@ Json = dict[str, Any]
 MAX_DEPTH = 200
 MAX_BYTES = 256 * 2**20
 
+# Digits become 0, and whatever can stand before a number becomes a space.
+_NUMBER_MASK = bytes.maketrans(b"123456789:,[-\t\r\n", b"000000000       ")
+_LONG_NUMBER = b"0" * 19
+
 
 def parse(data: str | bytes) -> Any:
-    """Parse JSON, or raise `ValueError`. orjson would round large integers and refuse lone surrogates."""
+    """Parse JSON without loss, or raise `ValueError`."""
     check_size(len(data))
+    try:
+        # orjson would round an integer beyond 64 bits, and it refuses lone surrogates.
+        raw = data.encode() if isinstance(data, str) else data
+        masked = raw.translate(_NUMBER_MASK)
+        if b" " + _LONG_NUMBER not in masked and not masked.startswith(_LONG_NUMBER):
+            return orjson.loads(raw)
+    except ValueError:
+        pass
     try:
         return json.loads(data)
     except RecursionError:
@@ -97,10 +109,14 @@ class FrozenJson(Mapping[str, Any]):
         self.raw = raw
 
     def thaw(self) -> Json:
-        return {} if self.raw == b"{}" else dict(parse(self.raw))
+        return {} if self.raw == b"{}" else parse(self.raw)
 
     def __getitem__(self, key: str) -> Any:
         return self.thaw()[key]
+
+    def __contains__(self, key: object) -> bool:
+        plain = isinstance(key, str) and key.isidentifier()  # so it would be in the bytes as it is
+        return (not plain or str(key).encode() in self.raw) and key in self.thaw()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.thaw())

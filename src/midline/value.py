@@ -1,7 +1,7 @@
 """What every frozen value shares."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any, Self, TypeVar
 
 import attrs
@@ -23,42 +23,60 @@ class Value:
     def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed, or this very object if nothing changes."""
         # attrs.evolve would convert every field again, which for a request means the whole history.
-        fields = _fields(type(self))
-        changed = {}
+        layout = _layouts[type(self)]
+        values = None
         for alias, value in changes.items():
-            if alias not in fields:
+            if alias not in layout.fields:
+                known = ", ".join(layout.fields)
                 raise InvalidRequest(
-                    f"{type(self).__name__} has no field {alias!r}. Its fields are: {', '.join(fields)}."
+                    f"{type(self).__name__} has no field {alias!r}. Its fields are: {known}."
                 )
-            name, convert = fields[alias]
+            index, name, convert = layout.fields[alias]
             current = getattr(self, name)
-            if value is not current:
-                value = convert(value) if convert else value
-                if value != current:
-                    changed[name] = value
-        return _build(type(self), self._values() | changed) if changed else self
+            if value is not current and (value := convert(value) if convert else value) != current:
+                values = values or list(layout.read(self))
+                values[index] = value
+        return self if values is None else _build(type(self), values)
 
-    def _values(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name, _ in _fields(type(self)).values()}
+    def equals(self, other: object, *, but_for: str) -> bool:
+        """Whether `other` is the same in every field except one."""
+        if type(other) is not type(self):
+            return False
+        layout = _layouts[type(self)]
+        ours, theirs = list(layout.read(self)), list(layout.read(other))
+        if but_for in layout.fields:
+            del ours[layout.fields[but_for][0]], theirs[layout.fields[but_for][0]]
+        return ours == theirs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _build, (type(self), self._values())
+        return _build, (type(self), _layouts[type(self)].read(self))
 
 
-_Fields = dict[str, tuple[str, Callable[[Any], Any] | None]]
+class _Layout:
+    """A class's fields, in the forms that copy fastest."""
+
+    def __init__(self, cls: Any) -> None:
+        fields = attrs.fields(cls)
+        self.fields = {
+            field.alias: (index, field.name, field.converter) for index, field in enumerate(fields)
+        }
+        self.setters = [getattr(cls, field.name).__set__ for field in fields]
+        get = attrgetter(*(field.name for field in fields))
+        self.read: Callable[[Any], Sequence[Any]] = get if len(fields) > 1 else lambda value: (get(value),)
 
 
-def _fields_by_alias(cls: Any) -> _Fields:
-    return {field.alias: (field.name, field.converter) for field in attrs.fields(cls)}
+class _Layouts(dict[type, _Layout]):
+    def __missing__(self, cls: type) -> _Layout:
+        return self.setdefault(cls, _Layout(cls))
 
 
-_fields: Callable[[type], _Fields] = cache(_fields_by_alias)
+_layouts = _Layouts()
 
 
-def _build(cls: type[V], values: dict[str, Any]) -> V:
+def _build(cls: type[V], values: Sequence[Any]) -> V:
     built = object.__new__(cls)
-    for name, value in values.items():
-        set_slot(built, name, value)
+    for set_field, value in zip(_layouts[cls].setters, values, strict=True):
+        set_field(built, value)
     built.__attrs_post_init__()
     return built
 

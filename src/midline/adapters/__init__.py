@@ -3,8 +3,7 @@
 from functools import cache
 from importlib import import_module
 
-from midline.adapters.adapter import Adapter, Assembler, Draft
-from midline.adapters.failures import ReportedFailure
+from midline.adapters.adapter import Adapter, Assembler, Draft, ReportedFailure
 from midline.adapters.history import HISTORY
 from midline.adapters.round import Input, Round
 from midline.adapters.turn import TurnBuilder

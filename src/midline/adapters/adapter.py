@@ -33,6 +33,16 @@ class Encoded(NamedTuple):
     notes: list[Note]
 
 
+class ReportedFailure(Exception):
+    """Raise this from `decode` or `feed` with the error object of a failure that came as HTTP 200."""
+
+    def __init__(self, error: Any) -> None:
+        self.error = error
+
+    def __str__(self) -> str:
+        return "The provider reported a failure."
+
+
 class Assembler(ABC):
     """Folds a stream into the body that the same reply has when it is not streamed."""
 

@@ -36,16 +36,6 @@ _STATUS_BY_NAME = {
 }
 
 
-class ReportedFailure(Exception):
-    """Raise this from `decode` or `feed` with the error object of a failure that came as HTTP 200."""
-
-    def __init__(self, error: Any) -> None:
-        self.error = error
-
-    def __str__(self) -> str:
-        return "The provider reported a failure."
-
-
 def provider_error(
     who: str, status: int, headers: Mapping[str, str], body: Any, sent: bytes, secrets: Iterable[str]
 ) -> errors.ProviderError:

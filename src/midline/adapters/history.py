@@ -4,6 +4,8 @@ Encoding is append-only: a round's bytes never depend on what comes after it.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import orjson
@@ -11,7 +13,7 @@ import orjson
 from midline import jsonio
 from midline.adapters.round import Round
 from midline.errors import InvalidRequest
-from midline.ir import Assistant, Message, Note, Reasoning, Request, Text, ToolCall, memo_key
+from midline.ir import Assistant, Message, Note, Reasoning, Request, Scan, System, Text, ToolCall, memo_key
 from midline.ir.messages import leading_system
 from midline.jsonio import Json
 from midline.targets import Profile
@@ -19,7 +21,13 @@ from midline.targets import Profile
 HISTORY: Any = orjson.Fragment(b"\0")  # valid JSON never holds this byte
 """Stands in a body for the encoded rounds."""
 
-_SPEAKS = "speaks"
+
+class _Encoded(NamedTuple):
+    end: int
+    chunk: bytes
+    call_ids: list[str]
+    ends_with_turn: bool
+    extras: tuple[set[str], list[Note]] | None
 
 
 class History(NamedTuple):
@@ -31,73 +39,72 @@ class History(NamedTuple):
 
 def encode_history(request: Request, encode_round: Callable[[Round], list[Json]]) -> History:
     messages, profile = request.messages, request.target.profile
-    released = request.released or ()
-    key = memo_key(encode_round, profile)
     first = leading_system(messages)
-    history = History([], [], set(), [])
-
     prompt = Round(profile)
-    for message in messages[:first]:
-        history.system.extend(prompt.content(message.parts))  # type: ignore[arg-type]
-    history.notes.extend(prompt.notes)
+    system = prompt.content(part for m in messages[:first] if type(m) is System for part in m.parts)
 
-    # A turn that is left out starts no round, so that its neighbours are placed as if it were not there.
-    starts = [
-        position
-        for position, message in enumerate(messages)
-        if type(message) is Assistant
-        and (_SPEAKS in message.memo or _has_content(message, position in released, profile))
-    ]
-    opens_with_turn = starts[:1] == [first]
-    if not opens_with_turn and first < len(messages):
-        starts.insert(0, first)
+    key = memo_key(encode_round, profile)
+    scan: Scan[_Encoded] = Scan(messages, key, request.withheld)
+    rounds = scan.entries
+    used_ids = set(chain.from_iterable(map(attrgetter("call_ids"), rounds)))
 
-    used_ids: set[str] = set()
-    follows_turn = True
-    chunks = history.chunks
-    for number, (start, end) in enumerate(zip(starts, [*starts[1:], len(messages)], strict=False)):
+    def encode_up_to(end: int) -> _Encoded:
+        start, follows_turn = (rounds[-1].end, rounds[-1].ends_with_turn) if rounds else (first, True)
         head, rest = messages[start], messages[start + 1 : end]
+        call_ids = [part.id for part in head.parts if type(part) is ToolCall]
+        taken = used_ids.intersection(call_ids) or None
+        used_ids.update(call_ids)
+        released, salt = request.releases(start), len(rounds) if taken else 0
+        conditions = rest, released, follows_turn, taken, salt
         known = head.memo.get(key)
-        ids = known[0] if known else [call.id for call in getattr(head, "tool_calls", ())]
-        clash = None if used_ids.isdisjoint(ids) else (number, used_ids.intersection(ids))
-        is_turn = number > 0 or opens_with_turn
-        conditions = rest, start in released, follows_turn, is_turn, clash
-        if known is None or known[1] != conditions:
-            round = Round(profile, follows_turn=follows_turn and is_turn)
-            if is_turn and isinstance(head, Assistant):
-                round.add_turn(
-                    head, released=start in released, taken_ids=clash[1] if clash else (), salt=number
-                )
+        if known is None or known[0] != conditions:
+            round = Round(profile, follows_turn=follows_turn)
+            if type(head) is Assistant and (rounds or _has_content(head, released, profile)):
+                round.add_turn(head, released=released, taken_ids=taken or (), salt=salt)
                 round.add_messages(rest, 1)
             else:
                 round.add_messages((head, *rest), 0)
-            known = head.remember(key, (ids, conditions, *_encode(round, encode_round)))
-        _, _, chunk, follows_turn, extras = known
-        used_ids.update(ids)
-        if chunk:
-            chunks.append(chunk)
-        if extras:
-            history.features.update(extras[0])
-            history.notes.extend(Note(n.code, n.message, start + (n.position or 0)) for n in extras[1])
+            known = head.remember(key, (conditions, *_encode(round, encode_round)))
+        _, chunk, ends_with_turn, features, notes = known
+        notes = notes and [note.replace(position=start + (note.position or 0)) for note in notes]
+        return _Encoded(
+            end, chunk, call_ids, ends_with_turn, (features, notes) if features or notes else None
+        )
 
-    if request.released is None:
+    for position in scan:
+        # A turn that is left out starts no round, so that its neighbours are placed as if it were not there.
+        turn = messages[position]
+        if (
+            type(turn) is Assistant
+            and position > first
+            and _has_content(turn, request.releases(position), profile)
+        ):
+            rounds.append(encode_up_to(position))
+    if first < len(messages):
+        rounds.append(encode_up_to(len(messages)))
+
+    chunks = list(filter(None, map(attrgetter("chunk"), rounds)))
+    history = History([part for part in system if type(part) is Text], chunks, set(), prompt.notes)
+    for features, notes in filter(None, map(attrgetter("extras"), rounds)):
+        history.features.update(features)
+        history.notes.extend(notes)
+    if request.withheld is None:
         history.notes.extend(_unreleased(messages))
     return history
 
 
-def _encode(round: Round, encode_round: Callable[[Round], list[Json]]) -> tuple[bytes, bool, Any]:
-    if not round.profile.late_system:
+def _encode(round: Round, encode_round: Callable[[Round], list[Json]]) -> tuple[bytes, bool, Any, Any]:
+    if round.inputs and not round.profile.late_system:
         round.demote_system()
     # Slicing off the brackets also frees the spare room in orjson's buffer.
     chunk = _wire_json(encode_round(round), round.notes)[1:-1]
-    extras = (round.features, round.notes) if round.features or round.notes else None
-    return chunk, not (round.results or round.inputs), extras
+    return chunk, not (round.results or round.inputs), round.features or (), round.notes or ()
 
 
 def _has_content(turn: Assistant, released: bool, profile: Profile) -> bool:
     for part in turn.parts:
         if type(part) is ToolCall or (type(part) is Text and part.text.strip()):
-            return turn.remember(_SPEAKS, True)
+            return True
     if released and turn.state is not None:
         return turn.state.opaque
     return profile.reasoning_as_text and any(type(p) is Reasoning and p.text.strip() for p in turn.parts)

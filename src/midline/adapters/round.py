@@ -3,8 +3,10 @@
 import re
 from base64 import b32encode
 from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from hashlib import sha256
 from itertools import groupby
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from midline import jsonio
@@ -29,6 +31,8 @@ from midline.targets import Profile
 
 Content = Text | Image | File
 Role = Literal["tool", "user", "system"]
+
+_is_volatile = attrgetter("volatile")
 
 
 class Input(NamedTuple):
@@ -137,7 +141,7 @@ class Round:
 
     def _legal_call(self, call: ToolCall, taken: bool, salt: int) -> ToolCall:
         same_id = self._unanswered.setdefault(call.id, [])
-        if taken or same_id or not re.fullmatch(self.profile.call_ids, call.id, re.ASCII):
+        if taken or same_id or not _pattern(self.profile.call_ids).fullmatch(call.id):
             seed = f"{call.id} {salt if taken else ''} {len(same_id)}"
             call = call.replace(id=b32encode(sha256(jsonio.utf8(seed)).digest())[:9].decode())
             self.note("call.renamed", f"A repeated or illegal call id is sent as {call.id!r}.")
@@ -170,7 +174,7 @@ class Round:
             self.note("message.empty", "The message has nothing to send, so it is left out.")
 
         # What lasts is kept apart from what does not, which can then go without editing anything.
-        for _, alike in groupby(added, lambda part: part.volatile):
+        for _, alike in groupby(added, _is_volatile):
             if content := self.content(alike):
                 self.inputs.append(Input(role, content, ambient=True))
         for part in trusted:
@@ -183,6 +187,11 @@ class Round:
         if any(entry.role == "system" for entry in self.inputs):
             self.note("system.demoted", "The target takes no system message here; it is sent as user text.")
             self.inputs = [entry._replace(role="user") for entry in self.inputs]
+
+
+@cache
+def _pattern(source: str) -> re.Pattern[str]:
+    return re.compile(source, re.ASCII)
 
 
 def _blank(parts: Sequence[InputPart]) -> list[Content]:

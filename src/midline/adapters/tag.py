@@ -18,7 +18,7 @@ def _look_alike() -> re.Pattern[str]:
 
 def defang(text: str) -> str:
     """`text` with the opening bracket of each look-alike escaped. Clean text is returned as it is."""
-    if text.isascii() and "<" not in text:
+    if text.isascii() and ("<" not in text or "ambient" not in text.lower()):
         return text
     return _look_alike().sub("&lt;", text)
 

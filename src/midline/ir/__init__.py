@@ -6,6 +6,7 @@ from midline.ir.messages import Assistant, Message, System, ToolResult, User, me
 from midline.ir.notes import Note
 from midline.ir.parts import Ambient, CacheMarker, File, Image, Part, Reasoning, Text, ToolCall
 from midline.ir.request import Request
+from midline.ir.scan import Scan
 from midline.ir.tools import ProviderTool, Tool
 from midline.ir.usage import Cost, Usage
 
@@ -25,6 +26,7 @@ __all__ = [
     "Reasoning",
     "ReasoningDelta",
     "Request",
+    "Scan",
     "StreamEnd",
     "System",
     "Text",

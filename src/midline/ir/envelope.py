@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from hashlib import sha256
+from operator import itemgetter
 from typing import Any
 
 from attrs.exceptions import FrozenInstanceError
@@ -14,6 +15,9 @@ VERSION = 1
 
 ENCODING_VERSION = 1
 """Part of every prefix. Raise it when an adapter starts to write old messages differently."""
+
+_STORED_FIELDS = itemgetter("version", "checksum", "scope", "carrier", "prefix", "opaque", "payload")
+_FIELD_TYPES = (str, str, str, bool, str), (type(None), str, str, bool, str)
 
 
 class Envelope:
@@ -75,17 +79,13 @@ class Envelope:
     @staticmethod
     def from_archive(stored: Any) -> Envelope:
         """The one validator for every format: state is readable only if it is exactly what was sealed."""
-        match stored:
-            case {
-                "version": version,
-                "scope": str() | None as scope,
-                "carrier": str(carrier),
-                "prefix": str(prefix),
-                "opaque": bool(opaque),
-                "checksum": checksum,
-                "payload": str(payload),
-            } if version == VERSION:
-                envelope = Envelope(scope, carrier, prefix, opaque, payload)
+        try:
+            version, checksum, *fields = _STORED_FIELDS(stored)
+        except (KeyError, TypeError):
+            pass
+        else:
+            if version == VERSION and tuple(map(type, fields)) in _FIELD_TYPES:
+                envelope = Envelope(*fields)
                 if envelope.checksum == checksum:
                     return envelope
         return Unreadable(None, "", "", True, jsonio.dump(stored).decode())

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
 
 import orjson
 from attrs import field, frozen
@@ -36,7 +36,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Model = TypeVar("Model", bound="BaseModel")
 
-_MEMO_ENTRIES = 32
+_MEMO_ENTRIES = 64
+_SYSTEM_PARTS = frozenset({Text, Ambient})
+_INPUT_PARTS = frozenset(get_args(InputPart))
+_TURN_PARTS = frozenset(get_args(TurnPart))
 
 
 @lru_cache(maxsize=256)
@@ -45,34 +48,32 @@ def memo_key(*configuration: Hashable) -> object:
     return object()
 
 
-def _parts(content: Any, allowed: tuple[type, ...]) -> tuple[Any, ...]:
-    if isinstance(content, str):
-        return (Text(content),)
-    parts = (
-        tuple(content) if isinstance(content, list | tuple) or hasattr(content, "__next__") else (content,)
-    )
-    for part in parts:
-        if type(part) not in allowed:
-            break
-    else:
-        return parts
-    for part in parts:
-        if not isinstance(part, str) and type(part) not in allowed:
-            names = ", ".join(kind.__name__ for kind in allowed)
-            raise wrong_type("This message's content", f"str, {names}", part, "Pass data as json.dumps(...).")
-    return tuple(Text(part) if isinstance(part, str) else part for part in parts)
+def _parts(content: Any, allowed: frozenset[type]) -> tuple[Any, ...]:
+    if type(content) is not tuple:
+        if isinstance(content, str):
+            return (Text(content),)
+        content = tuple(content) if isinstance(content, list | tuple | Iterator) else (content,)
+    if not allowed.issuperset(map(type, content)):
+        content = tuple(Text(part) if isinstance(part, str) else part for part in content)
+        for part in content:
+            if type(part) not in allowed:
+                names = ", ".join(sorted(kind.__name__ for kind in allowed))
+                raise wrong_type(
+                    "This message's content", f"str, {names}", part, "Pass data as json.dumps(...)."
+                )
+    return tuple(content)
 
 
 def _system_parts(content: str | Text | Iterable[str | Text | Ambient]) -> tuple[Text | Ambient, ...]:
-    return _parts(content, (Text, Ambient))
+    return _parts(content, _SYSTEM_PARTS)
 
 
 def _input_parts(content: str | InputPart | Iterable[str | InputPart]) -> tuple[InputPart, ...]:
-    return _parts(content, (Text, Image, File, Ambient))
+    return _parts(content, _INPUT_PARTS)
 
 
 def _turn_parts(content: str | TurnPart | Iterable[str | TurnPart]) -> tuple[TurnPart, ...]:
-    return _parts(content, (Text, Reasoning, ToolCall))
+    return _parts(content, _TURN_PARTS)
 
 
 def digest_of(label: str, parts: Iterable[Part]) -> str:
@@ -92,7 +93,10 @@ def digest_of(label: str, parts: Iterable[Part]) -> str:
             detail = part.detail if isinstance(part, Image) else part.filename
             fields += type(part).__name__, str(source), str(part.media_type), str(detail)
     # UTF-8 never holds the byte 0xFF, so no text can forge a boundary.
-    return sha256(b"\xff".join(map(jsonio.utf8, fields))).hexdigest()
+    try:
+        return sha256(b"\xff".join(map(str.encode, fields))).hexdigest()
+    except UnicodeEncodeError:
+        return sha256(b"\xff".join(map(jsonio.utf8, fields))).hexdigest()
 
 
 class _Message(Value):
@@ -254,10 +258,6 @@ class Assistant(_Message):
 
 
 Message = System | User | Assistant | ToolResult
-
-
-def turn_positions(messages: Sequence[Message]) -> list[int]:
-    return [position for position, message in enumerate(messages) if type(message) is Assistant]
 
 
 def leading_system(messages: Sequence[Message]) -> int:

@@ -12,6 +12,7 @@ from midline.errors import InvalidRequest
 from midline.value import Value, wrong_type
 
 TTL_MINUTES = {"5m": 5, "30m": 30, "1h": 60, "12h": 720}
+_AMBIENT_NAME = re.compile(r"[\w.-]{1,64}")
 
 
 def sized(content: str | bytes | None) -> str:
@@ -74,8 +75,8 @@ class Ambient(_Textual):
     volatile: bool = field(default=False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        super().__attrs_post_init__()
-        if not isinstance(self.name, str) or not re.fullmatch(r"[\w.-]{1,64}", self.name):
+        _Textual.__attrs_post_init__(self)
+        if not isinstance(self.name, str) or not _AMBIENT_NAME.fullmatch(self.name):
             raise InvalidRequest("An ambient name is 1 to 64 letters, digits, '_', '.' or '-'.")
 
 

@@ -103,8 +103,8 @@ class Request(Value):
     """Fields in the target's own terms, merged into the body. `None` removes one."""
 
     notes: tuple[Note, ...] = field(default=(), kw_only=True, repr=False)
-    released: frozenset[int] | None = field(default=None, kw_only=True, repr=False)
-    """The positions of the turns whose state may be sent. Only the `replay` stage can set it."""
+    withheld: frozenset[int] | None = field(default=None, kw_only=True, repr=False)
+    """The positions of the turns whose state may not be sent. Until the `replay` stage sets it, none may."""
     secrets: tuple[Secret, ...] = field(default=(), kw_only=True, repr=False)
     """Values that diagnostics about this request must hide."""
     _kept: _Slots = field(default=_Slots({}), kw_only=True, repr=False, eq=False)
@@ -134,6 +134,12 @@ class Request(Value):
                 messages[position] = known[0] or message
         return self.replace(messages=messages)
 
+    def releases(self, position: int) -> bool:
+        """Whether the state of the turn at `position` goes to the provider."""
+        turn = self.messages[position]
+        has_state = type(turn) is Assistant and turn.state is not None
+        return has_state and self.withheld is not None and position not in self.withheld
+
     def with_note(self, code: str, message: str, position: int | None = None) -> Self:
         return self.with_notes([Note(code, message, position)])
 
@@ -162,8 +168,8 @@ class Request(Value):
 
         Tools often come from a set or a plugin scan, and any change in their order loses the whole cache.
         """
-        tools = sorted(self.tools, key=lambda tool: tool.name)
-        return self.replace(tools=tools, released=None, kept=_Slots({}), call=_Slots({}))
+        tools = sorted(self.tools, key=lambda tool: tool.name) if len(self.tools) > 1 else self.tools
+        return self.replace(tools=tools, withheld=None, kept=_Slots({}), call=_Slots({}))
 
     def continuing(self, earlier: Request) -> Self:
         """This request as part of the call that `earlier` belongs to, even if it was built from scratch."""

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 from midline.errors import ConfigurationError
-from midline.ir import Ambient, Assistant, Event, Message, Request, ToolResult, User, memo_key
+from midline.ir import Ambient, Assistant, Event, Message, Request, Scan, ToolResult, User, memo_key
 from midline.jsonio import EMPTY
 from midline.pipeline import Middleware
 from midline.targets import Target
@@ -54,9 +54,8 @@ class AmbientContext(Middleware):
                 values[name] = value
 
         shared: _Shared | None = request.kept(AmbientContext)
-        messages = list(request.messages)
-        if shared is None:
-            shared = _Shared(_put_back(messages, request.target))
+        messages, pinned = (list(request.messages), shared.pinned) if shared else _put_back(request)
+        shared = shared or _Shared(pinned)
         parts = [part for name, value in values.items() if (part := self._part(name, value, shared, request))]
         if parts and messages and type(messages[-1]) is Assistant:
             request = request.with_note("ambient.skipped", "The request ends with a turn to be continued.")
@@ -67,7 +66,7 @@ class AmbientContext(Middleware):
             if last is not None and shared.added:
                 last = last.replace(parts=last.parts[: -len(shared.added)])
             messages += _with_parts(last, added)
-            shared = shared._replace(added=added)
+            shared = _Shared(pinned, added)
         return request.replace(messages=messages).keep(AmbientContext, shared)
 
     def on_reply(self, reply: Assistant, request: Request) -> Assistant:
@@ -107,37 +106,42 @@ def _with_parts(message: Message | None, parts: Sequence[Ambient]) -> list[Messa
     return [User(parts)] if message is None else [message, User(parts)]
 
 
-def _put_back(messages: list[Message], target: Target) -> dict[str, str]:
-    """Restore each turn's recorded parts to the place before it. Returns the latest pinned values."""
-    key = memo_key(AmbientContext, target.route.readable_scopes)
-    pinned: dict[str, str] = {}
-    insertions = []
-    previous = None
-    for position, message in enumerate(messages):
-        if type(message) is Assistant and message.records is not EMPTY:
-            known = message.memo.get(key)
+def _put_back(request: Request) -> tuple[list[Message], dict[str, str]]:
+    """The messages with each turn's recorded parts before it again, and the latest pinned values."""
+    given, key = request.messages, memo_key(AmbientContext, request.target.route.readable_scopes)
+    scan: Scan[tuple[Any, ...]] = Scan(given, key)
+    for position in scan:
+        turn = given[position]
+        if type(turn) is Assistant and turn.records is not EMPTY:
+            previous = given[position - 1] if position else None
+            known = turn.memo.get(key)
             if known is None or known[0] is not previous:
-                known = message.remember(key, _restored(message, previous, target))
-            _, joined, separate, stated = known
-            if joined:
-                messages[position - 1] = joined
-            elif separate:
-                insertions.append((position, separate))
-            if stated:
-                pinned |= stated
-        previous = message
-    for position, separate in reversed(insertions):
-        messages.insert(position, separate)
-    return pinned
+                known = turn.remember(key, (previous, _restored(turn, previous, request.target)))
+            if known[1]:
+                scan.entries.append((position, *known[1]))
+
+    messages, inserted = list(given), 0
+    pinned: dict[str, str] = {}
+    for position, restored, joins, stated in scan.entries:
+        if joins:
+            messages[position + inserted - 1] = restored
+        else:
+            messages.insert(position + inserted, restored)
+            inserted += 1
+        if stated:
+            pinned |= stated
+    return messages, pinned
 
 
-def _restored(turn: Assistant, previous: Message | None, target: Target) -> tuple[Any, ...]:
-    record = turn.records.thaw().get(RECORD, {"parts": []})
-    parts = [Ambient(**part) for part in record["parts"]]
-    parts = [part for part in parts if part.pinned or target.reads(record["scope"])]
+def _restored(turn: Assistant, previous: Message | None, target: Target) -> tuple[Message, bool, Any] | None:
+    """A message with the turn's recorded parts, whether it replaces `previous`, and the pinned values."""
+    record = turn.records.thaw().get(RECORD)
+    if record is None:
+        return None
+    in_scope = target.reads(record["scope"])
+    parts = [Ambient(**part) for part in record["parts"] if in_scope or part["pinned"]]
     if not parts:
-        return previous, None, None, None
-    restored = _with_parts(previous, parts)[-1]
-    joins = isinstance(previous, User | ToolResult)
+        return None
     stated = {part.name: part.text for part in parts if part.pinned} or None
-    return previous, restored if joins else None, None if joins else restored, stated
+    restored = _with_parts(previous, parts)[-1]
+    return restored, type(previous) is type(restored), stated

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
+from operator import itemgetter
 
 from midline.ir import (
     Ambient,
@@ -12,6 +13,7 @@ from midline.ir import (
     Part,
     Reasoning,
     Request,
+    Scan,
     Text,
     Tool,
     User,
@@ -95,7 +97,13 @@ class _Layout:
         self.end: Spot = (len(self._messages), 0)
         self.given = {_TOOLS: marker} if (marker := tools_marker(request.tools)) else {}
         self._first_volatile: Spot | None = None
-        for position in [i for i, message in enumerate(self._messages) if message.hinted]:
+        scan: Scan[tuple[int, bool]] = Scan(request.messages, CacheMarkers)
+        for position in scan:
+            message = request.messages[position]
+            if message.hinted or type(message) is User:
+                scan.entries.append((position, message.hinted))
+        self._notable = scan.entries
+        for position, _ in filter(itemgetter(1), self._notable):
             for index, part in enumerate(self._messages[position].parts):
                 if part.cache:
                     self.given[position, index] = part.cache
@@ -150,7 +158,8 @@ class _Layout:
                 far = next(islice(self._backwards((latest, 0)), self._profile.look_back - 2, None), None)
                 yield far and self.before(far)
         # These two stay put for long, so they survive an edit or a retry of the latest turns.
-        question = next((position for position in lasting if type(messages[position]) is User), None)
+        earlier = (position for position, _ in reversed(self._notable) if position in lasting)
+        question = next((position for position in earlier if type(messages[position]) is User), None)
         yield None if question is None else self.before((question + 1, 0))
         yield self.before(min((leading_system(messages), 0), self._first_volatile or self.end))
 

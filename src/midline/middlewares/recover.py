@@ -19,7 +19,11 @@ class Recover(Middleware):
             reply = await call_next(request.keep(REJECTED, frozenset(refused)) if refused else request)
         except StateRejected as error:
             sent = call_next.wire
-            if error.delivered or sent is None or not sent.request.released:
+            if (
+                error.delivered
+                or sent is None
+                or not any(map(sent.request.releases, range(len(sent.request.messages))))
+            ):
                 raise
             refused.add(sent.request.target.scope)
             reply = await call_next(request.keep(REJECTED, frozenset(refused)))

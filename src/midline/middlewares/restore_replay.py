@@ -13,7 +13,7 @@ class RestoreReplay(Middleware):
         verdicts: Verdicts | None = request.kept(ValidateCarriers)
         if verdicts is None:
             return request
-        return request.replace(released=verdicts.released).with_notes(verdicts.notes)
+        return request.replace(withheld=verdicts.withheld).with_notes(verdicts.notes)
 
     def on_reply(self, reply: Assistant, request: Request) -> Assistant:
         verdicts: Verdicts | None = request.kept(ValidateCarriers)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from hashlib import sha256
+from operator import itemgetter
 from typing import NamedTuple
 
 from midline import jsonio
-from midline.ir import Assistant, Message, Note, Request, Tool, memo_key
+from midline.ir import Assistant, Message, Note, Request, Scan, Tool
 from midline.ir.envelope import ENCODING_VERSION, Unreadable
-from midline.jsonio import EMPTY
 from midline.pipeline import Middleware
 from midline.targets import Target
 
@@ -18,7 +18,7 @@ _TRAIL_LENGTH = 16
 
 
 class Verdicts(NamedTuple):
-    released: frozenset[int]
+    withheld: frozenset[int]
     notes: list[Note]
     prefix: str
     """What the reply to this request is bound to."""
@@ -30,7 +30,6 @@ class _Verdict(NamedTuple):
     why: str = ""
 
 
-_RELEASED = _Verdict(True)
 _WITHHELD_QUIETLY = _Verdict(False)  # nothing but item ids is lost
 _MALFORMED = _Verdict(False, "state.malformed", "State is withheld: it is damaged or from a later version.")
 _EDITED = _Verdict(False, "state.edited", "State is withheld: the turn differs from what the model wrote.")
@@ -45,47 +44,32 @@ class ValidateCarriers(Middleware):
     stage = "replay"
 
     def on_request(self, request: Request) -> Request:
-        target, messages, profile = request.target, request.messages, request.target.profile
-        settings = (
-            ValidateCarriers,
-            target.route.readable_scopes,
-            profile.prefix_binding,
-            profile.resends_ambient,
+        target, messages = request.target, request.messages
+        tools, refused_before = _fold_tools(request), _refused_before(request)
+        context = tools, refused_before, target.profile.prefix_binding, target.profile.resends_ambient
+        scan: Scan[tuple[int, str, _Verdict | None]] = Scan(
+            messages, (ValidateCarriers, target.route.readable_scopes), context
         )
-        keys = memo_key(*settings, False), memo_key(*settings, True)
-        refused_before = _refused_before(request)
-        prefix = tools = _fold_tools(request)
-        released: list[int] = []
-        noted: list[tuple[int, _Verdict]] = []
+        prefix = scan.entries[-1][1] if scan.entries else tools
+        for position in scan:
+            prefix, verdict = _fold(messages[position], prefix, target, position < refused_before)
+            scan.entries.append((position, prefix, verdict))
 
-        for position, message in enumerate(messages):
-            key = keys[position < refused_before]
-            known = message.memo.get(key)
-            if known is None or known[0] != prefix:
-                known = message.remember(
-                    key, (prefix, *_fold(message, prefix, target, position < refused_before))
-                )
-            _, prefix, verdict = known
-            if verdict is _RELEASED:
-                released.append(position)
-            elif verdict is not None:
-                if verdict.released:
-                    released.append(position)
-                if verdict.code:
-                    noted.append((position, verdict))
-
-        # One change unbinds every later turn, so it is named once.
-        first = next((position for position, verdict in noted if verdict in (_UNBOUND, _AT_RISK)), None)
-        cause = "" if first is None else _first_change(request, first, tools)
-        notes = [
-            Note(str(verdict.code), verdict.why.replace("{}", cause), position) for position, verdict in noted
-        ]
+        withheld, notes, cause = [], [], ""
+        for position, _, verdict in filter(itemgetter(2), scan.entries):
+            assert verdict is not None
+            if not verdict.released:
+                withheld.append(position)
+            if verdict in (_UNBOUND, _AT_RISK):  # one change unbinds every later turn
+                cause = cause or _first_change(request, position, tools)
+            if verdict.code:
+                notes.append(Note(verdict.code, verdict.why.replace("{}", cause), position))
         trail = _trail(request, len(messages), tools)[1]
-        return request.keep(ValidateCarriers, Verdicts(frozenset(released), notes, f"{prefix}:{trail}"))
+        return request.keep(ValidateCarriers, Verdicts(frozenset(withheld), notes, f"{prefix}.{trail}"))
 
 
 def _hash(text: str) -> str:
-    return sha256(jsonio.utf8(text)).hexdigest()[:32]
+    return sha256(text.encode()).hexdigest()[:32]
 
 
 def _fold_tools(request: Request) -> str:
@@ -108,18 +92,19 @@ def _lasting_digest(message: Message, target: Target) -> str | None:
 
 
 def _fold(message: Message, prefix: str, target: Target, refused: bool) -> tuple[str, _Verdict | None]:
-    digest = _lasting_digest(message, target)
+    """The prefix after this message, and any objection to sending its state."""
     if type(message) is not Assistant or message.state is None:
+        digest = _lasting_digest(message, target)
         return (_hash(prefix + digest) if digest else prefix), None
     verdict = _judge(message, prefix, target, refused)
-    if not message.state.opaque:
+    if verdict and not message.state.opaque:
         # There is no reasoning to be unbound, and nothing to tell the caller.
-        verdict = _RELEASED if verdict in (_RELEASED, _UNBOUND, _AT_RISK) else _WITHHELD_QUIETLY
-    sent = message.state.checksum if verdict.released and message.state.opaque else ""
-    return _hash(f"{prefix}{digest}{sent}"), verdict
+        verdict = None if verdict in (_UNBOUND, _AT_RISK) else _WITHHELD_QUIETLY
+    sent = message.state.checksum if message.state.opaque and (not verdict or verdict.released) else ""
+    return _hash(f"{prefix}{message.digest}{sent}"), verdict
 
 
-def _judge(turn: Assistant, prefix: str, target: Target, refused: bool) -> _Verdict:
+def _judge(turn: Assistant, prefix: str, target: Target, refused: bool) -> _Verdict | None:
     state = turn.state
     if state is None or isinstance(state, Unreadable):
         return _MALFORMED
@@ -132,7 +117,7 @@ def _judge(turn: Assistant, prefix: str, target: Target, refused: bool) -> _Verd
     if refused:
         return _REFUSED
     if state.prefix.startswith(prefix):
-        return _RELEASED
+        return None
     return _UNBOUND if target.profile.prefix_binding == "rejects" else _AT_RISK
 
 
@@ -140,16 +125,12 @@ def _refused_before(request: Request) -> int:
     scope, messages = request.target.scope, request.messages
     if scope in (request.kept(REJECTED) or ()):
         return len(messages)
-    name = REJECTED.encode()
-    recorded = [
-        position
-        for position, message in enumerate(messages)
-        if type(message) is Assistant
-        and message.records is not EMPTY
-        and name in message.records.raw
-        and message.records.get(REJECTED) == scope
-    ]
-    return recorded[-1] if recorded else 0
+    scan: Scan[tuple[int]] = Scan(messages, (REJECTED, scope))
+    for position in scan:
+        turn = messages[position]
+        if type(turn) is Assistant and REJECTED in turn.records and turn.records[REJECTED] == scope:
+            scan.entries.append((position,))
+    return scan.entries[-1][0] if scan.entries else 0
 
 
 def _trail(request: Request, end: int, tools: str) -> tuple[Sequence[int], str]:
@@ -168,7 +149,7 @@ def _first_change(request: Request, position: int, tools: str) -> str:
     turn = request.messages[position]
     assert isinstance(turn, Assistant)
     assert turn.state is not None
-    then = turn.state.prefix.partition(":")[2]
+    then = turn.state.prefix.partition(".")[2]
     positions, now = _trail(request, position, tools)
     names = ["the tools", *(f"messages[{p}] ({type(request.messages[p]).__name__})" for p in positions)]
     for index, name in enumerate(names):

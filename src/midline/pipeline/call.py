@@ -50,7 +50,7 @@ class CallNext:
         if call.streaming_attempt is not None:
             raise MiddlewareError(f"{name} tried again after part of a reply had reached the caller.")
         if request is not self._request:
-            request = call.signed(request.continuing(self._request).replace(released=None), name)
+            request = call.signed(request.continuing(self._request).replace(withheld=None), name)
         self.wire = None
         if delay > 0:
             await call.sleep(delay)

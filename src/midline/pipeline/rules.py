@@ -1,14 +1,13 @@
 """What the runner holds every middleware to."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import lru_cache
-from itertools import compress, count
-from operator import is_not
-from typing import Any
 
 from midline.errors import MiddlewareError, StrictError
-from midline.ir import Message, Note, Request
+from midline.ir import Note, Request
+from midline.ir.scan import differences
 from midline.pipeline.middleware import Hooks
+from midline.value import Value
 
 Strict = bool | Collection[str]
 
@@ -35,7 +34,7 @@ def sign_notes(notes: Collection[Note], name: str, strict: Strict) -> tuple[Note
 
 def check_step(hooks: Hooks, before: Request, after: Request) -> None:
     """State is judged against the content that is sent, so that content is final from `replay` on."""
-    if after.released is not before.released and hooks.stage != "replay":
+    if after.withheld is not before.withheld and hooks.stage != "replay":
         raise MiddlewareError(
             f"{hooks.name} changed which state is released, which only the 'replay' stage may do. "
             "Return request.replace(...), not a new Request."
@@ -50,24 +49,22 @@ def check_step(hooks: Hooks, before: Request, after: Request) -> None:
 def _changed_content(before: Request, after: Request) -> str | None:
     if before.target is not after.target and before.target != after.target:
         return "the target"
-    if before.tools is not after.tools and _unmarked(before.tools) != _unmarked(after.tools):
+    if before.tools is not after.tools and not _same_but_for_markers(before.tools, after.tools):
         return "the tools"
     if before.messages is after.messages:
         return None
     if len(before.messages) != len(after.messages):
         return "the number of messages"
-    for position in compress(count(), map(is_not, before.messages, after.messages)):
+    for position in differences(before.messages, after.messages):
         old, new = before.messages[position], after.messages[position]
         if old.memo.get(_SAME_CONTENT) is not new:
-            if _bare(old) != _bare(new):
+            if not (old.equals(new, but_for="parts") and _same_but_for_markers(old.parts, new.parts)):
                 return f"messages[{position}]"
             old.remember(_SAME_CONTENT, new)
     return None
 
 
-def _unmarked(values: Collection[Any]) -> list[Any]:
-    return [value.replace(cache=None) if value.cache else value for value in values]
-
-
-def _bare(message: Message) -> tuple[Any, ...]:
-    return type(message), message._values() | {"parts": _unmarked(message.parts)}
+def _same_but_for_markers(old: Sequence[Value], new: Sequence[Value]) -> bool:
+    return len(old) == len(new) and all(
+        a is b or a.equals(b, but_for="cache") for a, b in zip(old, new, strict=True)
+    )

@@ -4,7 +4,6 @@ Text that a middleware took out is given only by its size, since that may be why
 """
 
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Literal
 
@@ -78,8 +77,8 @@ class Step(Value):
         if [name for name in old if name in new] != [name for name in new if name in old]:
             yield Change("changed", "tools", "reordered")
 
-        if before.released != after.released and after.released:
-            turns = (after.messages[position] for position in after.released)
+        if before.withheld is None and after.withheld is not None:
+            turns = (turn for position, turn in enumerate(after.messages) if after.releases(position))
             count = sum(isinstance(t, Assistant) and t.state is not None and t.state.opaque for t in turns)
             if count:
                 yield Change("added", "state", f"of {count} turn{'s' * (count != 1)} released for replay")
@@ -155,6 +154,8 @@ def _unmatched(
     ):
         yield from ((range(i, i + 1), range(i, i + 1)) for i in range(len(old)))
         return
+    from difflib import SequenceMatcher
+
     for tag, i, i_end, j, j_end in SequenceMatcher(None, old, new).get_opcodes():
         if include_equal or tag != "equal":
             yield range(i, i_end), range(j, j_end)

@@ -1,7 +1,8 @@
 """Test a pipeline offline: a strict fake provider, assertions, and snapshots of what is sent."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from midline.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from midline.testing.assertions import (
@@ -13,14 +14,15 @@ if TYPE_CHECKING:
     from midline.testing.fake import Call, FakeProvider, Fault, Say
     from midline.testing.playback import connect, play
     from midline.testing.snapshots import effect, without_content
-
-# pytest imports this package for every run, whether or not the tests use it.
-_HOMES = {
-    "assertions": "assert_cache_reusable assert_nothing_leaks assert_prefix_stable assert_reasoning_survives",
-    "fake": "Call FakeProvider Fault Say",
-    "playback": "connect play",
-    "snapshots": "effect without_content",
-}
+else:  # pytest imports this package for every run, whether or not the tests use it
+    __getattr__ = lazy_exports(
+        globals(),
+        assertions="assert_cache_reusable assert_nothing_leaks "
+        "assert_prefix_stable assert_reasoning_survives",
+        fake="Call FakeProvider Fault Say",
+        playback="connect play",
+        snapshots="effect without_content",
+    )
 
 __all__ = [
     "Call",
@@ -36,10 +38,3 @@ __all__ = [
     "play",
     "without_content",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names.split():
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,8 +2,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from midline import jsonio
-from midline.adapters.adapter import Assembler
-from midline.adapters.failures import ReportedFailure
+from midline.adapters.adapter import Assembler, ReportedFailure
 from midline.adapters.turn import TurnBuilder
 from midline.errors import IncompleteStream, MalformedReply
 from midline.ir import Event, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart

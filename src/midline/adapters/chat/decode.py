@@ -3,7 +3,7 @@ from typing import Annotated, Any, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from midline.adapters.failures import ReportedFailure
+from midline.adapters.adapter import ReportedFailure
 from midline.adapters.turn import Path, TurnBuilder, count
 from midline.errors import MalformedReply
 from midline.ir import Assistant, Usage

@@ -2,9 +2,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from midline import jsonio
-from midline.adapters.adapter import Assembler
+from midline.adapters.adapter import Assembler, ReportedFailure
 from midline.adapters.chat.decode import REASONING_FIELDS, REASONING_LISTS, SIGNATURE_FIELDS, public_id
-from midline.adapters.failures import ReportedFailure
 from midline.adapters.turn import TurnBuilder, arguments_object
 from midline.errors import IncompleteStream
 from midline.ir import Event, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart

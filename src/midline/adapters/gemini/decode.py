@@ -2,7 +2,7 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from midline.adapters.failures import ReportedFailure
+from midline.adapters.adapter import ReportedFailure
 from midline.adapters.turn import TurnBuilder, count
 from midline.errors import MalformedReply
 from midline.ir import Assistant, Usage

@@ -3,8 +3,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from midline import jsonio
-from midline.adapters.adapter import Assembler
-from midline.adapters.failures import ReportedFailure
+from midline.adapters.adapter import Assembler, ReportedFailure
 from midline.adapters.turn import TurnBuilder
 from midline.ir import Event, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
 from midline.jsonio import Json

@@ -1,8 +1,7 @@
 from collections.abc import Sequence
 
 from midline import jsonio
-from midline.adapters.adapter import Assembler
-from midline.adapters.failures import ReportedFailure
+from midline.adapters.adapter import Assembler, ReportedFailure
 from midline.adapters.responses.decode import readable_paths
 from midline.adapters.turn import TurnBuilder
 from midline.ir import Event, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart

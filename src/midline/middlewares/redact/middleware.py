@@ -3,7 +3,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from midline.errors import SensitiveData
-from midline.ir import Assistant, Event, Message, Note, Request, StreamEnd, memo_key
+from midline.ir import Assistant, Event, Message, Note, Request, Scan, StreamEnd, memo_key
 from midline.middlewares.redact.mask import Found, Learned, Masker
 from midline.middlewares.redact.policy import Action, Policy
 from midline.middlewares.redact.restore import Restorer, as_written
@@ -46,15 +46,15 @@ class Redact(Middleware):
 
     def on_request(self, request: Request) -> Request:
         key = memo_key(self._policy.identity, request.target.route.readable_scopes)
-        learned: Learned = ()
-        changed: list[tuple[int, _Redacted]] = []
-        for position, message in enumerate(request.messages):
+        scan: Scan[tuple[int, _Redacted]] = Scan(request.messages, key)
+        changed = scan.entries
+        for position in scan:
+            message, learned = request.messages[position], changed[-1][1].learned if changed else ()
             known = message.memo.get(key)
-            if known is None or (known[0] is not learned and known[0] != learned):
+            if known is None or known[0] != learned:
                 known = message.remember(key, (learned, self._redact(message, learned, request.target)))
             if known[1] is not None:
                 changed.append((position, known[1]))
-                learned = known[1].learned
         if not changed:
             return request
 
@@ -90,7 +90,8 @@ class Redact(Middleware):
         if type(message) is Assistant and (written := as_written(message, self._policy)):
             message, found = written
             returning = message.state is not None and target.reads(message.state.scope)
-        if not returning:  # a provider has already seen what it wrote itself, and has signed it
+        # A provider has already seen what it wrote itself, and has signed it.
+        if not returning and (learned or self._policy.suspects(message)):
             masker = Masker(self._policy, learned)
             message, learned = masker.message(message), masker.learned
             found += masker.found

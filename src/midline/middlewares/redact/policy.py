@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from midline import jsonio
 from midline.errors import ConfigurationError
-from midline.ir import memo_key
+from midline.ir import Ambient, Message, Text, memo_key
 from midline.sensitive import kinds
 from midline.sensitive.kinds import CREDENTIALS, GUESSABLE, KNOWN_BY_CONTEXT, Detector, Shape
 
@@ -67,6 +67,14 @@ class Policy:
                 f"Masking {kind!r} needs Redact(key=...): without a secret key, its placeholder could be "
                 f"reversed by guessing. Or pass actions={{{kind!r}: 'remove'}}."
             )
+
+    def suspects(self, message: Message) -> bool:
+        """Whether the message needs a proper scan. With credentials alone to look for, most do not."""
+        for part in message.parts:
+            text = part.text if type(part) is Text or type(part) is Ambient else None
+            if text is None or self._without_tokens or "\\u" in text or kinds.may_hold_token(text):
+                return True
+        return False
 
     def find(self, text: str, learned: Sequence[tuple[str, Detector]]) -> Sequence[tuple[int, int, str]]:
         detectors = self._all if kinds.may_hold_token(text) else self._without_tokens

@@ -83,9 +83,9 @@ def as_written(turn: Assistant, policy: Policy) -> tuple[Assistant, list[Found]]
     if turn.state is None:
         return None
     found: list[Found] = []
-    if RECORD.encode() in turn.records.raw:
+    if RECORD in turn.records:
         try:
-            turn = _undo(turn, turn.records.get(RECORD, ()), found)
+            turn = _undo(turn, turn.records[RECORD], found)
         except (LookupError, TypeError, ValueError):  # an edit has moved or removed what was restored
             return None
         # The carrier cannot see an edit inside a restored value.

@@ -82,7 +82,8 @@ def stream(answer: Answer, whole: Json) -> Iterator[bytes]:
     for delta in _deltas(choice["message"]):
         yield data_event(chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]})
     yield data_event(chunk | {"choices": [without(choice, "message") | {"delta": {}}]})
-    if routed or answer.request.option("stream_options", "include_usage"):
+    unasked = routed or answer.request.model.family == "mistral"
+    if unasked or answer.request.option("stream_options", "include_usage"):
         yield data_event(chunk | {"choices": [], "usage": whole["usage"]})
     yield b"data: [DONE]\n\n"
 

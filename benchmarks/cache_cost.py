@@ -8,6 +8,7 @@ from itertools import count, pairwise
 import midline
 from midline.middlewares import AmbientContext, Redact
 from midline.testing import play
+from midline.testing.playback import Playback
 
 CASES = [
     ("anthropic/claude-sonnet-4-6", False, "sent once"),
@@ -22,9 +23,9 @@ CASES = [
 SENSITIVE = "Ask sam@example.com about AKIAIOSFODNN7EXAMPLE."
 
 
-def exchanges(target: str, *ambient: AmbientContext) -> list:
+def converse(target: str, *ambient: AmbientContext) -> Playback:
     pipeline = midline.standard(*ambient, Redact(key="benchmark"))
-    return play(pipeline, target, requests=60, mention=SENSITIVE).fake.exchanges
+    return play(pipeline, target, requests=60, mention=SENSITIVE)
 
 
 def git_status(number: int) -> str:
@@ -34,14 +35,15 @@ def git_status(number: int) -> str:
 def main() -> None:
     print("| Target | Ambient text | Bill / limit | Refused | Reasoning lost |\n|---|---|---|---|---|")
     for target, trusted, mechanism in CASES:
-        sent = exchanges(target, AmbientContext(status=map(git_status, count()).__next__, trusted=trusted))
-        lasting = [0, *(exchange.bill.total for exchange in exchanges(target))]
+        playback = converse(target, AmbientContext(status=map(git_status, count()).__next__, trusted=trusted))
+        sent = playback.fake.exchanges
+        lasting = [0, *(exchange.bill.total for exchange in converse(target).fake.exchanges)]
         first = sent[0].bill
         limit = sum(first.read_rate * old + first.write_rate * (new - old) for old, new in pairwise(lasting))
         limit += len(sent) * (first.total - lasting[1])
         billed = sum(exchange.bill.cost for exchange in sent if exchange.bill)
         refused = sum(bool(exchange.error) for exchange in sent)
-        lost = sum(number - exchange.reasoning_kept for number, exchange in enumerate(sent))
+        lost = sum(exchange.reasoning_dropped for exchange in sent) + len(playback.wires[-1].request.withheld)
         print(f"| `{target}` | {mechanism} | {billed / limit:.3f} | {refused} | {lost} |")
 
 

@@ -37,7 +37,7 @@ ADVERSARIAL = [
 
 
 def render(pipeline: midline.Pipeline, text: str) -> midline.Wire:
-    return pipeline.render(Request("deepseek/deepseek-chat", [User(text)]))
+    return pipeline.render(Request("deepseek/deepseek-chat", [User([text, "Go on."])]))
 
 
 def seconds(action, *arguments) -> float:
@@ -83,7 +83,8 @@ def linearity() -> None:
         slowest = max(timings, key=lambda name: timings[name][1])
         steepest = max(large / small for small, large in timings.values() if large > 0.05)
         print(
-            f"{label}: slowest {timings[slowest][1]:.2f} s a MiB ({slowest}); 4 times the text takes at most {steepest:.1f} times as long"
+            f"{label}: slowest {timings[slowest][1]:.2f} s a MiB ({slowest}); "
+            f"4 times the text takes at most {steepest:.1f} times as long"
         )
 
 

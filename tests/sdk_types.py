@@ -7,6 +7,7 @@ import types
 import typing
 from functools import cache
 
+import pytest
 from typing_extensions import get_type_hints, is_typeddict
 
 
@@ -69,6 +70,7 @@ def _problem(value, kind, path, extras):
 
 def sdk_problem(api, body, *, extras=False):
     """Where `body` departs from the SDK's type, or `None`. `extras` allows keys that it does not name."""
+    pytest.importorskip({"gemini": "google.genai", "anthropic": "anthropic"}.get(api, "openai"))
     if api == "gemini":
         from google.genai import types as gemini
 

@@ -4,8 +4,10 @@ import json
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.util import find_spec
 
 import httpx2
+import pytest
 
 import midline
 from midline import Request, System, Target, Tool, ToolResult, User
@@ -18,6 +20,8 @@ GPT = "openai/gpt-5.6"
 GEMINI = "gemini/gemini-3.5-flash"
 DEEPSEEK = "deepseek/deepseek-reasoner"
 ONE_PER_FORMAT = [CLAUDE, GPT, GEMINI, DEEPSEEK]
+
+needs_litellm = pytest.mark.skipif(not find_spec("litellm"), reason="no LiteLLM")
 
 CREDENTIAL = "sk-proj-" + "Ab3dEf6hIj9kLm2nOp5qRs8tUv1wXy4z"
 TOOLS = [Tool("read", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}})]

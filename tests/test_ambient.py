@@ -20,6 +20,7 @@ from support import (
     STEP,
     answered,
     ask,
+    blobs,
     codes,
     faked,
     history_from,
@@ -200,3 +201,10 @@ def test_sixty_requests_keep_their_cache_and_their_thinking(target):
 def test_without_the_boundary_marker_no_history_is_reusable():
     exchanges = sixty_requests(OLDER_CLAUDE, boundary=False)
     assert {reusable_blocks(earlier, later) for earlier, later in pairwise(exchanges)} == {0}
+
+
+def test_a_damaged_record_is_noted_and_costs_only_the_state_that_depended_on_it():
+    _, history = converse(CLAUDE, ticking(), requests=2)
+    history[4] = history[4].with_record("ambient", {"parts": 7})
+    wire = midline.standard().render(ask(CLAUDE, history))
+    assert (codes(wire), len(blobs(wire.body))) == (["ambient.malformed"], 1)

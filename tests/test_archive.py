@@ -134,8 +134,7 @@ def test_an_archive_saved_on_windows_reads_the_same(encoding):
 
 
 def test_an_openai_list_reads_in_and_its_raw_state_is_not_trusted():
-    from openai.types.chat import ChatCompletionMessage
-
+    sdk = pytest.importorskip("openai.types.chat")
     call = {"id": "a", "type": "function", "function": {"name": "read", "arguments": '{"z":1, "a":2}'}}
     history = midline.from_openai(
         [
@@ -150,7 +149,7 @@ def test_an_openai_list_reads_in_and_its_raw_state_is_not_trusted():
                 "thinking_blocks": [{"type": "thinking", "signature": "s1"}],
             },
             {"role": "tool", "tool_call_id": "a", "content": "ok"},
-            ChatCompletionMessage(role="assistant", content="Done."),
+            sdk.ChatCompletionMessage(role="assistant", content="Done."),
         ]
     )
     assert history == [

@@ -37,6 +37,7 @@ from support import (
     faked,
     history_from,
     keyed,
+    needs_litellm,
     server,
     streamed,
     tool_loop,
@@ -112,6 +113,7 @@ def tracing():
     return provider, exporter
 
 
+@needs_litellm
 def test_the_journal_has_a_private_line_for_each_attempt(tmp_path):
     path = tmp_path / "journal.jsonl"
     path.touch(0o644)
@@ -171,7 +173,12 @@ THOUGHT, ARGUMENT = "canary in the reasoning text", "canary in the arguments"
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("content", [False, True])
 @pytest.mark.parametrize(
-    "name", [*ONE_PER_FORMAT, "openrouter/anthropic/claude-sonnet-4.6", "litellm/anthropic/claude-sonnet-4-6"]
+    "name",
+    [
+        *ONE_PER_FORMAT,
+        "openrouter/anthropic/claude-sonnet-4.6",
+        pytest.param("litellm/anthropic/claude-sonnet-4-6", marks=needs_litellm),
+    ],
 )
 def test_canaries_reach_the_provider_and_nothing_else(
     name, content, stream, tracing, tmp_path, caplog, capfd, monkeypatch

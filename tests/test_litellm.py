@@ -23,12 +23,13 @@ from support import (
     blobs,
     codes,
     faked,
+    needs_litellm,
     server,
     streamed,
     tool_loop,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore")  # LiteLLM's own
+pytestmark = [needs_litellm, pytest.mark.filterwarnings("ignore")]  # the warnings are LiteLLM's own
 
 MODELS = [
     "anthropic/claude-sonnet-4-6",

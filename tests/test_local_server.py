@@ -1,4 +1,4 @@
-"""A real model server. `make test-local` starts llama.cpp and sets LLAMA_URL."""
+"""A real model server. `.ci/run` starts llama.cpp and sets LLAMA_URL."""
 
 import itertools
 import os

@@ -152,7 +152,8 @@ def test_a_stream_split_at_any_byte_gives_the_turn_that_a_plain_call_does(target
     assert (split.parts, split.usage, split.stop_reason) == (plain.parts, plain.usage, plain.stop_reason)
     bodies = [pipeline.render(ask(target, [*OPENING, turn])).body for turn in (split, plain)]
     assert blobs(bodies[0]) == blobs(bodies[1])
-    assert bodies[0] == bodies[1] or target == GEMINI  # whose streams sign an empty last part
+    # Gemini's streams sign an empty last part, and no stream has a delta for empty reasoning.
+    assert bodies[0] == bodies[1] or target == GEMINI or not say.reasoning
 
 
 @seeded

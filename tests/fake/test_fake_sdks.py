@@ -1,13 +1,14 @@
 """The official SDKs read the replies, and the fake takes back what they make of them."""
 
-import anthropic
 import httpx2
-import openai
 import pytest
 from fake_wire import CLAUDE, GEMINI, GPT, LOOKUP
-from google import genai
 
 from midline.testing.fake import FakeProvider
+
+anthropic = pytest.importorskip("anthropic")
+genai = pytest.importorskip("google.genai")
+openai = pytest.importorskip("openai")
 
 pytestmark = pytest.mark.parametrize("streamed", [False, True])
 

@@ -32,7 +32,7 @@ def closed(schema: Json, *, require_all: bool = True, describe: Collection[str] 
         if node.get("type") == "object":
             if node.setdefault("additionalProperties", "properties" not in node) is not False:
                 enforceable = False
-            if require_all and "properties" in node:
+            if require_all and isinstance(node.get("properties"), dict):
                 node["required"] = list(node["properties"])
         if require_all:
             node.pop("default", None)

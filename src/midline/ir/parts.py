@@ -29,7 +29,7 @@ class CacheMarker(Value):
     """`5m`, `30m`, `1h` or `12h`; a target gets the nearest that it offers. `None` is its default."""
 
     def __attrs_post_init__(self) -> None:
-        if self.ttl is not None and self.ttl not in TTL_MINUTES:
+        if self.ttl is not None and str(self.ttl) not in TTL_MINUTES:
             raise InvalidRequest(f"{self.ttl!r} is no cache lifetime. Use one of: {', '.join(TTL_MINUTES)}.")
 
     def nearest(self, offered: Sequence[str]) -> str:
@@ -51,6 +51,7 @@ class _Textual(Value):
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.text, str):
             raise wrong_type(f"{type(self).__name__}.text", "a str", self.text)
+        jsonio.check_size(len(self.text))
         if self.cache is not None:
             check_marker(self.cache)
 
@@ -131,8 +132,12 @@ class _Media(Value):
             raise wrong_type(
                 f"{kind}.data", "bytes", self.data, f"See {kind}(url=...) and {kind}.read(path)."
             )
+        for name in "media_type", "url", "file_id", "detail", "filename":
+            if not isinstance(value := getattr(self, name, None), str | None):
+                raise wrong_type(f"{kind}.{name}", "a str", value)
         if self.data is not None and not self.media_type:
             raise InvalidRequest(f"{kind} data needs a media_type, such as 'image/png' or 'application/pdf'.")
+        jsonio.check_size(len(self.data or b""))
         check_marker(self.cache)
 
     @classmethod

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 from midline.errors import ConfigurationError
-from midline.ir import Ambient, Assistant, Event, Message, Request, Scan, ToolResult, User, memo_key
+from midline.ir import Ambient, Assistant, Event, Message, Note, Request, Scan, ToolResult, User, memo_key
 from midline.jsonio import EMPTY
 from midline.pipeline import Middleware
 from midline.targets import Target
@@ -54,7 +54,9 @@ class AmbientContext(Middleware):
                 values[name] = value
 
         shared: _Shared | None = request.kept(AmbientContext)
-        messages, pinned = (list(request.messages), shared.pinned) if shared else _put_back(request)
+        messages, pinned, notes = (
+            (list(request.messages), shared.pinned, []) if shared else _put_back(request)
+        )
         shared = shared or _Shared(pinned)
         parts = [part for name, value in values.items() if (part := self._part(name, value, shared, request))]
         if parts and messages and type(messages[-1]) is Assistant:
@@ -67,7 +69,7 @@ class AmbientContext(Middleware):
                 last = last.replace(parts=last.parts[: -len(shared.added)])
             messages += _with_parts(last, added)
             shared = _Shared(pinned, added)
-        return request.replace(messages=messages).keep(AmbientContext, shared)
+        return request.replace(messages=messages).with_notes(notes).keep(AmbientContext, shared)
 
     def on_reply(self, reply: Assistant, request: Request) -> Assistant:
         lasting = [part for part in request.kept(AmbientContext).added if not part.volatile]
@@ -106,7 +108,7 @@ def _with_parts(message: Message | None, parts: Sequence[Ambient]) -> list[Messa
     return [User(parts)] if message is None else [message, User(parts)]
 
 
-def _put_back(request: Request) -> tuple[list[Message], dict[str, str]]:
+def _put_back(request: Request) -> tuple[list[Message], dict[str, str], list[Note]]:
     """The messages with each turn's recorded parts before it again, and the latest pinned values."""
     given, key = request.messages, memo_key(AmbientContext, request.target.route.readable_scopes)
     scan: Scan[tuple[Any, ...]] = Scan(given, key)
@@ -122,24 +124,30 @@ def _put_back(request: Request) -> tuple[list[Message], dict[str, str]]:
 
     messages, inserted = list(given), 0
     pinned: dict[str, str] = {}
+    notes = []
     for position, restored, joins, stated in scan.entries:
         if joins:
             messages[position + inserted - 1] = restored
+        elif restored is None:
+            notes.append(Note("ambient.malformed", "The turn's record of ambient text is damaged.", position))
         else:
             messages.insert(position + inserted, restored)
             inserted += 1
         if stated:
             pinned |= stated
-    return messages, pinned
+    return messages, pinned, notes
 
 
-def _restored(turn: Assistant, previous: Message | None, target: Target) -> tuple[Message, bool, Any] | None:
+def _restored(turn: Assistant, previous: Message | None, target: Target) -> tuple[Any, ...] | None:
     """A message with the turn's recorded parts, whether it replaces `previous`, and the pinned values."""
     record = turn.records.thaw().get(RECORD)
     if record is None:
         return None
-    in_scope = target.reads(record["scope"])
-    parts = [Ambient(**part) for part in record["parts"] if in_scope or part["pinned"]]
+    try:
+        in_scope = target.reads(record["scope"])
+        parts = [Ambient(**part) for part in record["parts"] if in_scope or part["pinned"]]
+    except (KeyError, TypeError, ValueError):
+        return None, False, None
     if not parts:
         return None
     stated = {part.name: part.text for part in parts if part.pinned} or None

@@ -33,7 +33,8 @@ class ResponsesAdapter(Adapter):
         system = [_message(Input("system", list(draft.system)), Round(profile))] if draft.system else []
         guidance = [
             tagged(part)
-            for part in request.messages[-1].parts
+            for message in request.messages[-1:]
+            for part in message.parts
             if isinstance(part, Ambient) and in_instructions(part, profile)
         ]
         choice = request.tool_choice

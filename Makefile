@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: example test lint bench
+
+example: $(VENV)/.runtime
+	@$(BIN)/midline render examples/conversation.json --to anthropic/claude-sonnet-5-6 --steps
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The peers get an environment of their own, and midline is installed there as users get it.
+bench:
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet . -r benchmarks/requirements.txt
+	for name in overhead footprint cache_cost audit_log hostile_input soak; do \
+		.venv-bench/bin/python benchmarks/$$name.py || exit; \
+	done
+
+$(VENV)/.runtime: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.runtime
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@

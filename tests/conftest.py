@@ -25,3 +25,8 @@ def _offline(no_network):
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
     return request.param
+
+
+def pytest_make_parametrize_id(val):
+    """Short and plain: syrupy cannot parse a test id that holds brackets."""
+    return re.sub(r"[^\w./-]+", "_", val, flags=re.ASCII)[:48] if isinstance(val, str) else None

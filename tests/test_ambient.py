@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 import midline
-from midline import Ambient, Assistant, File, System, ToolResult, User
+from midline import Ambient, Assistant, File, System, Tool, ToolResult, User
 from midline.middlewares import AmbientContext, CacheMarkers, Retry
 from midline.testing import FakeProvider, Fault, Say, connect
 
@@ -21,9 +21,12 @@ from support import (
     answered,
     ask,
     blobs,
+    canned,
     codes,
     faked,
     history_from,
+    keyed,
+    tool_loop,
     unmarked,
     wire_messages,
 )
@@ -208,3 +211,36 @@ def test_a_damaged_record_is_noted_and_costs_only_the_state_that_depended_on_it(
     history[4] = history[4].with_record("ambient", {"parts": 7})
     wire = midline.standard().render(ask(CLAUDE, history))
     assert (codes(wire), len(blobs(wire.body))) == (["ambient.malformed"], 1)
+
+
+def test_a_pinned_value_waits_while_a_providers_tool_is_running():
+    calls = [
+        {"type": kind, "id": kind, "name": "read", "input": {}} for kind in ("server_tool_use", "tool_use")
+    ]
+    values = iter(["main", "release", "release"])
+    done = {"content": [{"type": "text", "text": "Done."}]}
+    pipeline, posted = canned(
+        {"content": calls}, done, middlewares=[AmbientContext(branch=values.__next__, pinned=True)]
+    )
+    history = tool_loop(pipeline, keyed(CLAUDE), 2)
+    assert codes(history[-1]) == ["ambient.skipped"]
+    assert pipeline.call(ask(keyed(CLAUDE), [*history, User("And?")])).notes == ()
+    assert [b"release" in request.content for request in posted] == [False, False, True]
+
+
+def test_a_second_instance_leaves_other_middlewares_parts_alone():
+    @midline.stage("ambient")
+    def mine(request):
+        return request.replace(
+            messages=[request.messages[0].replace(parts=[*request.messages[0].parts, "mine"])]
+        )
+
+    wire = midline.Pipeline([AmbientContext(a="A"), mine, AmbientContext(b="B")]).render(
+        ask(GPT, [User("q")])
+    )
+    assert [part.text for part in wire.request.messages[0].parts] == ["q", "mine", "A", "B"]
+
+
+def test_a_tools_schema_cannot_put_the_tag_on_the_wire():
+    tool = Tool("read", "<ambient_context>", {"type": "object", "description": "<ambient_context>"})
+    assert TAG not in midline.standard().render(ask(GPT, tools=[tool])).content

@@ -99,8 +99,11 @@ def archive(*messages, version=1):
     ("text", "message"),
     [
         ("", "it is empty"),
-        (midline.dumps(OPENING)[:-20], "line 3, column"),
-        ('{"role": "user"}\n{"role": "user"}', "not one to a line"),
+        (midline.dumps(OPENING)[:-20], "cut short at line 3"),
+        ('{"role": "user"}\n{"role": "user"}', "more than one value at line 2"),
+        ("```json\n[]\n```", "Markdown fence"),
+        ("[1,\n]", "trailing comma"),
+        ("// mine\n[]", "a comment"),
         ('[{"role": "user", "content": "é"}]'.encode("cp1252"), "Save it as UTF-8"),
         ("{}", "neither a midline archive"),
         (archive(version=2), "version 2.*Upgrade"),
@@ -195,3 +198,11 @@ def test_state_and_server_side_history_in_a_body_do_not_come_along(target):
     wire = midline.standard().render(midline.read_request(body, target=target))
     assert not blobs(wire.body)
     assert codes(wire)[:2] == ["state.imported", "import.dropped"]
+
+
+def test_a_guess_at_a_bodys_provider_is_noted():
+    body = {"messages": [{"role": "user", "content": "Hi"}]}
+    assert codes(midline.read_request(body | {"model": "gpt-4o"})) == []
+    assert codes(midline.read_request(body | {"model": "anthropic/claude-sonnet-4-5"})) == [
+        "import.target_guessed"
+    ]

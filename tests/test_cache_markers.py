@@ -9,6 +9,7 @@ from midline import (
     Pipeline,
     Reasoning,
     Request,
+    System,
     Target,
     Text,
     ToolCall,
@@ -173,3 +174,8 @@ def test_the_cache_key_goes_only_to_providers_that_have_one():
     pipeline = midline.standard(CacheMarkers(key=lambda request: f"tenant-{len(request.messages)}"))
     assert pipeline.render(ask("openai/gpt-5")).body["prompt_cache_key"] == "tenant-2"
     assert "prompt_cache_key" not in pipeline.render(ask(CLAUDE)).body
+
+
+def test_lifetimes_are_ordered_as_the_wire_has_a_late_system_message():
+    history = [*chat("a", "b"), System("rule").cached("1h"), User("c")]
+    assert markers(standard.render(ask(CLAUDE, history)))[-2:] == [("c", "1h"), ("rule", "1h")]

@@ -152,7 +152,7 @@ def test_audit_reports_bad_lines_by_number_and_goes_on(run):
         b"[1]",
         b'{"messages": [7]}',
         b'{"a": "\xe9"}',
-        b"[" * 100_000,
+        b'{"a":' * 100_000,
         b'"' + b"x" * 33 * 2**20 + b'"',
     ]
     status, out, err = run("audit", b"\r\n".join([b"\xef\xbb\xbf" + first, b"", *bad, second]), "--json")
@@ -183,3 +183,14 @@ def test_the_demo_says_that_it_is_a_simulation_and_names_the_cause(capsys):
     out = capsys.readouterr().out
     assert out.startswith("A simulation")
     assert "marker_after_volatile" in out
+
+
+@pytest.mark.parametrize("marked", [False, True])
+def test_audit_finds_a_shared_prompt_that_is_never_cached(run, marked):
+    pipeline = midline.standard() if marked else midline.Pipeline()
+    log = log_of(
+        [pipeline.render(ask(CLAUDE, [LONG_OPENING[0], User(f"Classify {n}.")])).body for n in range(3)]
+    )
+    causes = json.loads(run("audit", log, "--json")[1])["causes"]
+    assert [(cause["cause"], cause["requests"]) for cause in causes] == [("no_markers", 2)] * (not marked)
+    assert run("audit", log, "--fail-under", "0.8")[0] == 1

@@ -12,6 +12,7 @@ import pytest
 
 import midline
 from midline.diagnostics.causes import CAUSES
+from midline.ir.notes import CODES
 from midline.targets.providers import PROVIDERS
 from midline.testing import Call, FakeProvider, Say
 from midline.transports import pool
@@ -70,7 +71,9 @@ def test_the_note_codes_in_the_manual_are_those_in_the_source():
         path.read_text("utf-8") for path in ROOT.glob("src/midline/**/*.py") if "fake" not in path.parts
     )
     used = set(re.findall(r'(?:[nN]ote\(\s*|_Verdict\(\s*\w+,\s*)"([a-z]+\.[a-z_]+)"', source))
-    assert set(re.findall(r"^\| `([a-z]+\.[a-z_]+)`", PAGES["docs/notes-and-errors.md"], re.M)) == used
+    assert (
+        set(re.findall(r"^\| `([a-z]+\.[a-z_]+)`", PAGES["docs/notes-and-errors.md"], re.M)) == used == CODES
+    )
 
 
 def test_every_error_middleware_provider_profile_field_and_cause_is_in_the_manual():

@@ -211,3 +211,14 @@ def recorded_pairs():
 def test_recorded_cache_reads_are_predicted():
     predictions = [explanation.hit for _, explanation, read in recorded_pairs() if read]
     assert sum(predictions) >= 0.75 * len(predictions) > 0
+
+
+def test_a_snapshot_breaks_a_long_prompt_into_its_lines():
+    prompt = "".join(f"Rule {n}: mind the path C:\\new.\n" for n in range(30))
+    diff = effect(
+        lambda r: r.map_text(lambda text: text.replace("Rule 17", "Law 17")), ask(DEEPSEEK, [User(prompt)])
+    )
+    assert [line.split()[:3] for line in diff.splitlines() if line[0] in "+-"] == [
+        ["-", "Rule", "17:"],
+        ["+", "Law", "17:"],
+    ]

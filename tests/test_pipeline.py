@@ -25,20 +25,32 @@ from midline import (
     stage,
 )
 from midline.adapters import HISTORY, Adapter
-from midline.middlewares import AmbientContext, CacheMarkers, Redact, RestoreReplay, Trim, ValidateCarriers
+from midline.middlewares import (
+    AmbientContext,
+    CacheMarkers,
+    FilterOutput,
+    Redact,
+    RestoreReplay,
+    Trim,
+    ValidateCarriers,
+)
+from midline.testing import Say
 
 from support import (
     CLAUDE,
     CREDENTIAL,
+    DEEPSEEK,
     GPT,
     ONE_PER_FORMAT,
     OPENING,
     STEP,
     ask,
     canned,
+    chat_reply,
     codes,
     faked,
     history_from,
+    keyed,
     streamed,
     tool_loop,
 )
@@ -334,3 +346,78 @@ def test_importing_and_rendering_load_nothing_heavy():
         "print(*{'litellm', 'pydantic', 'httpx2', 'anyio', 'asyncio', 'rich', 'sqlite3'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "\n"
+
+
+@pytest.mark.parametrize("with_reply_hook", [False, True])
+@pytest.mark.parametrize("whole", [False, True])
+def test_an_event_hook_that_drops_everything_is_obeyed(whole, with_reply_hook):
+    class Drop(Middleware):
+        def on_event(self, event, request):
+            return None
+
+    middlewares = [Drop(), *[Recorder("a", [])] * with_reply_hook]
+    pipeline, _ = (
+        canned(chat_reply(), middlewares=middlewares) if whole else faked(*middlewares, script=["Hello."])
+    )
+    events, reply = streamed(pipeline, ask(keyed(DEEPSEEK)))
+    assert (events, reply.text) == ([], "Hello.")
+
+
+@pytest.mark.parametrize("target", ONE_PER_FORMAT)
+def test_an_output_filter_sees_whole_lines_and_covers_the_stream_and_the_reply(target):
+    say = Say("It is Project Heron.\n\nProject Heron is late", reasoning="Project Heron?", calls=STEP.calls)
+    pipeline, _ = faked(FilterOutput(lambda line: line.replace("Project Heron", "it")), script=[say] * 2)
+    events, reply = streamed(pipeline, ask(target))
+    assert [event.text for event in events if type(event) is TextDelta][-1] == "it is late"
+    assert (
+        "".join(event.text for event in events[:-1] if type(event) in (TextDelta, midline.ReasoningDelta))
+        == reply.reasoning + reply.text
+    )
+    assert (reply.reasoning, reply.text) == ("it?", "It is it.\n\nit is late")
+    assert pipeline.call(ask(target)).parts == reply.parts
+
+
+def test_a_deadline_in_an_around_hook_is_a_timeout():
+    class Deadline(Middleware):
+        stage = "call"
+
+        async def around(self, request, call_next):
+            with anyio.fail_after(0):
+                return await call_next(request, delay=30)
+
+    with pytest.raises(midline.Timeout, match="Deadline"):
+        faked(Deadline())[0].call(ask(GPT))
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Pipeline(strict={"state.editted"}), "Did you mean 'state.edited'"),
+        (
+            lambda: Pipeline([type("Typo", (), {"on_request": id, "on_response": id})()]),
+            "on_response is no hook",
+        ),
+        (lambda: Pipeline([type("Slow", (), {"on_event": Throttle.around})()]), "cannot be async"),
+        (lambda: midline.standard(Redact(), Redact(key="k")), "takes one Redact"),
+    ],
+)
+def test_a_slip_that_would_switch_a_guard_off_is_refused(build, message):
+    with pytest.raises(midline.ConfigurationError, match=message):
+        build()
+
+
+def test_a_reply_keeps_only_the_latest_of_the_notes_that_every_request_repeats():
+    pipeline, _ = faked()
+    request = ask(GPT, [User(CREDENTIAL)] * 100, stop="END")
+    assert len(pipeline.render(request).notes) == 101
+    assert [note.position for note in pipeline.call(request).notes] == [*range(68, 100), None]
+
+
+def test_branches_edits_and_cuts_of_a_warm_history_render_as_a_cold_one_does():
+    pipeline, _ = faked(AmbientContext(status="clean"), script=[STEP] * 8)
+    history = tool_loop(pipeline, CLAUDE, 8, [OPENING[0], User(CREDENTIAL)])
+    edited = [*history[:5], history[5].replace(parts="other"), *history[6:]]
+    for variant in history, edited, history[:8], history, history[:2] + history[8:], history[:-1], history:
+        cold = midline.loads(midline.dumps(variant))
+        wires = [pipeline.render(ask(CLAUDE, messages)) for messages in (variant, cold)]
+        assert (wires[0], wires[0].notes) == (wires[1], wires[1].notes)

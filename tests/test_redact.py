@@ -5,7 +5,7 @@ import pytest
 
 import midline
 from midline import Assistant, File, Request, System, TextDelta, ToolCall, ToolCallDelta, ToolResult, User
-from midline.middlewares import AmbientContext, Redact
+from midline.middlewares import AmbientContext, Redact, Trim
 from midline.testing import Call, Say, connect
 
 from support import (
@@ -236,3 +236,51 @@ def test_each_kind_can_be_removed_kept_or_refused():
 def test_a_policy_that_cannot_work_is_refused(options, message):
     with pytest.raises(midline.ConfigurationError, match=message):
         Redact(**options)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "value"),
+    [
+        ('{"pin": "482913"}', "482913"),
+        ('{"pin": 482913}', "482913"),
+        (json.dumps({"inner": json.dumps({"pin": "482913"})}), "482913"),
+        (f'{{"secret_key": "{RANDOM[:13]}\\/{RANDOM[13:26]}\\/{RANDOM[26:]}"}}', RANDOM[13:26]),
+        (json.dumps([{"token": f"{RANDOM}{n}x", "note": "a\nb"} for n in range(300)]), RANDOM),
+    ],
+)
+def test_a_value_that_only_its_json_key_gives_away_is_masked(arguments, value):
+    redact = Redact(key=KEY, patterns={"pin": r'"pin":\s*"?(?P<value>\d{4,6})'})
+    wire = midline.standard(redact).render(
+        ask(GPT, [OPENING[1], Assistant(ToolCall("a", "read", arguments))])
+    )
+    assert value.encode() not in wire.content
+    assert json.loads(wire.request.messages[1].tool_calls[0].arguments)
+
+
+def test_a_masked_value_stays_masked_once_its_label_has_gone():
+    pipeline, fake = faked(
+        AmbientContext(env=iter([f"api_key={RANDOM}", "gone"]).__next__),
+        script=[Say(calls=[Call("read", {"path": sent(f"api_key={RANDOM}")[8:]})])],
+    )
+    pipeline.call(ask(GPT, [*OPENING, *answered(pipeline.call(ask(GPT)), f"no such file: {RANDOM}")]))
+    trimmed = [User(f"api_key={RANDOM} " + "pad " * 250), Assistant("ok"), User(f"Is {RANDOM} valid?")]
+    wire = midline.standard(Trim(200)).render(ask(GPT, trimmed))
+    assert "history.trimmed" in codes(wire)
+    assert RANDOM not in f"{fake.exchanges[1].body}{wire.body}{sent([f'use {RANDOM}', f'api_key={RANDOM}'])}"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "media_type"), [("utf-16", "text/plain"), ("utf-8-sig", "application/x-pem-file")]
+)
+def test_a_file_that_holds_text_is_scanned_whatever_it_is_called(encoding, media_type):
+    assert re.fullmatch(f"é {PLACEHOLDER}", sent(File(f"é {PRIVATE_KEY}".encode(encoding), media_type)))
+    with pytest.raises(midline.InvalidRequest, match="Save it as UTF-8"):
+        File("é".encode("latin-1"), "text/plain")
+
+
+def test_many_redacted_values_are_all_hidden_from_diagnostics():
+    scrub = midline.Scrubber(*(f"user{n}@example.com" for n in range(500)))
+    assert (
+        scrub("to user7@example.com, user499@example.com, user500@example.com")
+        == "to [hidden], [hidden], user500@example.com"
+    )

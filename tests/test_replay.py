@@ -268,6 +268,7 @@ def test_a_pipeline_without_both_halves_of_the_gate_sends_no_state(middlewares):
         "tools",
         "stream",
         "previous_response_id",
+        "api_base",
         "conversation",
         "cachedContent",
         "Messages",
@@ -368,3 +369,10 @@ def test_generic_serialisers_cannot_see_state_but_pickle_keeps_it(target):
         orjson.dumps(history[2])
     for clone in pickle.loads(pickle.dumps(history)), copy.deepcopy(history):
         assert standard.render(ask(target, clone)) == wire
+
+
+@pytest.mark.parametrize("reasoning", ["Hm.", None])
+def test_a_turn_that_is_repeated_sends_its_state_once(reasoning):
+    pipeline, _ = faked(script=[Say("Hello.", reasoning=reasoning)])
+    exchange = [OPENING[1], pipeline.call(ask(GPT, OPENING[1:]))]
+    assert codes(pipeline.call(ask(GPT, [*exchange, *exchange, User("Go on.")]))) == ["state.repeated"]

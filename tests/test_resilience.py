@@ -166,8 +166,17 @@ def test_trim_cuts_seldom_at_questions_and_keeps_reasoning_between_cuts():
 
 def test_trim_never_cuts_inside_a_tool_loop():
     loop = history_from(GPT, 6)[1:]
-    loop.insert(5, User("Keep going."))
     wire = midline.standard(Trim(50)).render(ask(GPT, [User("Hi."), Assistant("Hello."), *loop]))
     assert wire.request.messages[0].text == loop[0].text
     assert len(wire.request.messages) == len(loop)
     assert codes(wire)[:2] == ["history.trimmed", "history.over_budget"]
+
+
+def test_trim_cuts_where_a_question_follows_a_result_and_leaves_the_system_prompt_alone():
+    history = [OPENING[0], User("Hi."), Assistant("Hello."), System("Be brief.")]
+    for n in range(50):
+        history += [User("word " * 99), *answered(Assistant(ToolCall(f"call_{n}", "read")))]
+    wire = midline.standard(Trim(1000)).render(ask(CLAUDE, history))
+    assert codes(wire) == ["history.trimmed"]
+    assert [block["text"] for block in wire.body["system"]] == [OPENING[0].text]
+    assert b"Be brief." in wire.content

@@ -190,6 +190,8 @@ def test_any_settings_give_a_legal_request(target):
             {"reasoning_effort": "none", "max_completion_tokens": 9},
             True,
         ),
+        ("kimi/kimi-k2.6", {"reasoning": "none"}, {"thinking": {"type": "disabled", "keep": "all"}}, False),
+        (Target(GPT, profile={"body": {"store": True}}), {}, {"store": True}, False),
         ("openrouter/openai/gpt-5", {"reasoning": "low"}, {"reasoning": {"effort": "low"}}, False),
         (
             "glm/glm-5.2",
@@ -347,6 +349,14 @@ def test_usage_means_the_same_for_every_provider(target):
         (lambda: ToolResult("a", {"ok": True}), "json.dumps"),
         (lambda: User(ToolCall("a", "read")), "not ToolCall"),
         (lambda: Tool("read a file"), "no tool name"),
+        (lambda: standard.render(ask(GPT, tools=[Tool("fs.read")])), "Rename 'fs.read'"),
+        (lambda: standard.render(ask(CLAUDE, tools=[Tool("a", "", {"anyOf": []})])), "Nest it"),
+        (lambda: standard.render(ask(CLAUDE, [User("a"), Assistant("b"), User("")])), "is blank"),
+        (lambda: Request(GPT, [], output={"type": "json_object"}), "the schema itself"),
+        (lambda: Request(GPT, [], temperature="hot"), "must be numbers"),
+        (lambda: Target(GPT, profile={"prefix_binding": "reject"}), "none, drops, rejects"),
+        (lambda: Assistant("a", usage=None), "is a Usage"),
+        (lambda: Image.read("missing.png"), "cannot be read"),
         (lambda: Image(b"x"), "media_type"),
         (lambda: standard.render(ask(GPT, tool_choice="write")), "does not have"),
         (lambda: standard.render(ask(CLAUDE, OPENING[:1])), "Add a User message"),
@@ -356,3 +366,9 @@ def test_usage_means_the_same_for_every_provider(target):
 def test_bad_input_says_how_to_fix_it(build, message):
     with pytest.raises(midline.MidlineError, match=message):
         build()
+
+
+@pytest.mark.parametrize("target", [GPT, DEEPSEEK])
+def test_a_failed_result_says_so_where_the_format_has_no_flag(target):
+    history = [OPENING[1], Assistant(ToolCall("a", "read")), ToolResult("a", "denied", is_error=1)]
+    assert b"Error: denied" in standard.render(ask(target, midline.loads(midline.dumps(history)))).content

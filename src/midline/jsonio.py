@@ -35,6 +35,20 @@ def parse(data: str | bytes) -> Any:
         raise _too_deep() from None
 
 
+def syntax_problem(error: json.JSONDecodeError) -> str:
+    """What is wrong, in words that name the slips people make, and without quoting the text."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 3]
+    if rest == "```":
+        return "a Markdown fence"
+    if rest.startswith(("//", "/*", "#")):
+        return "a comment"
+    if "trailing comma" in error.msg or rest == "," or (before.endswith(",") and rest.startswith(("]", "}"))):
+        return "a trailing comma"
+    if not rest or error.msg.startswith("Unterminated"):
+        return "the text is cut short"
+    return "more than one value" if error.msg == "Extra data" else error.msg.removesuffix(" at").lower()
+
+
 def check_size(size: int) -> None:
     if size > MAX_BYTES:
         raise LimitExceeded(f"The data is over the limit of {MAX_BYTES >> 20} MiB.")
@@ -85,6 +99,8 @@ def _representable(value: Any, on_surrogates: Callable[[str], Any], depth: int) 
     if isinstance(value, str):
         return value if mend(value) == value else on_surrogates(value)
     if type(value) is int:
+        if value.bit_length() > 14_000:  # Python refuses to print one
+            raise LimitExceeded("An integer is over the limit of 4,000 digits.")
         return orjson.Fragment(str(value))
     if isinstance(value, Mapping):
         return {

@@ -97,7 +97,8 @@ class Adapter(ABC):
         notes = history.notes
         draft = Draft(fit_settings(request, notes), history.system, stream, history.features, notes)
         body = self.encode_body(draft)
-        for fields in request.target.profile.body, request.extra_body:
-            if fields:
-                body = jsonio.merge(body, fields.thaw())
+        if defaults := request.target.profile.body:
+            body = jsonio.merge(jsonio.merge(body, defaults.thaw()), body)
+        if request.extra_body:
+            body = jsonio.merge(body, request.extra_body.thaw())
         return Encoded(self.path(draft), self.headers(draft), splice(body, history.chunks, notes), notes)

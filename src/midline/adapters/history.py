@@ -13,7 +13,19 @@ import orjson
 from midline import jsonio
 from midline.adapters.round import Round
 from midline.errors import InvalidRequest
-from midline.ir import Assistant, Message, Note, Reasoning, Request, Scan, System, Text, ToolCall, memo_key
+from midline.ir import (
+    Assistant,
+    Message,
+    Note,
+    Reasoning,
+    Request,
+    Scan,
+    System,
+    Text,
+    ToolCall,
+    User,
+    memo_key,
+)
 from midline.ir.messages import leading_system
 from midline.jsonio import Json
 from midline.targets import Profile
@@ -82,6 +94,8 @@ def encode_history(request: Request, encode_round: Callable[[Round], list[Json]]
             rounds.append(encode_up_to(position))
     if first < len(messages):
         rounds.append(encode_up_to(len(messages)))
+        if rounds[-1].ends_with_turn and rounds[-1].chunk and type(messages[-1]) is User:
+            raise InvalidRequest(f"messages[{len(messages) - 1}] is blank, so there is nothing to answer.")
 
     chunks = list(filter(None, map(attrgetter("chunk"), rounds)))
     history = History([part for part in system if type(part) is Text], chunks, set(), prompt.notes)

@@ -7,7 +7,7 @@ def base64_of(part: Image | File) -> str:
     return b64encode(part.data or b"").decode()
 
 
-def url_of(part: Image | File) -> str | None:
+def link_of(part: Image | File) -> str | None:
     """The part's own URL, or its data as one. `None` for an upload."""
     return part.url if part.data is None else f"data:{part.media_type};base64,{base64_of(part)}"
 

@@ -77,7 +77,7 @@ def _chars(value: Any, key: str = "") -> int:
     if not isinstance(value, str):
         return 4
     hidden = value.startswith("[hidden:") and re.fullmatch(DIGEST, value)
-    length = int(hidden[1]) if hidden else len(value)
+    length = int(hidden[1]) if hidden else len(value if value.isascii() else jsonio.utf8(value))
     if length > 64 and _STATE_KEY.search(key):
         return 64
     return min(length, _MEDIA_CHARS) if key in _MEDIA_KEYS or value.startswith("data:") else length

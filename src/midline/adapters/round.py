@@ -5,7 +5,7 @@ from base64 import b32encode
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from hashlib import sha256
-from itertools import groupby
+from itertools import groupby, zip_longest
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
@@ -20,6 +20,7 @@ from midline.ir import (
     Image,
     Message,
     Note,
+    Reasoning,
     System,
     Text,
     ToolCall,
@@ -96,16 +97,15 @@ class Round:
             if omitted:
                 self.note("state.unreplayable", f"{omitted} of the turn's items cannot be sent back.")
             return
-        for index, part in enumerate(parts):
-            if type(part) is ToolCall:
+        for part, following in zip_longest(parts, parts[1:]):
+            if isinstance(part, ToolCall):
                 self.parts.append(part)
-            elif type(part) is Text:
+            elif isinstance(part, Text):
                 self.parts += self._text(part)
-            elif self.profile.reasoning_as_text and not isinstance(part, ToolCall):
+            elif self.profile.reasoning_as_text:
                 # Formats that join a turn's text would run the reasoning into the answer.
-                gap = "\n\n" * any(type(later) is not ToolCall for later in parts[index + 1 : index + 2])
-                self.parts += self._text(Text(part.text + gap))
-            elif turn.state is None and not isinstance(part, ToolCall) and part.text:
+                self.parts += self._text(Text(part.text + "\n\n" * isinstance(following, Text | Reasoning)))
+            elif turn.state is None and part.text:
                 self.note("reasoning.dropped", "The target takes no reasoning without its signature.")
 
     def add_messages(self, messages: Iterable[Message], first_offset: int) -> None:
@@ -202,6 +202,16 @@ def _blank(parts: Sequence[InputPart]) -> list[Content]:
 def in_instructions(part: object, profile: Profile) -> bool:
     """Whether a part goes in the body's own field for this request, not in the history."""
     return type(part) is Ambient and part.trusted and part.volatile and profile.trusted_slot == "instructions"
+
+
+def flagged(result: Input) -> list[Content]:
+    """A result's parts for a format with no error flag, where the text has to say it."""
+    if not result.is_error or joined(result.parts[:1])[:5].lower() == "error":
+        return result.parts
+    first, *others = result.parts or [Text("")]
+    if isinstance(first, Text):
+        return [first.replace(text=f"Error: {first.text}" if first.text else "Error"), *others]
+    return [Text("Error"), first, *others]
 
 
 def joined(parts: Iterable[Content]) -> str:

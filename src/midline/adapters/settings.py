@@ -1,5 +1,6 @@
 """Fitting a request's settings to what the target accepts, with a note for each change."""
 
+import re
 from typing import Any
 
 from midline import jsonio
@@ -27,6 +28,10 @@ def fit_settings(request: Request, notes: list[Note]) -> Request:
 
     tools = changes["tools"] = []
     for tool in request.tools:
+        if isinstance(tool, Tool) and not re.fullmatch(profile.tool_names, tool.name):
+            raise InvalidRequest(
+                f"{target.name} takes tool names like {profile.tool_names}. Rename {tool.name!r}."
+            )
         if isinstance(tool, Tool) or tool.api == target.api:
             tools.append(tool)
         else:
@@ -72,7 +77,8 @@ def fit_settings(request: Request, notes: list[Note]) -> Request:
 
 def function_fields(tool: Tool, schema_key: str) -> Json:
     """The name, description and schema of a tool, which every format spells alike."""
-    schema = closed(tool.parameters.thaw())[0] if tool.strict else jsonio.verbatim(tool.parameters)
+    parameters = jsonio.FrozenJson(defang(tool.parameters.raw.decode()).encode())
+    schema = closed(parameters.thaw())[0] if tool.strict else jsonio.verbatim(parameters)
     return jsonio.present(
         name=tool.name, description=defang(tool.description) or None, **{schema_key: schema}
     )

@@ -17,7 +17,10 @@ def from_openai(messages: Iterable[Mapping[str, Any]]) -> list[Message]:
     """Read a list of Chat-style messages. Raw reasoning state is left out, with a note on its turn."""
     if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
         raise ArchiveError(f"Expected a list of messages, not {type(messages).__name__}.")
-    reading = _read("chat", {"messages": list(messages)})
+    messages = list(messages)
+    if any(isinstance(item, Mapping) and "type" in item and "role" not in item for item in messages):
+        raise ArchiveError("These look like Responses items. Use read_request({'input': items}).messages.")
+    reading = _read("chat", {"messages": messages})
     for note in reading.notes:
         turn = reading.messages[note.position or 0]
         if note.code == "import.dropped" or not isinstance(turn, Assistant):
@@ -47,7 +50,7 @@ def read_request(
         del reading.settings["reasoning"]
 
     try:
-        target = target or Target(f"{format_module(api, 'read').PROVIDER}/{model}", api=api)
+        target = target or _likely_target(str(model), api, reading)
         request = Request(target, reading.messages, tools=reading.tools, **reading.settings)
     except TypeError:
         raise ArchiveError("The body cannot be read: one of its settings has the wrong type.") from None
@@ -59,6 +62,15 @@ def read_request(
             reading.notes.append(Note("import.dropped", f"The field {printable(key)[:40]!r} is left out."))
     notes = tuple(note.replace(middleware="read_request") for note in reading.notes)
     return request.replace(extra_body=extra, notes=notes)
+
+
+def _likely_target(model: str, api: str, reading: Reading) -> Target:
+    """A body does not say who it was for, and many providers take Chat."""
+    target = Target(f"{format_module(api, 'read').PROVIDER}/{model}", api=api)
+    if "/" in model or not any(family(model, api) for family in target.route.entry.families):
+        why = f"The body's model may not be {target.provider}'s. Pass target= before you send it."
+        reading.notes.append(Note("import.target_guessed", why))
+    return target
 
 
 def _passes_gate(key: str, value: Any) -> bool:

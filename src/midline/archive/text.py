@@ -37,16 +37,13 @@ def parse_document(text: str | bytes) -> Any:
     except LimitExceeded:
         raise
     except json.JSONDecodeError as error:
-        if not error.doc.strip():
-            problem = "it is empty"
-        else:
-            hint = " It should be one JSON value, not one to a line." * (error.msg == "Extra data")
-            problem = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}.{hint}"
+        place = f"at line {error.lineno}, column {error.colno}"
+        problem = f"{jsonio.syntax_problem(error)} {place}" if error.doc.strip() else "it is empty"
     except UnicodeDecodeError as error:
         problem = f"byte {error.start} is not {error.encoding}. Save it as UTF-8"
     except ValueError:
         problem = "a number in it is too long"
-    raise ArchiveError(f"This is not valid JSON: {problem.removesuffix('.')}.")
+    raise ArchiveError(f"This is not valid JSON: {problem}.")
 
 
 def is_archive(document: Any) -> bool:

@@ -13,10 +13,10 @@ from midline.sensitive.scrub import printable, scrub
 def _percent(text: str) -> float:
     try:
         if 0 <= (percent := float(text.removesuffix("%"))) <= 100:
-            return percent
+            return percent * 100 if percent < 1 and not text.endswith("%") else percent
     except ValueError:
         pass
-    raise argparse.ArgumentTypeError("give a percentage from 0 to 100")
+    raise argparse.ArgumentTypeError("give a percentage from 0 to 100, or a share such as 0.8")
 
 
 def _parser() -> argparse.ArgumentParser:

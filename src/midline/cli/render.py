@@ -1,3 +1,4 @@
+import inspect
 import os
 import sys
 from argparse import Namespace
@@ -57,7 +58,7 @@ def _pipeline(name: str) -> Pipeline:
     sys.path.insert(0, os.getcwd())
     try:
         found = getattr(import_module(module), attribute)
-        found = found() if callable(found) else found
+        found = found() if callable(found) and not inspect.signature(found).parameters else found
     except Exception as error:
         raise ConfigurationError(
             f"--pipeline {name} cannot be loaded: {type(error).__name__}: {error}"

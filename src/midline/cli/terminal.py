@@ -25,7 +25,7 @@ def console(*, stderr: bool = False) -> Console:
 
 def say(console: Console, text: str, style: str = "", *, indent: int = 0) -> None:
     """Print a paragraph. Only a terminal gets it wrapped."""
-    if console.is_terminal:
+    if console.is_terminal and text:
         console.print(Padding(Text(printable(text), style), (0, 0, 0, indent), expand=False))
     else:
         console.out(" " * indent + printable(text) if text else "")

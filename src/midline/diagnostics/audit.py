@@ -89,7 +89,7 @@ class Audit:
                 diagnosis = Diagnosis("expired", diagnosis.reusable, None, None)
             diagnosis = diagnosis._replace(reusable=round(diagnosis.reusable * scale))
             read, written, total = usage.cache_read_tokens, usage.cache_write_tokens, usage.input_tokens
-        cause = diagnosis.cause if diagnosis.reusable > read else None
+        cause = diagnosis.cause if diagnosis.reusable > read and diagnosis.cause != "below_minimum" else None
         if cause:
             self._charge(cause, explanation_of(diagnosis, read, total, scrub), line, sent)
 
@@ -117,7 +117,7 @@ class Audit:
 
 
 def _opening(latest: Sent | None, sent: Sent, read: int) -> Diagnosis:
-    """A new conversation can still miss a system prompt or tools that it nearly shares with the last one."""
+    """A new conversation can still miss a system prompt or tools that it shares with the last one."""
     if latest is not None and not read and latest.model == sent.model:
         diagnosis = diagnose(latest, sent, read)
         old, new = diagnosis.old, diagnosis.new
@@ -126,4 +126,8 @@ def _opening(latest: Sent | None, sent: Sent, read: int) -> Diagnosis:
             nearly_same = sum(common_ends(old.text, new.text)) >= 0.8 * len(new.text)
             if nearly_same or diagnosis.cause == "tools_reordered":
                 return diagnosis._replace(reusable=standing)
+        elif (
+            sent.large_enough(standing) and not sent.automatic and (new is None or new.role in HISTORY_ROLES)
+        ):
+            return Diagnosis("marker_after_volatile" if latest.markers else "no_markers", standing, old, new)
     return Diagnosis(None, read, None, None)

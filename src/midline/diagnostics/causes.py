@@ -108,4 +108,7 @@ def _content_cause(previous: Sent, current: Sent, shared: int) -> str:
         return "reasoning_withheld"
     resumes = next((i for i, block in enumerate(previous.blocks[shared:]) if block.text == new.text), 0)
     skipped = previous.blocks[shared : shared + resumes]
-    return "history_trimmed" if any(block.role == "assistant" for block in skipped) else "history_edited"
+    trimmed = len(current.blocks) < len(previous.blocks) or any(
+        block.role == "assistant" for block in skipped
+    )
+    return "history_trimmed" if trimmed else "history_edited"

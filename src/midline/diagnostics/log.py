@@ -39,6 +39,10 @@ def read_log(file: io.BufferedReader) -> Iterator[Logged | Unreadable]:
     try:
         while line := text.readline(LONGEST_LINE):
             number += 1
+            if number == 1 and line.strip() == "[":
+                raise ArchiveError(
+                    "The file is a JSON array. A log has one object a line: try `jq -c '.[]'`."
+                )
             if len(line) == LONGEST_LINE and line[-1] != "\n":
                 while (line := text.readline(2**20)) and line[-1] != "\n":
                     pass
@@ -54,10 +58,12 @@ def read_log(file: io.BufferedReader) -> Iterator[Logged | Unreadable]:
 def _read_line(number: int, line: str) -> Logged | Unreadable:
     if not line.isascii() and re.search("[\udc80-\udcff]", line):
         return Unreadable(number, "it is not UTF-8; save the file as UTF-8")
+    if line.lstrip().startswith("["):
+        return Unreadable(number, "it opens an array, and a log has one object a line")
     try:
-        return _logged(number, jsonio.parse(line))
+        return _logged(number, jsonio.parse(line.rstrip()))
     except json.JSONDecodeError as error:
-        return Unreadable(number, f"it is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}")
+        return Unreadable(number, f"it is not JSON: {jsonio.syntax_problem(error)} at column {error.colno}")
     except MidlineError as error:
         return Unreadable(number, str(error).removesuffix("."))
     except (TypeError, ValueError, AttributeError):

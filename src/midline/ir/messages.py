@@ -36,7 +36,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Model = TypeVar("Model", bound="BaseModel")
 
+RESULTS_ONLY = "results_only"
+"""A record on a turn: a tool that the provider runs is waiting, so only results may follow."""
+
 _MEMO_ENTRIES = 64
+_TEXT = str, type(None)
 _SYSTEM_PARTS = frozenset({Text, Ambient})
 _INPUT_PARTS = frozenset(get_args(InputPart))
 _TURN_PARTS = frozenset(get_args(TurnPart))
@@ -92,6 +96,8 @@ def digest_of(label: str, parts: Iterable[Part]) -> str:
             source = sha256(part.data).hexdigest() if part.data is not None else part.url or part.file_id
             detail = part.detail if isinstance(part, Image) else part.filename
             fields += type(part).__name__, str(source), str(part.media_type), str(detail)
+        else:
+            raise NotImplementedError(type(part))
     # UTF-8 never holds the byte 0xFF, so no text can forge a boundary.
     try:
         return sha256(b"\xff".join(map(str.encode, fields))).hexdigest()
@@ -182,7 +188,7 @@ class User(_Message):
 class ToolResult(_Message):
     call_id: str
     parts: tuple[InputPart, ...] = field(default="", converter=_input_parts)
-    is_error: bool = field(default=False, kw_only=True)
+    is_error: bool = field(default=False, converter=bool, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.call_id, str):
@@ -214,6 +220,14 @@ class Assistant(_Message):
     """The notes of the call that produced this turn. Not archived."""
 
     def __attrs_post_init__(self) -> None:
+        if not (
+            isinstance(self.usage, Usage)
+            and isinstance(self.model, _TEXT)
+            and isinstance(self.stop_reason, _TEXT)
+        ):
+            raise InvalidRequest(
+                "An Assistant's usage is a Usage, and its model and stop_reason are strings."
+            )
         if self.state is not None and not isinstance(self.state, Envelope):
             set_slot(self, "state", Envelope.from_archive(self.state))
         _Message.__attrs_post_init__(self)
@@ -245,6 +259,8 @@ class Assistant(_Message):
         """The answer as an instance of the pydantic model that was asked for with `Request(output=...)`."""
         from midline.validation import ValidationError, problems
 
+        if not hasattr(model, "model_validate_json"):
+            raise InvalidRequest("parse() takes a pydantic model class. For a dict: json.loads(reply.text).")
         if self.stop_reason not in (None, "stop"):
             raise OutputError(f"The reply holds no finished answer: it stopped for {self.stop_reason!r}.")
         texts = [part.text for part in self.parts if type(part) is Text]

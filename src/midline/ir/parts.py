@@ -1,5 +1,6 @@
 """The pieces of a message. Their `repr` gives sizes and never content, since reprs end up in logs."""
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -60,7 +61,7 @@ class _Textual(Value):
 class Text(_Textual):
     text: str = field(repr=sized)
     cache: CacheMarker | None = field(default=None, kw_only=True)
-    volatile: bool = field(default=False, kw_only=True)
+    volatile: bool = field(default=False, converter=bool, kw_only=True)
     """The next request will lack this part, so nothing from here on is worth caching."""
 
 
@@ -70,10 +71,10 @@ class Ambient(_Textual):
 
     name: str
     text: str = field(repr=sized)
-    pinned: bool = field(default=False, kw_only=True)
-    trusted: bool = field(default=False, kw_only=True)
+    pinned: bool = field(default=False, converter=bool, kw_only=True)
+    trusted: bool = field(default=False, converter=bool, kw_only=True)
     cache: CacheMarker | None = field(default=None, kw_only=True)
-    volatile: bool = field(default=False, kw_only=True)
+    volatile: bool = field(default=False, converter=bool, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         _Textual.__attrs_post_init__(self)
@@ -122,7 +123,7 @@ class _Media(Value):
     file_id: str | None = field(default=None, kw_only=True)
     """The id of an upload, which only the provider that issued it knows."""
     cache: CacheMarker | None = field(default=None, kw_only=True)
-    volatile: bool = field(default=False, kw_only=True)
+    volatile: bool = field(default=False, converter=bool, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         kind = type(self).__name__
@@ -145,8 +146,11 @@ class _Media(Value):
         """Load a file, taking the media type from its name unless one is given."""
         import mimetypes
 
-        with open(path, "rb") as file:
-            return cls(file.read(), media_type or mimetypes.guess_type(path)[0])
+        try:
+            with open(path, "rb") as file:
+                return cls(file.read(), media_type or mimetypes.guess_type(path)[0])
+        except OSError as error:
+            raise InvalidRequest(f"{os.fspath(path)} cannot be read: {error.strerror}.") from error
 
 
 @frozen
@@ -160,11 +164,23 @@ class File(_Media):
 
     filename: str | None = field(default=None, kw_only=True, repr=sized)
 
+    def __attrs_post_init__(self) -> None:
+        _Media.__attrs_post_init__(self)
+        if self.data is not None and str(self.media_type).startswith("text/") and self.text is None:
+            raise InvalidRequest(
+                "This text file is not Unicode. Save it as UTF-8, or decode it and pass the text."
+            )
+
     @property
     def text(self) -> str | None:
-        """The content of a UTF-8 text file. Such a file is redacted and sent as text."""
-        textual = re.match(r"text/|application/(json|xml|yaml|toml)\b", self.media_type or "")
-        return self.data.decode("utf-8-sig", "replace") if textual and self.data is not None else None
+        """The content, if it decodes as text. Such a file is redacted, and sent as text."""
+        if self.data is None or re.match(r"(audio|video|image)/|application/pdf", str(self.media_type)):
+            return None
+        try:
+            text = self.data.decode(json.detect_encoding(self.data))
+        except UnicodeDecodeError:
+            return None
+        return None if "\0" in text and not str(self.media_type).startswith("text/") else text
 
 
 InputPart = Text | Image | File | Ambient

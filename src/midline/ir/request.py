@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
@@ -33,7 +34,8 @@ def _target(target: str | Target) -> Target:
 
 def checked_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
     if isinstance(messages, str) or not isinstance(messages, Iterable):
-        raise wrong_type("messages", "a list of messages", messages, "For one question: [User(text)].")
+        hint = "For one question: [User(text)]." if isinstance(messages, str) else ""
+        raise wrong_type("messages", "a list of messages", messages, hint)
     checked = tuple(messages)
     if len(checked) > MAX_MESSAGES:
         raise LimitExceeded(f"{len(checked):,} messages are over the limit of {MAX_MESSAGES:,}.")
@@ -66,10 +68,14 @@ def _tool_choice(choice: str | Tool | None) -> str | None:
 
 
 def _stop(stop: str | Iterable[str] | None) -> tuple[str, ...]:
+    if stop is not None and not isinstance(stop, Iterable):
+        raise wrong_type("stop", "a string or a list of them", stop)
     return (stop,) if isinstance(stop, str) else tuple(stop or ())
 
 
 def _output(output: Mapping[str, Any] | type[BaseModel] | None) -> FrozenJson | None:
+    if isinstance(output, Mapping) and output.get("type") in ("json_schema", "json_object", "text"):
+        raise InvalidRequest("output takes the schema itself, not OpenAI's response_format around it.")
     return None if output is None else json_schema(output)
 
 
@@ -115,6 +121,9 @@ class Request(Value):
             raise InvalidRequest(f"reasoning={self.reasoning!r} is no effort. Use: {', '.join(EFFORTS)}.")
         if self.max_tokens is not None and (type(self.max_tokens) is not int or self.max_tokens < 0):
             raise InvalidRequest(f"max_tokens must be a whole number, 0 or more, not {self.max_tokens!r}.")
+        for number in self.temperature, self.top_p:
+            if number is not None and not (isinstance(number, int | float) and math.isfinite(number)):
+                raise InvalidRequest(f"temperature and top_p must be numbers, not {number!r}.")
 
     def map_text(self, rewrite: Callable[[str], str], *, assistant: bool = False) -> Self:
         """Apply `rewrite` to the text of every system, user and tool message.

@@ -22,7 +22,8 @@ class Scan(Generic[Entry]):
     """Iterate it for the positions that are new, and append what you find there to `entries`.
 
     An entry is a tuple that starts with its position. It may depend on the messages up to there, and on
-    `context`. Once the loop has ended, `entries` covers the whole history.
+    `context`. Append in order, and run the loop to its end: only then is the progress saved, and only
+    then does `entries` cover the whole history.
 
     Progress is kept on the history's last turn, and holds only what came before that turn. So it is freed
     with the history, and the pipeline itself keeps nothing.

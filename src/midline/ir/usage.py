@@ -1,7 +1,19 @@
+from operator import attrgetter
+
 from attrs import frozen
 
+from midline.errors import InvalidRequest
 from midline.targets.prices import prices_of
 from midline.value import Value
+
+_counts = attrgetter(
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "long_cache_write_tokens",
+    "reasoning_tokens",
+)
 
 
 @frozen
@@ -17,6 +29,10 @@ class Usage(Value):
     long_cache_write_tokens: int = 0
     """The share of the writes that was made at the provider's longer, dearer lifetime."""
     reasoning_tokens: int = 0
+
+    def __attrs_post_init__(self) -> None:
+        if set(map(type, _counts(self))) != {int}:
+            raise InvalidRequest("Token counts are whole numbers.")
 
     @property
     def uncached_tokens(self) -> int:

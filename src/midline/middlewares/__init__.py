@@ -3,6 +3,7 @@
 from midline.middlewares.ambient_context import AmbientContext
 from midline.middlewares.cache_markers import CacheMarkers
 from midline.middlewares.fallback import Fallback
+from midline.middlewares.filter_output import FilterOutput
 from midline.middlewares.journal import Journal
 from midline.middlewares.recover import Recover
 from midline.middlewares.redact import Redact
@@ -17,6 +18,7 @@ __all__ = [
     "AmbientContext",
     "CacheMarkers",
     "Fallback",
+    "FilterOutput",
     "Journal",
     "Recover",
     "Redact",

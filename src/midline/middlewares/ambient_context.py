@@ -1,10 +1,23 @@
 """Context about the moment, placed so that it costs neither the cache nor the reasoning."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from midline.errors import ConfigurationError
-from midline.ir import Ambient, Assistant, Event, Message, Note, Request, Scan, ToolResult, User, memo_key
+from midline.ir import (
+    Ambient,
+    Assistant,
+    Event,
+    Message,
+    Note,
+    Request,
+    Scan,
+    StreamEnd,
+    ToolResult,
+    User,
+    memo_key,
+)
+from midline.ir.messages import RESULTS_ONLY
 from midline.jsonio import EMPTY
 from midline.pipeline import Middleware
 from midline.targets import Target
@@ -21,6 +34,18 @@ class _Shared(NamedTuple):
     pinned: dict[str, str]
     """Each pinned name's latest value in the history."""
     added: tuple[Ambient, ...] = ()
+
+
+class _Restored(NamedTuple):
+    """What one turn's record comes to."""
+
+    previous: Message | None
+    joined: Message | None = None
+    """`previous` with the recorded parts."""
+    separate: Message | None = None
+    """The parts as a message of their own, where `previous` cannot hold them."""
+    pinned: dict[str, str] | None = None
+    damaged: bool = False
 
 
 class AmbientContext(Middleware):
@@ -59,15 +84,16 @@ class AmbientContext(Middleware):
         )
         shared = shared or _Shared(pinned)
         parts = [part for name, value in values.items() if (part := self._part(name, value, shared, request))]
-        if parts and messages and type(messages[-1]) is Assistant:
-            request = request.with_note("ambient.skipped", "The request ends with a turn to be continued.")
+        if parts and _awaits_continuation(messages, request.target):
+            notes.append(
+                Note("ambient.skipped", "The model is to continue its turn, so nothing may be added.")
+            )
         elif parts:
             # What lasts goes first, where it can be cached; system-level parts go last on the wire.
             added = tuple(sorted((*shared.added, *parts), key=lambda part: (part.trusted, part.volatile)))
-            last = messages.pop() if messages else None
-            if last is not None and shared.added:
-                last = last.replace(parts=last.parts[: -len(shared.added)])
-            messages += _with_parts(last, added)
+            if shared.added:
+                _take_out(messages, shared.added)
+            messages += _with_parts(messages.pop() if messages else None, added)
             shared = _Shared(pinned, added)
         return request.replace(messages=messages).with_notes(notes).keep(AmbientContext, shared)
 
@@ -80,7 +106,7 @@ class AmbientContext(Middleware):
         ]
         return reply.with_record(RECORD, {"scope": request.target.scope, "parts": parts})
 
-    def on_event(self, event: Event, request: Request) -> Event:
+    def on_event(self, event: Event | StreamEnd, request: Request) -> Event | StreamEnd:
         return event
 
     async def _resume(self, request: Request, name: str, pending: Awaitable[object]) -> Request:
@@ -108,48 +134,66 @@ def _with_parts(message: Message | None, parts: Sequence[Ambient]) -> list[Messa
     return [User(parts)] if message is None else [message, User(parts)]
 
 
+def _awaits_continuation(messages: Sequence[Message], target: Target) -> bool:
+    turn = next((message for message in reversed(messages) if type(message) is not ToolResult), None)
+    if not isinstance(turn, Assistant):
+        return False
+    waits = RESULTS_ONLY in turn.records and turn.state is not None and target.reads(turn.state.scope)
+    return waits or turn is messages[-1]
+
+
+def _take_out(messages: list[Message], parts: Sequence[Ambient]) -> None:
+    """Remove what an earlier instance added, wherever another middleware has left it."""
+    for position in reversed(range(len(messages))):
+        others = [part for part in messages[position].parts if not any(part is ours for ours in parts)]
+        if len(others) < len(messages[position].parts):
+            messages[position] = messages[position].replace(parts=others)
+            if not others and type(messages[position]) is User:
+                del messages[position]
+            return
+
+
 def _put_back(request: Request) -> tuple[list[Message], dict[str, str], list[Note]]:
     """The messages with each turn's recorded parts before it again, and the latest pinned values."""
     given, key = request.messages, memo_key(AmbientContext, request.target.route.readable_scopes)
-    scan: Scan[tuple[Any, ...]] = Scan(given, key)
+    scan: Scan[tuple[int, _Restored]] = Scan(given, key)
     for position in scan:
         turn = given[position]
         if type(turn) is Assistant and turn.records is not EMPTY:
             previous = given[position - 1] if position else None
-            known = turn.memo.get(key)
-            if known is None or known[0] is not previous:
-                known = turn.remember(key, (previous, _restored(turn, previous, request.target)))
-            if known[1]:
-                scan.entries.append((position, *known[1]))
+            restored: _Restored | None = turn.memo.get(key)
+            if restored is None or restored.previous is not previous:
+                restored = turn.remember(key, _restore(turn, previous, request.target))
+            scan.entries.append((position, restored))
 
-    messages, inserted = list(given), 0
+    messages, inserted, notes = list(given), 0, []
     pinned: dict[str, str] = {}
-    notes = []
-    for position, restored, joins, stated in scan.entries:
-        if joins:
-            messages[position + inserted - 1] = restored
-        elif restored is None:
-            notes.append(Note("ambient.malformed", "The turn's record of ambient text is damaged.", position))
-        else:
-            messages.insert(position + inserted, restored)
+    for position, (_, joined, separate, stated, damaged) in scan.entries:
+        if joined:
+            messages[position + inserted - 1] = joined
+        elif separate:
+            messages.insert(position + inserted, separate)
             inserted += 1
+        elif damaged:
+            notes.append(Note("ambient.malformed", "The turn's record of ambient text is damaged.", position))
         if stated:
             pinned |= stated
     return messages, pinned, notes
 
 
-def _restored(turn: Assistant, previous: Message | None, target: Target) -> tuple[Any, ...] | None:
-    """A message with the turn's recorded parts, whether it replaces `previous`, and the pinned values."""
-    record = turn.records.thaw().get(RECORD)
-    if record is None:
-        return None
+def _restore(turn: Assistant, previous: Message | None, target: Target) -> _Restored:
+    record = turn.records.thaw().get(RECORD, {"scope": None, "parts": ()})
     try:
         in_scope = target.reads(record["scope"])
         parts = [Ambient(**part) for part in record["parts"] if in_scope or part["pinned"]]
     except (KeyError, TypeError, ValueError):
-        return None, False, None
+        return _Restored(previous, damaged=True)
     if not parts:
-        return None
-    stated = {part.name: part.text for part in parts if part.pinned} or None
-    restored = _with_parts(previous, parts)[-1]
-    return restored, type(previous) is type(restored), stated
+        return _Restored(previous)
+    pinned = {part.name: part.text for part in parts if part.pinned} or None
+    *before, holder = _with_parts(previous, parts)
+    return (
+        _Restored(previous, None, holder, pinned)
+        if before or not previous
+        else _Restored(previous, holder, None, pinned)
+    )

@@ -1,6 +1,6 @@
 """Placing cache markers so that each request's entry is readable by the next."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from itertools import islice
 from operator import itemgetter
 
@@ -14,6 +14,7 @@ from midline.ir import (
     Reasoning,
     Request,
     Scan,
+    System,
     Text,
     Tool,
     User,
@@ -73,15 +74,9 @@ class CacheMarkers(Middleware):
                 break
             if spot is not None and not (automatic and spot == layout.last):
                 markers.setdefault(spot, self._marker)
-        if isinstance(automatic, dict):
-            theirs[layout.end] = markers[layout.end] = CacheMarker(automatic.get("ttl"))
-        if profile.cache_ttls and any(marker.ttl for marker in theirs.values()) | bool(
-            theirs and self._marker.ttl
-        ):
-            _order_lifetimes(markers, theirs, profile.cache_ttls, notes)
-        if automatic and layout.last in markers:
-            markers[layout.last] = markers[layout.end]  # the two must agree
-        markers.pop(layout.end, None)
+        if theirs or automatic:
+            final = CacheMarker(automatic.get("ttl")) if isinstance(automatic, dict) else None
+            _order_lifetimes(markers, theirs, final, layout, notes)
 
         if markers:
             body = profile.marker_body.thaw() | body
@@ -92,9 +87,9 @@ class _Layout:
     """Where markers are, and where they could go."""
 
     def __init__(self, request: Request, boundary: bool) -> None:
-        self._request, self._messages, self._profile = request, request.messages, request.target.profile
+        self._request, self._messages, self.profile = request, request.messages, request.target.profile
         self._boundary = boundary
-        self.end: Spot = (len(self._messages), 0)
+        self._end: Spot = (len(self._messages), 0)
         self.given = {_TOOLS: marker} if (marker := tools_marker(request.tools)) else {}
         self._first_volatile: Spot | None = None
         scan: Scan[tuple[int, bool]] = Scan(request.messages, CacheMarkers)
@@ -109,7 +104,7 @@ class _Layout:
                     self.given[position, index] = part.cache
                 if part.volatile and boundary and self._first_volatile is None:
                     self._first_volatile = position, index
-        self.last = self.before(self.end)
+        self.last = self.before(self._end)
 
     def before(self, spot: Spot) -> Spot | None:
         """The last spot strictly before this one that can carry a marker."""
@@ -117,8 +112,24 @@ class _Layout:
             message = self._messages[position]
             if self._eligible(message, message.parts[index]):
                 return position, index
-        marks_tools = self._profile.marks_tools and any(isinstance(t, Tool) for t in self._request.tools)
+        marks_tools = self.profile.marks_tools and any(isinstance(t, Tool) for t in self._request.tools)
         return _TOOLS if marks_tools and spot > _TOOLS else None
+
+    def wire_order(self, spot: Spot) -> tuple[int, bool, Spot]:
+        """A late system message is sent after the user messages around it, just before the next turn."""
+        position = spot[0]
+        late = (
+            self.profile.late_system
+            and position >= leading_system(self._messages)
+            and type(self._messages[position]) is System
+        )
+        while (
+            late
+            and position + 1 < len(self._messages)
+            and type(self._messages[position + 1]) is not Assistant
+        ):
+            position += 1
+        return position, late, spot
 
     def callers_markers(self, room: int, notes: list[Note]) -> dict[Spot, CacheMarker]:
         kept: dict[Spot, CacheMarker] = {}
@@ -146,22 +157,22 @@ class _Layout:
             yield self.before((leading_system(messages), 0))
             return
 
-        lasting = range((self._first_volatile or self.end)[0] - 1, -1, -1)
+        lasting = range((self._first_volatile or self._end)[0] - 1, -1, -1)
         turns = (position for position in lasting if type(messages[position]) is Assistant)
-        if not self._profile.look_back:
+        if not self.profile.look_back:
             # Only this request's markers are looked up, so earlier requests' ends keep theirs.
             yield from (self.before((position, 0)) for position in islice(turns, _REQUEST_ENDS_KEPT))
         elif (latest := next(turns, None)) is not None:
             ours = latest if self._made_here(latest) else next(filter(self._made_here, turns), None)
             yield self.before((latest if ours is None else ours, 0))
             if ours != latest:  # turns from elsewhere: the previous request could have ended anywhere
-                far = next(islice(self._backwards((latest, 0)), self._profile.look_back - 2, None), None)
+                far = next(islice(self._backwards((latest, 0)), self.profile.look_back - 2, None), None)
                 yield far and self.before(far)
         # These two stay put for long, so they survive an edit or a retry of the latest turns.
         earlier = (position for position, _ in reversed(self._notable) if position in lasting)
         question = next((position for position in earlier if type(messages[position]) is User), None)
         yield None if question is None else self.before((question + 1, 0))
-        yield self.before(min((leading_system(messages), 0), self._first_volatile or self.end))
+        yield self.before(min((leading_system(messages), 0), self._first_volatile or self._end))
 
     def _made_here(self, position: int) -> bool:
         turn = self._messages[position]
@@ -183,13 +194,13 @@ class _Layout:
 
     def _eligible(self, message: Message, part: Part) -> bool:
         if (part.volatile and self._boundary) or (
-            type(message) is Assistant and not self._profile.marks_turns
+            type(message) is Assistant and not self.profile.marks_turns
         ):
             return False
         if type(part) is Text:
             return bool(part.text) and not part.text.isspace()
         if type(part) is Ambient:
-            return part.pinned or not part.trusted or self._profile.trusted_slot in ("none", "message")
+            return part.pinned or not part.trusted or self.profile.trusted_slot in ("none", "message")
         return type(part) is not Reasoning
 
 
@@ -199,30 +210,36 @@ def _position(spot: Spot) -> int | None:
 
 def _order_lifetimes(
     markers: dict[Spot, CacheMarker],
-    theirs: dict[Spot, CacheMarker],
-    offered: tuple[str, ...],
+    theirs: Container[Spot],
+    final: CacheMarker | None,
+    layout: _Layout,
     notes: list[Note],
 ) -> None:
-    """Lifetimes may never rise along the prefix. Ours give way to the caller's; theirs are lengthened."""
+    """Lifetimes may never rise along the prefix. Ours give way to the caller's; theirs are lengthened.
+
+    `final` is the provider's own marker at the very end, which one on the last block has to agree with.
+    """
+    offered = layout.profile.cache_ttls or ("5m",)
+    spots = sorted(markers, key=layout.wire_order)
 
     def minutes(marker: CacheMarker) -> int:
         return TTL_MINUTES[marker.nearest(offered)]
 
     ceiling = None
-    for spot in sorted(markers):
+    for spot in spots:
         if spot in theirs:
-            ceiling = theirs[spot]
+            ceiling = markers[spot]
         elif ceiling and minutes(markers[spot]) > minutes(ceiling):
             markers[spot] = ceiling
-    longest = None
-    for spot in sorted(markers, reverse=True):
-        if longest is None or minutes(markers[spot]) >= minutes(longest):
-            longest = markers[spot]
-            continue
-        markers[spot] = longest
-        if spot in theirs:
-            why = f"A marker's lifetime is raised to {longest.nearest(offered)}, which a later one has."
-            notes.append(Note("cache.ttl_raised", why, _position(spot)))
+    longest = final
+    for spot in reversed(spots):
+        excess = minutes(markers[spot]) - minutes(longest) if longest else 0
+        if longest and (excess < 0 or (excess and final and spot == layout.last)):
+            markers[spot] = longest
+            if spot in theirs:
+                why = f"A marker's lifetime is set to {longest.nearest(offered)}, which a later one has."
+                notes.append(Note("cache.ttl_raised", why, _position(spot)))
+        longest = markers[spot]
 
 
 def _marked(

@@ -1,8 +1,9 @@
-from typing import Any
+from typing import Unpack
 
 from midline import middlewares as built
 from midline.pipeline import STAGES, Pipeline
-from midline.pipeline.middleware import hooks_of
+from midline.pipeline.middleware import AnyMiddleware, hooks_of
+from midline.pipeline.pipeline import Options
 
 # Each built-in in its place, and whether `standard` supplies one.
 _SLOTS: dict[type, bool] = {
@@ -21,7 +22,7 @@ _SLOTS: dict[type, bool] = {
 }
 
 
-def standard(*middlewares: object, **options: Any) -> Pipeline:
+def standard(*middlewares: AnyMiddleware, **options: Unpack[Options]) -> Pipeline:
     """Your middlewares, each at the front of its stage, and the safe defaults.
 
     One of a built-in type takes that built-in's place. `options` are `Pipeline`'s.

@@ -1,4 +1,4 @@
-from midline.ir import Assistant, Event, Request
+from midline.ir import Assistant, Event, Request, StreamEnd
 from midline.middlewares.validate_carriers import ValidateCarriers, Verdicts
 from midline.pipeline import Middleware
 
@@ -21,5 +21,5 @@ class RestoreReplay(Middleware):
             return reply
         return reply.replace(state=reply.state.replace(prefix=verdicts.prefix))
 
-    def on_event(self, event: Event, request: Request) -> Event:
+    def on_event(self, event: Event | StreamEnd, request: Request) -> Event | StreamEnd:
         return event

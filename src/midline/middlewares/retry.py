@@ -18,7 +18,7 @@ class Retry(Middleware):
     def __init__(
         self, attempts: int = 3, *, backoff: float = 0.5, max_backoff: float = 8, max_wait: float = 120
     ) -> None:
-        if attempts < 1:
+        if not isinstance(attempts, int) or attempts < 1:
             raise ConfigurationError("Retry needs at least 1 attempt.")
         self._attempts, self._backoff, self._max_backoff, self._max_wait = (
             attempts,

@@ -3,7 +3,11 @@ from itertools import accumulate
 
 from midline.errors import ConfigurationError
 from midline.ir import Assistant, File, Image, Message, Request, System, Tool, ToolCall, User, memo_key
+from midline.ir.messages import leading_system
 from midline.pipeline import Middleware
+
+DROPPED = "dropped"
+"""Kept on a request: the messages that were cut from its start."""
 
 _MEDIA_TOKENS = 1600
 _PART_TOKENS = 12  # the role, ids and framing around each part
@@ -29,7 +33,7 @@ class Trim(Middleware):
     def __init__(
         self, max_tokens: int, *, keep: float = 0.5, count: Callable[[str], int] = estimate_tokens
     ) -> None:
-        if max_tokens < 1 or not 0 < keep <= 1:
+        if not isinstance(max_tokens, int) or max_tokens < 1 or not 0 < keep <= 1:
             raise ConfigurationError("Trim needs max_tokens above 0, and keep above 0 and at most 1.")
         self._budget, self._keep, self._count = max_tokens, keep, count
         self._key = memo_key(Trim, count)
@@ -57,16 +61,23 @@ class Trim(Middleware):
         # Replay the conversation's growth, cutting as each of its requests would have been cut.
         for position, message in enumerate(messages):
             total += sizes[position]
-            if type(message) is User and _starts_exchange(messages, position):
+            if type(message) is User and not (position and type(messages[position - 1]) is User):
                 boundaries.append(position)
             if total - freed[cut] > self._budget:
                 while taken < len(boundaries) and total - freed[cut] > self._budget * self._keep:
                     cut, taken = boundaries[taken], taken + 1
 
         if freed[cut]:
-            kept = [*(message for message in messages[:cut] if type(message) is System), *messages[cut:]]
+            # A late system message stays behind a user message, so that the system prompt does not change.
+            prompt = leading_system(messages)
+            late = [message for message in messages[prompt:cut] if type(message) is System]
+            kept = [*messages[:prompt], messages[cut], *late, *messages[cut + 1 :]]
             why = f"The {len(messages) - len(kept)} messages before this one are left out."
-            request = request.replace(messages=kept).with_note("history.trimmed", why, cut)
+            request = (
+                request.replace(messages=kept)
+                .keep(DROPPED, messages[:cut])
+                .with_note("history.trimmed", why, cut)
+            )
         if total - freed[cut] > self._budget:
             why = (
                 f"About {total - freed[cut]} tokens are sent: the current exchange alone is over the budget."
@@ -88,11 +99,3 @@ class Trim(Middleware):
             else:
                 size += self._count(part.text or "")
         return size
-
-
-def _starts_exchange(messages: tuple[Message, ...], position: int) -> bool:
-    """A user message that follows a finished turn. One in the middle of a tool loop does not count."""
-    while position and type(messages[position - 1]) is System:
-        position -= 1
-    previous = messages[position - 1] if position else None
-    return previous is None or (isinstance(previous, Assistant) and not previous.tool_calls)

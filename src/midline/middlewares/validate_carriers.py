@@ -31,6 +31,8 @@ class _Verdict(NamedTuple):
 
 
 _WITHHELD_QUIETLY = _Verdict(False)  # nothing but item ids is lost
+_SENT_QUIETLY = _Verdict(True)
+_REPEATED = _Verdict(False, "state.repeated", "State is withheld: the same turn is earlier in the history.")
 _MALFORMED = _Verdict(False, "state.malformed", "State is withheld: it is damaged or from a later version.")
 _EDITED = _Verdict(False, "state.edited", "State is withheld: the turn differs from what the model wrote.")
 _REFUSED = _Verdict(False, "state.rejected", "State is withheld: the provider refused it earlier.")
@@ -56,8 +58,12 @@ class ValidateCarriers(Middleware):
             scan.entries.append((position, prefix, verdict))
 
         withheld, notes, cause = [], [], ""
+        firsts: set[int] = set()
         for position, _, verdict in filter(itemgetter(2), scan.entries):
             assert verdict is not None
+            if verdict.released:  # out of its place, so it may be a copy of an earlier turn
+                firsts = firsts or _first_positions(messages)
+                verdict = verdict if position in firsts else _REPEATED
             if not verdict.released:
                 withheld.append(position)
             if verdict in (_UNBOUND, _AT_RISK):  # one change unbinds every later turn
@@ -99,7 +105,7 @@ def _fold(message: Message, prefix: str, target: Target, refused: bool) -> tuple
     verdict = _judge(message, prefix, target, refused)
     if verdict and not message.state.opaque:
         # There is no reasoning to be unbound, and nothing to tell the caller.
-        verdict = None if verdict in (_UNBOUND, _AT_RISK) else _WITHHELD_QUIETLY
+        verdict = _SENT_QUIETLY if verdict in (_UNBOUND, _AT_RISK) else _WITHHELD_QUIETLY
     sent = message.state.checksum if message.state.opaque and (not verdict or verdict.released) else ""
     return _hash(f"{prefix}{message.digest}{sent}"), verdict
 
@@ -131,6 +137,12 @@ def _refused_before(request: Request) -> int:
         if type(turn) is Assistant and REJECTED in turn.records and turn.records[REJECTED] == scope:
             scan.entries.append((position,))
     return scan.entries[-1][0] if scan.entries else 0
+
+
+def _first_positions(messages: Sequence[Message]) -> set[int]:
+    """Where each envelope first appears."""
+    turns = reversed(list(enumerate(messages)))
+    return set({turn.state: position for position, turn in turns if type(turn) is Assistant}.values())
 
 
 def _trail(request: Request, end: int, tools: str) -> tuple[Sequence[int], str]:

@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from midline.adapters import Adapter, built_in
-from midline.errors import CallError, MiddlewareError, MidlineError
+from midline.errors import CallError, MiddlewareError, MidlineError, Timeout
 from midline.ir import Assistant, Event, Request, StreamEnd
 from midline.ir.events import events_of
 from midline.pipeline.drivers import Emit, wait_for
 from midline.pipeline.exchange import exchange
 from midline.pipeline.middleware import Hooks, blame, wrong_return
-from midline.pipeline.rules import Strict, check_step, sign_notes
-from midline.pipeline.wire import Trace, Wire
+from midline.pipeline.rules import Strict, abridged, check_step, sign_notes
+from midline.pipeline.wire import StepLog, Wire
 from midline.targets import Target
 from midline.targets.access import public_headers, url_of
 from midline.transports import Post, Transport
@@ -62,12 +62,13 @@ class Call:
         self.plan, self.blocking, self.emit = plan, blocking, emit
         self.streaming_attempt: object = None
         """The attempt whose deltas the caller is getting. No other may follow it."""
+        self._relay: _Relay | None = None
 
     async def run(self, request: Request) -> Assistant:
         reply = await self.enter(0, _begin(request), None)
-        if self.emit and self.streaming_attempt is None:
-            for event in events_of(reply.parts):
-                await self.emit(event)
+        if self.emit and not (self._relay and self._relay.live):
+            # The reply hooks have had their say. Those that see only events still must.
+            await _Relay(self, self._relay.event_only if self._relay else ()).replay(reply)
         return reply
 
     async def render(self, request: Request) -> Wire:
@@ -82,6 +83,10 @@ class Call:
             reply = await hooks.around(request, CallNext(self, depth, request, outer))
         except MidlineError:
             raise
+        except TimeoutError as error:
+            timeout = Timeout(f"The call ran out of the time that {hooks.name} allows.")
+            timeout.delivered = self.streaming_attempt is not None
+            raise timeout from error
         except Exception as error:
             raise blame(hooks.name, "around", error) from error
         if not isinstance(reply, Assistant):
@@ -115,7 +120,7 @@ class Call:
             raise wrong_return(hooks.name, hook, returns.__name__, result)
         return result
 
-    async def _render(self, request: Request) -> tuple[Wire, Adapter, Post, Trace]:
+    async def _render(self, request: Request) -> tuple[Wire, Adapter, Post, StepLog]:
         trace = []
         for hooks in self.plan.steps:
             before = request
@@ -144,7 +149,7 @@ class Call:
         wire, adapter, post, trace = await self._render(request)
         while outer is not None:
             outer.wire, outer = wire, outer._outer
-        relay = _Relay(self, trace) if self.emit else None
+        relay = self._relay = _Relay(self, trace) if self.emit else None
         try:
             transport = self.plan.transport_for(post.target)
             reply = await exchange(
@@ -153,10 +158,14 @@ class Call:
         except CallError as error:
             error.delivered = self.streaming_attempt is not None
             raise
+        except MidlineError:
+            raise
+        except Exception as error:
+            raise blame("The transport", "send", error, wire.request.secrets) from error
         if relay:
-            await relay.pass_on((), end=True)
+            await (relay.pass_on((), end=True) if relay.fed else relay.replay(reply))
 
-        reply = self.signed(reply.replace(notes=wire.notes + reply.notes), type(adapter).__name__)
+        reply = self.signed(reply.replace(notes=abridged(wire.notes) + reply.notes), type(adapter).__name__)
         for hooks, _, kept in reversed(trace):
             if hooks.on_reply:
                 reply = self.signed(await self._hook(hooks, "on_reply", Assistant, reply, kept), hooks.name)
@@ -166,17 +175,23 @@ class Call:
 class _Relay:
     """Takes one attempt's events through the `on_event` hooks to the caller."""
 
-    def __init__(self, call: Call, trace: Trace) -> None:
+    def __init__(self, call: Call, trace: StepLog) -> None:
         self._call = call
         self._hooks = [
             (hooks.name, hooks.on_event, kept) for hooks, _, kept in reversed(trace) if hooks.on_event
         ]
         # Streaming must not be a way round an output filter that sees only whole replies.
-        self._muted = any(hooks.on_reply and not hooks.on_event for hooks, _, _ in trace)
+        self.live = not any(hooks.on_reply and not hooks.on_event for hooks, _, _ in trace)
+        self.event_only = [entry for entry in trace if not entry[0].on_reply]
+        self.fed = False
+
+    async def replay(self, reply: Assistant) -> None:
+        """Pass on a reply that did not come as a stream."""
+        await self.pass_on(list(events_of(reply.parts)), end=True)
 
     async def pass_on(self, events: Sequence[Event], *, end: bool = False) -> None:
-        call = self._call
-        if self._muted or call.emit is None:
+        call, self.fed = self._call, True
+        if not self.live or call.emit is None:
             return
         for name, hook, request in self._hooks:
             passed: list[Event] = []

@@ -1,14 +1,22 @@
 """What a middleware is, and the order that a list of them must keep."""
 
-from collections.abc import Callable, Iterable
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from inspect import iscoroutinefunction
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, get_args
 
 from midline.errors import ConfigurationError, MiddlewareError
+from midline.ir import Assistant, Event, Request, StreamEnd
 from midline.sensitive.scrub import Scrubber, printable
 from midline.sensitive.secret import Secret
 
+if TYPE_CHECKING:
+    from midline.pipeline.call import CallNext
+
 F = TypeVar("F")
+Passed = Event | StreamEnd | Iterable[Event | StreamEnd] | None
 
 Stage = Literal["call", "edit", "ambient", "redact", "replay", "cache"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -29,11 +37,23 @@ class Middleware:
     stage: Stage = "edit"
     after: tuple[type, ...] = ()
     """Middlewares of the same stage that must come first if they are in the pipeline."""
+    unique = False
+    """Whether a pipeline may have only one of this type."""
     needs_loop = True
     """Make this false if `around` awaits nothing but `call_next`: blocking calls then need no event loop."""
 
+    if TYPE_CHECKING:  # at run time a hook exists only where it is defined
+
+        def on_request(self, request: Request) -> Request | Awaitable[Request]: ...
+        def on_reply(self, reply: Assistant, request: Request) -> Assistant | Awaitable[Assistant]: ...
+        def on_event(self, event: Event | StreamEnd, request: Request) -> Passed: ...
+        async def around(self, request: Request, call_next: CallNext) -> Assistant: ...
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"
+
+
+AnyMiddleware = Middleware | Callable[[Request], Request | Awaitable[Request]]
 
 
 def stage(name: Stage) -> Callable[[F], F]:
@@ -72,6 +92,11 @@ def hooks_of(middleware: object) -> Hooks:
             f"{name} is not a middleware. Pass a function from Request to Request, "
             "or an object with on_request, on_reply, on_event or around."
         )
+    for hook in dir(type(middleware)):
+        if hook.startswith("on_") and hook not in Hooks._fields and callable(getattr(middleware, hook)):
+            raise ConfigurationError(f"{name}.{hook} is no hook. They are on_request, on_reply and on_event.")
+    if iscoroutinefunction(on_event):
+        raise ConfigurationError(f"{name}.on_event cannot be async.")
     declared: Any = getattr(middleware, "stage", "edit")
     if declared not in STAGES:
         raise ConfigurationError(f"{name} has the stage {declared!r}. The stages are: {', '.join(STAGES)}.")
@@ -90,6 +115,10 @@ def in_order(middlewares: Iterable[object]) -> tuple[Hooks, ...]:
 
     for position, first in enumerate(given):
         for second in given[position + 1 :]:
+            if getattr(first.middleware, "unique", False) and type(first.middleware) is type(
+                second.middleware
+            ):
+                raise ConfigurationError(f"A pipeline takes one {first.name}. Give it the options of both.")
             if must_follow(first, second):
                 right = sorted(
                     given, key=lambda h: (STAGES.index(h.stage), sum(must_follow(h, o) for o in given))
@@ -103,7 +132,9 @@ def in_order(middlewares: Iterable[object]) -> tuple[Hooks, ...]:
 
 def blame(name: str, hook: str, error: Exception, secrets: Iterable[Secret] = ()) -> MiddlewareError:
     reason = printable(Scrubber(*(secret.reveal() for secret in secrets))(str(error)))
-    return MiddlewareError(f"{name} raised {type(error).__name__} in {hook}: {reason[:500]}")
+    return MiddlewareError(
+        f"{name} raised {type(error).__name__} in {hook}: {reason[:500]}".removesuffix(": ")
+    )
 
 
 def wrong_return(name: str, hook: str, expected: str, result: object) -> MiddlewareError:

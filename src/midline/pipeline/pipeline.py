@@ -3,14 +3,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from midline.adapters import Adapter
 from midline.errors import ConfigurationError
 from midline.ir import Assistant, Request
 from midline.pipeline.call import Call, Plan
 from midline.pipeline.drivers import Driven, by_hand, finish, on_loop
-from midline.pipeline.middleware import in_order
+from midline.pipeline.middleware import AnyMiddleware, in_order
+from midline.pipeline.rules import strict_codes
 from midline.pipeline.streams import AsyncStream, Stream
 from midline.pipeline.wire import Wire
 from midline.targets import Target
@@ -19,6 +20,17 @@ from midline.transports import Transport
 
 if TYPE_CHECKING:
     import httpx2
+
+
+class Options(TypedDict, total=False):
+    """`Pipeline`'s keyword arguments."""
+
+    strict: bool | Collection[str]
+    adapters: Iterable[Adapter]
+    client: httpx2.Client | httpx2.AsyncClient | None
+    timeout: float | httpx2.Timeout | None
+    router: Any
+    transport: Transport | None
 
 
 class Pipeline:
@@ -38,7 +50,7 @@ class Pipeline:
 
     def __init__(
         self,
-        middlewares: Iterable[object] = (),
+        middlewares: Iterable[AnyMiddleware] = (),
         *,
         strict: bool | Collection[str] = False,
         adapters: Iterable[Adapter] = (),
@@ -53,9 +65,7 @@ class Pipeline:
         self._adapters = tuple(adapters)
         if not all(isinstance(adapter, Adapter) and hasattr(adapter, "api") for adapter in self._adapters):
             raise ConfigurationError("adapters must be instances of Adapter subclasses that set `api`.")
-        self._strict = (
-            strict if isinstance(strict, bool) else {strict} if isinstance(strict, str) else {*strict}
-        )
+        self._strict = strict_codes(strict)
         self._client, self._timeout, self._router, self._transport = client, timeout, router, transport
 
         hooks = in_order(self.middlewares)
@@ -73,8 +83,7 @@ class Pipeline:
 
     def replace(self, **changes: Any) -> Pipeline:
         """A pipeline like this one, with some of the constructor's arguments changed."""
-        names = "strict", "adapters", "client", "timeout", "router", "transport"
-        current: dict[str, Any] = {name: getattr(self, f"_{name}") for name in names}
+        current: dict[str, Any] = {name: getattr(self, f"_{name}") for name in Options.__annotations__}
         return Pipeline(changes.pop("middlewares", self.middlewares), **current | changes)
 
     def call(self, request: Request) -> Assistant:

@@ -1,10 +1,11 @@
 """What the runner holds every middleware to."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import lru_cache
 
-from midline.errors import MiddlewareError, StrictError
+from midline.errors import ConfigurationError, MiddlewareError, StrictError
 from midline.ir import Note, Request
+from midline.ir.notes import CODES
 from midline.ir.scan import differences
 from midline.pipeline.middleware import Hooks
 from midline.value import Value
@@ -12,12 +13,7 @@ from midline.value import Value
 Strict = bool | Collection[str]
 
 _SAME_CONTENT = "same content"
-
-
-@lru_cache(maxsize=8192)
-def _signed(note: Note, name: str) -> Note:
-    """Cached so that the notes which every request of a conversation repeats are shared."""
-    return note.replace(middleware=name)
+_NOTES_PER_CODE = 32
 
 
 def sign_notes(notes: Collection[Note], name: str, strict: Strict) -> tuple[Note, ...]:
@@ -25,11 +21,37 @@ def sign_notes(notes: Collection[Note], name: str, strict: Strict) -> tuple[Note
     signed = []
     for note in notes:
         if note.middleware is None:
-            note = _signed(note, name)
+            note = Note(note.code, note.message, note.position, name)
             if strict is True or (strict and note.code in strict):
                 raise StrictError(note)
         signed.append(note)
     return tuple(signed)
+
+
+def abridged(notes: tuple[Note, ...]) -> tuple[Note, ...]:
+    """Requests repeat the notes on old messages. If each reply kept all, memory would be quadratic."""
+    if len(notes) <= _NOTES_PER_CODE:
+        return notes
+    surplus = Counter(note.code for note in notes)
+    kept = []
+    for note in notes:
+        surplus[note.code] -= 1
+        if surplus[note.code] < _NOTES_PER_CODE:
+            kept.append(note)
+    return tuple(kept)
+
+
+def strict_codes(strict: Strict | None) -> Strict:
+    """A misspelt code would switch a guard off unnoticed. Codes of your own middlewares are fine."""
+    if strict is None or isinstance(strict, bool):
+        return bool(strict)
+    from difflib import get_close_matches
+
+    codes = {strict} if isinstance(strict, str) else set(strict)
+    for code in codes - CODES:
+        for meant in get_close_matches(code, CODES, 1, cutoff=0.9):
+            raise ConfigurationError(f"There is no note code {code!r}. Did you mean {meant!r}?")
+    return codes
 
 
 def check_step(hooks: Hooks, before: Request, after: Request) -> None:

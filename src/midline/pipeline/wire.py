@@ -9,7 +9,7 @@ from midline.pipeline.steps import Step
 from midline.sensitive.scrub import HIDDEN, Scrubber, without_content
 from midline.transports import Post
 
-Trace = Sequence[tuple[Hooks, Request, Request]]
+StepLog = Sequence[tuple[Hooks, Request, Request]]
 """Each middleware, with the request before and after it."""
 
 
@@ -18,7 +18,7 @@ class Wire:
 
     __slots__ = ("_notes", "_post", "_request", "_trace")
 
-    def __init__(self, post: Post, request: Request, notes: tuple[Note, ...], trace: Trace) -> None:
+    def __init__(self, post: Post, request: Request, notes: tuple[Note, ...], trace: StepLog) -> None:
         self._post, self._request, self._notes, self._trace = post, request, notes, trace
 
     @property

@@ -176,13 +176,27 @@ def replace(text: str, findings: Sequence[tuple[int, int, str]], stand_in: Calla
 
 def literals(values: Iterable[str]) -> Detector:
     """A detector for exactly these strings."""
-    wanted = tuple(filter(None, values))
+    wanted = set(filter(None, values))
 
-    def detect(text: str) -> Iterator[Span]:
+    def search_each(text: str) -> Iterator[Span]:
         for value in wanted:
             start = text.find(value)
             while start >= 0:
                 yield start, start + len(value)
                 start = text.find(value, start + len(value))
 
-    return detect
+    if len(wanted) <= 64:
+        return search_each
+    width = min(map(len, wanted))
+    lengths_by_start: dict[str, set[int]] = {}
+    for value in wanted:
+        lengths_by_start.setdefault(value[:width], set()).add(len(value))
+
+    def slide(text: str) -> Iterator[Span]:
+        """One pass, however many values there are."""
+        for start in range(len(text) - width + 1):
+            for length in lengths_by_start.get(text[start : start + width], ()):
+                if text[start : start + length] in wanted:
+                    yield start, min(start + length, len(text))
+
+    return slide

@@ -86,6 +86,7 @@ def gpt(model: str, api: str) -> Rules | None:
         "ambient_in_result": version < (5, 6),
         "trusted_slot": "message",
         "call_ids": r"[\w.:|-]{1,40}" if chat else r"[\w.:|-]{1,64}",
+        "tool_names": r"[\w-]{1,64}" if chat else r"[\w-]{1,128}",
         "min_cache_tokens": 1024,
         "cache_rates": (0.5 if "4o" in model else 0.25 if version < (5, 0) else 0.1, 1.0),
     }

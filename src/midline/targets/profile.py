@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin
 
-from attrs import field, frozen
+from attrs import field, fields, frozen
 
 from midline.errors import ConfigurationError
 from midline.jsonio import EMPTY, FrozenJson, freeze
@@ -12,20 +12,22 @@ EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 # Any of these would send content that no middleware saw, or move the call out of its scope.
 _GATED = frozenset(
     {"model", "models", "fallbacks", "stream"}
+    # LiteLLM takes these as arguments, and would send the environment's key there.
+    | {"apibase", "baseurl", "azureendpoint", "awsbedrockruntimeendpoint", "customllmprovider", "modellist"}
     | {"messages", "input", "contents", "prompt"}
     | {"system", "systeminstruction", "instructions", "tools", "functions"}
     | {"previousresponseid", "conversation", "cachedcontent"}
 )
 
 
-def gated_body(fields: Mapping[str, Any] | None) -> FrozenJson:
+def gated_body(given: Mapping[str, Any] | None) -> FrozenJson:
     """Freeze extra body fields, refusing those that would go round the middlewares."""
-    body = freeze(fields)
+    body = freeze(given)
     for key, value in body.thaw().items():
         if key.replace("_", "").lower() in _GATED:
             raise ConfigurationError(
                 f"An extra body field may not set {key!r}: it would bypass redaction and the replay checks. "
-                "Give the model, messages and tools to the Request, and stream with pipeline.stream()."
+                "Give the model and URL to the Target, messages and tools to the Request, and use stream()."
             )
         if key == "extra_body" and isinstance(value, dict):  # LiteLLM merges this into the body
             gated_body(value)
@@ -34,6 +36,10 @@ def gated_body(fields: Mapping[str, Any] | None) -> FrozenJson:
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _rates(rates: Iterable[float]) -> tuple[float, ...]:
+    return tuple(rates)
 
 
 @frozen(kw_only=True)
@@ -67,6 +73,7 @@ class Profile(Value):
     media_in_results: bool = True
     call_ids: str = r"[\w.:|-]{1,64}"
     """A pattern for legal call ids. Others become nine letters and digits."""
+    tool_names: str = r".+"
 
     reasoning_style: Literal["effort", "nested_effort", "adaptive", "budget", "switch"] = "effort"
     efforts: tuple[str, ...] = field(default=EFFORTS, converter=_names)
@@ -84,7 +91,7 @@ class Profile(Value):
     api_version: str | None = None
     """For a format that has versions. `None` is the one that the vendor's SDK uses."""
     body: FrozenJson = field(default=EMPTY, converter=gated_body)
-    """Fields for every request. `Request.extra_body` overrides them."""
+    """Fields for every request. The request's own settings and `extra_body` override them."""
 
     cache_marker: Literal["cache_control", "prompt_cache_breakpoint"] | None = None
     cache_ttls: tuple[str, ...] = field(default=(), converter=_names)
@@ -98,5 +105,13 @@ class Profile(Value):
     """Fields that go with midline's own markers."""
     cache_key_field: str | None = None
     min_cache_tokens: int = 0
-    cache_rates: tuple[float, float] = (0.1, 1.0)
+    cache_rates: tuple[float, ...] = field(default=(0.1, 1.0), converter=_rates)
     """The price of a read and of a write, as multiples of the input price."""
+
+    def __attrs_post_init__(self) -> None:
+        for attribute in fields(Profile):
+            value, kind = getattr(self, attribute.name), attribute.type
+            if get_origin(kind) is Literal and value not in get_args(kind):
+                raise ConfigurationError(f"{attribute.name} must be one of: {', '.join(get_args(kind))}.")
+            if kind in (bool, int, str) and type(value) is not kind:
+                raise ConfigurationError(f"{attribute.name} must be a {kind.__name__}, not {value!r}.")

@@ -31,8 +31,10 @@ class Provider(NamedTuple):
     """Profile fields for all its models. They override the family's."""
 
 
-def _chat(url: str, prefix: str, **rules: object) -> Provider:
-    return Provider({"chat": url}, f"{prefix}_BASE_URL", (f"{prefix}_API_KEY",), rules=rules)
+def _chat(url: str, prefix: str, *other_apis: str, **rules: object) -> Provider:
+    return Provider(
+        dict.fromkeys(("chat", *other_apis), url), f"{prefix}_BASE_URL", (f"{prefix}_API_KEY",), rules=rules
+    )
 
 
 def _local(port: int, prefix: str, **rules: object) -> Provider:
@@ -40,10 +42,6 @@ def _local(port: int, prefix: str, **rules: object) -> Provider:
     return _chat(root, prefix, late_system=False, **rules)._replace(
         urls={"chat": f"{root}/v1", "responses": f"{root}/v1", "anthropic": root}, needs_key=False
     )
-
-
-def _openai_apis(url: str | None, *, default: str) -> dict[str, str | None]:
-    return dict.fromkeys((default, "responses", "chat"), url)
 
 
 _OPENAI_RULES: Rules = {
@@ -56,7 +54,7 @@ _VIA_LITELLM = Provider({LITELLM: None}, needs_key=False, families=(claude, gpt,
 
 PROVIDERS: dict[str, Provider] = {
     "openai": Provider(
-        _openai_apis("https://api.openai.com/v1", default="responses"),
+        dict.fromkeys(("responses", "chat"), "https://api.openai.com/v1"),
         "OPENAI_BASE_URL",
         ("OPENAI_API_KEY",),
         header_env={"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"},
@@ -79,7 +77,7 @@ PROVIDERS: dict[str, Provider] = {
     ),
     # A deployment's name says nothing about its model, so no family is read from it.
     "azure": Provider(
-        _openai_apis(None, default="responses"),
+        dict.fromkeys(("responses", "chat")),
         "AZURE_OPENAI_ENDPOINT",
         ("AZURE_OPENAI_API_KEY",),
         key_header="api-key",
@@ -88,21 +86,21 @@ PROVIDERS: dict[str, Provider] = {
         otel_name="azure.ai.openai",
         rules=_OPENAI_RULES | {"call_ids": r"[\w.:|-]{1,40}"},
     ),
-    "openrouter": _chat("", "OPENROUTER")._replace(
-        urls=_openai_apis("https://openrouter.ai/api/v1", default="chat"),
+    "openrouter": _chat("https://openrouter.ai/api/v1", "OPENROUTER", "responses")._replace(
         families=(claude, gpt, gemini),
         # It picks the upstream API itself, and supplies Gemini's placeholder signature.
         rules={"reasoning_style": "nested_effort", "tools_with_reasoning": True, "signs_calls": False},
     ),
     "deepseek": _chat(
-        "",
+        "https://api.deepseek.com",
         "DEEPSEEK",
+        "responses",
         reasoning_field="reasoning_content",
         reasoning_style="switch",
         reasons_by_default=True,
         forced_tools="without_reasoning",
         structured_output="json",
-    )._replace(urls=_openai_apis("https://api.deepseek.com", default="chat")),
+    ),
     "kimi": _chat(
         "https://api.moonshot.ai/v1",
         "MOONSHOT",
@@ -150,9 +148,11 @@ FORMAT_RULES: dict[str, Rules] = {
         "ambient_in_result": False,
         "late_system": False,
         "call_ids": r"[\w-]{1,64}",
+        "tool_names": r"[\w-]{1,128}",
         "reasoning_style": "budget",
     },
-    "gemini": {"late_system": False},
+    "responses": {"tool_names": r"[\w-]{1,128}"},
+    "gemini": {"late_system": False, "tool_names": r"[A-Za-z_].*"},
 }
 """What a format demands of every model. Families and providers override it."""
 

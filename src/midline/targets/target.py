@@ -26,7 +26,7 @@ def checked_url(url: str | None, what: str = "base_url") -> str | None:
         isinstance(url, str) and url.isprintable() and re.fullmatch(r"https?://[^\s/?#@]+(/[^\s#]*)?", url)
     ):
         raise ConfigurationError(
-            f"{what} must look like 'https://host/path'. Credentials go in api_key or headers, not in it."
+            f"{what} must be a string like 'https://host/path'. Credentials go in api_key or headers."
         )
     return url
 
@@ -42,8 +42,10 @@ def _api_key(key: str | Secret | None) -> Secret | None:
 Headers = tuple[tuple[str, Secret], ...]
 
 
-def _headers(headers: Mapping[str, str] | Headers) -> Headers:
-    named = dict(headers)
+def _headers(headers: Mapping[str, str] | Headers | None) -> Headers:
+    if not isinstance(headers, Mapping | tuple | None):
+        raise ConfigurationError("headers must be a dict.")
+    named = dict(headers or ())
     for name in named:
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
             raise ConfigurationError("A header's name may hold only letters, digits, '-', '_' and '.'.")

@@ -24,6 +24,7 @@ Start = str | Target | Request
 
 _JUMP = 25 * 3600 + 61
 _MARKER_CAUSES = ("no_markers", "marker_too_early", "look_back_exceeded", "marker_after_volatile")
+_REASONING_FIX = "\nFix:   Leave turns as the model wrote them, and add context with AmbientContext."
 _CREDENTIAL = "sk-proj-" + "M1dL1n3" * 6
 _API_KEY = "midline-test-key-" + "7c" * 12
 
@@ -58,7 +59,9 @@ def assert_reasoning_survives(
     playback = _play(pipeline, start, requests)
     for number, (previous, current) in enumerate(pairwise(playback.wires), 2):
         if loss := _lost_reasoning(pipeline, previous, current):
-            raise AssertionError(f"Request {number} loses reasoning.\n{loss}")
+            raise AssertionError(
+                f"Request {number} loses reasoning.\n{loss}{'' if 'Fix:' in loss else _REASONING_FIX}"
+            )
     _assert_accepted(playback)
     for number, exchange in enumerate(playback.fake.exchanges, 1):
         if exchange.reasoning_dropped:
@@ -96,6 +99,8 @@ def assert_nothing_leaks(
 
 
 def _play(pipeline: Pipeline, start: Start, requests: int, mention: str = "") -> Playback:
+    if not isinstance(pipeline, Pipeline):
+        raise ConfigurationError("These assertions take a pipeline: midline.standard(your_middleware).")
     try:
         import time_machine
     except ImportError:

@@ -1,19 +1,20 @@
 """Requests as text for a snapshot: wire key order kept, opaque state as digests, no credentials."""
 
+import re
 from collections.abc import Iterable
 from difflib import unified_diff
 
 from midline import jsonio
 from midline.ir import Note, Request
+from midline.jsonio import Json
 from midline.pipeline import Pipeline, Wire
+from midline.pipeline.middleware import AnyMiddleware
 from midline.sensitive.scrub import printable
 
 
 def describe(wire: Wire, *, content: bool = True) -> str:
     headers = [f"{name}: {value}" for name, value in wire.headers.items()]
-    return _text(
-        [f"POST {wire.url}", *headers, "", jsonio.pretty(wire.scrubbed(content=content))], wire.notes
-    )
+    return _text([f"POST {wire.url}", *headers, "", *_lines(wire.scrubbed(content=content))], wire.notes)
 
 
 def without_content(wire: Wire) -> str:
@@ -21,14 +22,24 @@ def without_content(wire: Wire) -> str:
     return describe(wire, content=False)
 
 
-def effect(middleware: object, request: Request) -> str:
+def effect(middleware: AnyMiddleware, request: Request) -> str:
     """What one middleware alone changes on the wire, as a diff for a snapshot."""
     before, after = Pipeline().render(request), Pipeline([middleware]).render(request)
     hide = after.scrubber()
-    old, new = ([f"POST {wire.url}", *jsonio.pretty(hide(wire.body)).split("\n")] for wire in (before, after))
+    old, new = ([f"POST {wire.url}", *_lines(hide(wire.body))] for wire in (before, after))
     # Line numbers would change the snapshot whenever the sample grew.
     diff = ["@@" if line.startswith("@@") else line for line in unified_diff(old, new, lineterm="")][2:]
     return _text(diff or ["no change"], (note for note in after.notes if note not in before.notes))
+
+
+def _lines(body: Json) -> list[str]:
+    """Indented JSON, with long strings broken at their own line ends so that a diff can point at one."""
+    lines: list[str] = []
+    for line in jsonio.pretty(body).split("\n"):
+        indent = " " * (len(line) - len(line.lstrip()) + 2)
+        first, *rest = re.findall(r"(?:[^\\]|\\[^n])*+(?:\\n)?", line)[:-1] if len(line) > 80 else [line]
+        lines += first, *(indent + piece for piece in rest)
+    return lines
 
 
 def _text(lines: list[str], notes: Iterable[Note]) -> str:

@@ -6,6 +6,7 @@ from midline.adapters.adapter import ReportedFailure
 from midline.adapters.turn import TurnBuilder, count
 from midline.errors import MalformedReply
 from midline.ir import Assistant, Usage
+from midline.ir.messages import RESULTS_ONLY
 from midline.jsonio import Json
 from midline.validation import check
 
@@ -44,6 +45,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
     if reason == "schema_enforcement_failed":
         raise ReportedFailure({"code": reason, "message": "The model's output did not fit the schema."})
 
+    results_only = _server_tool_waits(body["content"])
     for block in body["content"]:
         _add_block(block, turn)
     if body.get("incomplete_content"):
@@ -51,7 +53,8 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
     for change in body.get("input_transformations") or ():
         if change.get("type") == "thinking_dropped":
             turn.dropped_by_provider(change.get("reason"))
-    return turn.build(_STOP_REASONS.get(reason, reason), usage_of(body.get("usage")))
+    reply = turn.build(_STOP_REASONS.get(reason, reason), usage_of(body.get("usage")))
+    return reply.with_record(RESULTS_ONLY, True) if results_only else reply
 
 
 def _add_block(block: Json, turn: TurnBuilder) -> None:
@@ -73,6 +76,15 @@ def _add_block(block: Json, turn: TurnBuilder) -> None:
             turn.call(["id"], ["name"], ["input"], as_object=True)
         case _:
             turn.keep(block, opaque=True)
+
+
+def _server_tool_waits(content: list[Json]) -> bool:
+    answered = {block.get("tool_use_id") for block in content}
+    return any(
+        (block["type"] == "server_tool_use" and block.get("id") not in answered)
+        or (block["type"] == "tool_use" and "tool_id" in (block.get("caller") or ()))
+        for block in content
+    )
 
 
 def usage_of(usage: Any) -> Usage:

@@ -7,6 +7,7 @@ from midline.adapters.round import Content, Input, Round, marked
 from midline.adapters.schema import closed
 from midline.adapters.settings import THINKING_BUDGETS, function_fields
 from midline.adapters.turn import TurnBuilder
+from midline.errors import InvalidRequest
 from midline.ir import Assistant, File, Note, Request, Text, Tool, ToolCall
 from midline.ir.tools import tools_marker
 from midline.jsonio import Json, present
@@ -40,9 +41,6 @@ class AnthropicAdapter(Adapter):
         for block, marker in round.replay_markers:
             marked(block, marker, round.profile)
         turn = round.replay or [_block(part, round) for part in round.parts]
-        if round.inputs and round.results and _server_tool_waits(turn):
-            round.inputs = [entry for entry in round.inputs if not entry.ambient]
-            round.note("ambient.skipped", "While a provider's tool is running, only results may be sent.")
         # A system message must follow a user message and precede the next turn.
         if not round.results and all(entry.role == "system" for entry in round.inputs):
             round.demote_system()
@@ -131,20 +129,15 @@ def _system_message(entry: Input, round: Round) -> Json:
     return {"role": "system", "content": content, "clear_at": "next_user_message"}
 
 
-def _server_tool_waits(turn: list[Json]) -> bool:
-    answered = {block.get("tool_use_id") for block in turn}
-    return any(
-        (block["type"] == "server_tool_use" and block.get("id") not in answered)
-        or (block["type"] == "tool_use" and "tool_id" in (block.get("caller") or ()))
-        for block in turn
-    )
-
-
 def _strict(schema: Json) -> Json:
     return closed(schema, require_all=False, describe=_UNENFORCED_KEYWORDS)[0]
 
 
 def _tool(tool: Tool) -> Json:
+    if b'Of"' in tool.parameters.raw and {"oneOf", "allOf", "anyOf"} & tool.parameters.keys():
+        raise InvalidRequest(
+            f"Anthropic takes no oneOf, allOf or anyOf at the top of {tool.name!r}. Nest it."
+        )
     fields = function_fields(tool, "input_schema")
     return (
         fields | {"input_schema": _strict(tool.parameters.thaw()), "strict": True} if tool.strict else fields

@@ -64,37 +64,37 @@ class AnthropicAssembler(Assembler):
             return [TextDelta(index, block["text"])]
         return [ReasoningDelta(index, block["thinking"])] if public and block.get("thinking") else ()
 
-    def _extend(self, open: _OpenBlock, delta: Json) -> Sequence[Event]:
+    def _extend(self, current: _OpenBlock, delta: Json) -> Sequence[Event]:
         match delta["type"]:
             case "text_delta":
-                open.pieces["text"].append(delta["text"])
-                return (TextDelta(open.index, delta["text"]),)
+                current.pieces["text"].append(delta["text"])
+                return (TextDelta(current.index, delta["text"]),)
             case "thinking_delta":
-                open.pieces["thinking"].append(delta["thinking"])
-                return (ReasoningDelta(open.index, delta["thinking"]),)
+                current.pieces["thinking"].append(delta["thinking"])
+                return (ReasoningDelta(current.index, delta["thinking"]),)
             case "input_json_delta" if delta["partial_json"]:
-                open.pieces["input"].append(delta["partial_json"])
-                return (ToolCallDelta(open.index, delta["partial_json"]),) if open.index >= 0 else ()
+                current.pieces["input"].append(delta["partial_json"])
+                return (ToolCallDelta(current.index, delta["partial_json"]),) if current.index >= 0 else ()
             case "signature_delta":
-                open.block["signature"] = delta["signature"]
+                current.block["signature"] = delta["signature"]
             case "citations_delta":
-                open.block["citations"] = open.block.get("citations") or []
-                open.block["citations"].append(delta["citation"])
+                current.block["citations"] = current.block.get("citations") or []
+                current.block["citations"].append(delta["citation"])
             case "compaction_delta":
                 for key, value in delta.items():
                     if key == "content" and value:
-                        open.pieces[key].append(value)
+                        current.pieces[key].append(value)
                     elif key != "type" and value is not None:
-                        open.block[key] = value
+                        current.block[key] = value
         return ()
 
     def _stop(self, position: int, *, incomplete: bool = False) -> Sequence[Event]:
-        open = self._open.pop(position)
-        block = open.block
-        for key, pieces in open.pieces.items():
+        current = self._open.pop(position)
+        block = current.block
+        for key, pieces in current.pieces.items():
             start = block.get(key)
             block[key] = (start if isinstance(start, str) else "") + "".join(pieces)
-        if "input" in open.pieces and block["type"] != "tool_use":
+        if "input" in current.pieces and block["type"] != "tool_use":
             try:
                 block["input"] = jsonio.parse(block["input"])
             except ValueError:
@@ -102,6 +102,6 @@ class AnthropicAssembler(Assembler):
         if incomplete:
             self._content = [other for other in self._content if other is not block]
             self._message["incomplete_content"] = True
-        elif block["type"] == "tool_use" and not open.pieces:
-            return [ToolCallDelta(open.index, jsonio.dump(block["input"]).decode())]
+        elif block["type"] == "tool_use" and not current.pieces:
+            return [ToolCallDelta(current.index, jsonio.dump(block["input"]).decode())]
         return ()

@@ -82,7 +82,7 @@ def public_id(call_id: str | None) -> str:
     return (call_id or "").partition("__thought__")[0]
 
 
-def readable_paths(entry: Json) -> list[Path]:
+def _text_paths(entry: Json) -> list[Path]:
     """Where one entry of a reasoning list has readable text."""
     if isinstance(entry.get("summary"), list):
         return [("summary", index, "text") for index in range(len(entry["summary"]))]
@@ -96,7 +96,7 @@ def _add_reasoning(message: Json, item: Json, turn: TurnBuilder) -> None:
     for field in REASONING_LISTS:
         for index, entry in enumerate(message.get(field) or ()):
             item[field] = message[field]
-            paths = readable_paths(entry)
+            paths = _text_paths(entry)
             for path in paths:
                 turn.reasoning(field, index, *path)
             if not paths:

@@ -3,8 +3,8 @@ from typing import Any
 
 from midline.adapters.adapter import Adapter, Assembler, Draft
 from midline.adapters.history import HISTORY
-from midline.adapters.media import base64_of, filename_of, url_of
-from midline.adapters.round import Content, Round, joined, marked
+from midline.adapters.media import base64_of, filename_of, link_of
+from midline.adapters.round import Content, Round, flagged, joined, marked
 from midline.adapters.schema import named_schema
 from midline.adapters.settings import PLACEHOLDER_SIGNATURE, TOOL_MODES, function_fields
 from midline.adapters.turn import TurnBuilder
@@ -29,7 +29,7 @@ class ChatAdapter(Adapter):
         media: list[Content] = []
         for result in round.results:
             assert result.call is not None
-            texts = [part for part in result.parts if isinstance(part, Text)]
+            texts = [part for part in flagged(result) if isinstance(part, Text)]
             if attached := [part for part in result.parts if not isinstance(part, Text)]:
                 media += Text(f"Attached to the result of {result.call.id}:"), *attached
             messages.append(
@@ -126,14 +126,14 @@ def _part(part: Content, round: Round) -> Json:
         return {"type": "text", "text": part.text}
     if isinstance(part, Image):
         if part.file_id is None:
-            return {"type": "image_url", "image_url": present(url=url_of(part), detail=part.detail)}
+            return {"type": "image_url", "image_url": present(url=link_of(part), detail=part.detail)}
     elif part.file_id is not None:
         return {"type": "file", "file": {"file_id": part.file_id}}
     elif part.data is not None and part.media_type in _AUDIO_FORMATS:
         audio = {"data": base64_of(part), "format": _AUDIO_FORMATS[part.media_type]}
         return {"type": "input_audio", "input_audio": audio}
     elif part.data is not None:
-        return {"type": "file", "file": {"filename": filename_of(part), "file_data": url_of(part)}}
+        return {"type": "file", "file": {"filename": filename_of(part), "file_data": link_of(part)}}
     return _part(round.unsupported(part), round)
 
 

@@ -2,8 +2,8 @@ from typing import Any
 
 from midline.adapters.adapter import Adapter, Assembler, Draft
 from midline.adapters.history import HISTORY
-from midline.adapters.media import filename_of, url_of
-from midline.adapters.round import Content, Input, Round, in_instructions, joined, marked
+from midline.adapters.media import filename_of, link_of
+from midline.adapters.round import Content, Input, Round, flagged, in_instructions, joined, marked
 from midline.adapters.schema import named_schema
 from midline.adapters.settings import TOOL_MODES, function_fields, unsupported_setting
 from midline.adapters.tag import tagged
@@ -53,7 +53,7 @@ class ResponsesAdapter(Adapter):
             and {"format": {"type": "json_schema", **named_schema(request.output.thaw())}},
             temperature=request.temperature,
             top_p=request.top_p,
-            store=False,
+            store="store" in profile.body and profile.body["store"],
             stream=draft.stream or None,
         )
 
@@ -81,11 +81,11 @@ def _message(entry: Input, round: Round) -> Json:
 
 def _result(result: Input, round: Round) -> Json:
     assert result.call is not None
-    text = joined(result.parts)
-    plain = all(isinstance(part, Text) for part in result.parts)
+    parts = flagged(result)
+    text, plain = joined(parts), all(isinstance(part, Text) for part in parts)
     # Only a list can carry a marker, and the form must not change when a marker moves on.
     as_list = not plain or (text and round.profile.cache_marker)
-    output = [_content(part, round) for part in result.parts] if as_list else text
+    output = [_content(part, round) for part in parts] if as_list else text
     return {"type": "function_call_output", "call_id": result.call.id, "output": output}
 
 
@@ -94,13 +94,13 @@ def _content(part: Content, round: Round) -> Json:
         block = {"type": "input_text", "text": part.text}
     elif isinstance(part, Image):
         detail = part.detail or "auto"
-        block = present(type="input_image", image_url=url_of(part), file_id=part.file_id, detail=detail)
+        block = present(type="input_image", image_url=link_of(part), file_id=part.file_id, detail=detail)
     elif _is_recording(part):
         return _content(round.unsupported(part), round)
     elif part.data is None:
         block = present(type="input_file", file_url=part.url, file_id=part.file_id)
     else:
-        block = present(type="input_file", filename=filename_of(part), file_data=url_of(part))
+        block = present(type="input_file", filename=filename_of(part), file_data=link_of(part))
     return marked(block, part.cache, round.profile)
 
 

@@ -2,8 +2,9 @@
 
 import json
 import re
-from bisect import bisect_left
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from midline import jsonio
@@ -15,6 +16,7 @@ from midline.sensitive.secret import Secret
 # Shorter values are too often ordinary words. The count keeps the work linear.
 _SHORTEST_LEARNED = 10
 _MOST_LEARNED = 256
+_LABEL_LENGTH = 80
 
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+')
 
@@ -39,8 +41,17 @@ class Masker:
         self.found: dict[Found, None] = {}
 
     def message(self, message: Message) -> Message:
+        known = self.learned
         parts = [self._part(part) for part in message.parts]
+        if self.learned is not known:  # a later part may have given away a value in an earlier one
+            parts = [self._part(part) for part in message.parts]
         return message.replace(parts=parts) if self.found else message
+
+    def learn(self, kind: str, value: str) -> None:
+        if kind in self._policy.learned_kinds and len(value) >= _SHORTEST_LEARNED:
+            found = Found(kind, Secret(value), None)
+            if len(self.learned) < _MOST_LEARNED and found not in self.learned:
+                self.learned += (found,)
 
     def _part(self, part: Part) -> Part:
         if isinstance(part, Text | Ambient | Reasoning):
@@ -51,11 +62,15 @@ class Masker:
         if isinstance(part, File):
             part = part.replace(filename=part.filename and self._text(part.filename))
             if (content := part.text) is not None and (masked := self._text(content)) is not content:
-                return part.replace(data=masked.encode())
+                return part.replace(data=jsonio.utf8(jsonio.mend(masked)), media_type="text/plain")
         return part
 
-    def _text(self, text: str, *, keep_json: bool = False) -> str:
-        findings = self._find(text)
+    def _text(self, text: str, *, keep_json: bool = False, exposed: Iterable[tuple[str, str]] = ()) -> str:
+        """`exposed` has the kinds and values that the text's surroundings give away."""
+        by_kind: dict[str, list[str]] = {}
+        for kind, value in (*exposed, *((found.kind, found.value.reveal()) for found in self.learned)):
+            by_kind.setdefault(kind, []).append(value)
+        findings = self._policy.find(text, [(kind, literals(values)) for kind, values in by_kind.items()])
         # In JSON an escape can disguise a value, and a careless replacement can break the syntax.
         if (findings or "\\" in text) and (keep_json or "\\" in text) and _is_json(text):
             masked = _JSON_SCALAR.sub(lambda scalar: self._scalar(scalar, findings), text)
@@ -63,33 +78,40 @@ class Masker:
         return replace(text, findings, self._stand_in)
 
     def _scalar(self, scalar: re.Match[str], findings: Findings) -> str:
-        source, (start, end) = scalar[0], scalar.span()
-        after = bisect_left(findings, (end,))
-        touching = findings[after - 1] if after and findings[after - 1][1] > start else None
-        if touching is None and "\\" not in source:
+        source, quoted = scalar[0], scalar[0].startswith('"')
+        start, end = scalar.start() + quoted, scalar.end() - quoted
+        inside = findings[bisect_right(findings, start, key=itemgetter(1)) : bisect_left(findings, (end,))]
+        if not inside and "\\" not in source:
             return source
-        value = json.loads(source) if source[0] == '"' else source
-        if touching and (touching[0] < start or touching[1] > end):  # one finding over several strings
-            masked = self._stand_in(touching[2], value)
-        else:
-            masked = self._text(value)
+        value = json.loads(source) if quoted else source
+        exposed = [
+            (kind, _unescaped(scalar.string[max(first, start) : min(last, end)]) or value)
+            for first, last, kind in inside
+            if kind in self._policy.learned_kinds or first < start or last > end
+        ]
+        if "\\" in source:  # an escape may have kept its label from being matched
+            label = scalar.string[max(0, start - _LABEL_LENGTH) : start]
+            exposed += [
+                (kind, value[first - len(label) : last - len(label)])
+                for first, last, kind in self._policy.find(f'{label}{value}"', ())
+                if kind in self._policy.learned_kinds and first >= len(label)
+            ]
+        masked = self._text(value, exposed=exposed)
         return source if masked == value else jsonio.dump(masked).decode()
 
-    def _find(self, text: str) -> Findings:
-        known = self.learned
-        findings = self._policy.find(text, [(f.kind, literals([f.value.reveal()])) for f in known])
-        for start, end, kind in findings:
-            if kind in self._policy.learned_kinds and end - start >= _SHORTEST_LEARNED:
-                found = Found(kind, Secret(text[start:end]), None)
-                if len(self.learned) < _MOST_LEARNED and found not in self.learned:
-                    self.learned += (found,)
-        return findings if self.learned is known else self._find(text)
-
     def _stand_in(self, kind: str, value: str) -> str:
+        self.learn(kind, value)
         masks = self._policy.actions[kind] == "mask"
         placeholder = self._policy.placeholder(kind, value) if masks else None
         self.found[Found(kind, Secret(value), placeholder)] = None
         return placeholder or f"[{kind} removed]"
+
+
+def _unescaped(piece: str) -> str | None:
+    try:
+        return str(json.loads(f'"{piece}"'))
+    except ValueError:  # it begins or ends inside an escape
+        return None
 
 
 def _is_json(text: str) -> bool:

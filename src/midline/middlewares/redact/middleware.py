@@ -1,5 +1,5 @@
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from midline.errors import SensitiveData
@@ -7,6 +7,7 @@ from midline.ir import Assistant, Event, Message, Note, Request, Scan, StreamEnd
 from midline.middlewares.redact.mask import Found, Learned, Masker
 from midline.middlewares.redact.policy import Action, Policy
 from midline.middlewares.redact.restore import Restorer, as_written
+from midline.middlewares.trim import DROPPED
 from midline.pipeline import Middleware
 from midline.sensitive.kinds import Detector
 from midline.targets import Target
@@ -32,6 +33,7 @@ class Redact(Middleware):
     """
 
     stage = "redact"
+    unique = True  # a turn must be unmasked in one step to be recognised as the provider wrote it
 
     def __init__(
         self,
@@ -42,19 +44,13 @@ class Redact(Middleware):
         detectors: Mapping[str, Detector] | None = None,
         actions: Mapping[str, Action] | None = None,
     ) -> None:
-        self._policy = Policy(key, literals, patterns or {}, detectors or {}, actions or {})
+        self._policy = Policy(key, literals or (), patterns or {}, detectors or {}, actions or {})
 
     def on_request(self, request: Request) -> Request:
         key = memo_key(self._policy.identity, request.target.route.readable_scopes)
-        scan: Scan[tuple[int, _Redacted]] = Scan(request.messages, key)
-        changed = scan.entries
-        for position in scan:
-            message, learned = request.messages[position], changed[-1][1].learned if changed else ()
-            known = message.memo.get(key)
-            if known is None or known[0] != learned:
-                known = message.remember(key, (learned, self._redact(message, learned, request.target)))
-            if known[1] is not None:
-                changed.append((position, known[1]))
+        # A value stays masked after the message that gave it away has been trimmed.
+        dropped = self._scan(gone, (), key, request.target) if (gone := request.kept(DROPPED)) else ()
+        changed = self._scan(request.messages, dropped[-1][1].learned if dropped else (), key, request.target)
         if not changed:
             return request
 
@@ -84,17 +80,33 @@ class Redact(Middleware):
         restorer: Restorer | None = request.kept(self)
         return restorer.event(event) if restorer else event
 
+    def _scan(
+        self, messages: Sequence[Message], learned: Learned, key: object, target: Target
+    ) -> list[tuple[int, _Redacted]]:
+        scan: Scan[tuple[int, _Redacted]] = Scan(messages, key, learned)
+        for position in scan:
+            message = messages[position]
+            learned = scan.entries[-1][1].learned if scan.entries else learned
+            learned_then, redacted = message.memo.get(key, (None, None))
+            if learned_then != learned:
+                _, redacted = message.remember(key, (learned, self._redact(message, learned, target)))
+            if redacted:
+                scan.entries.append((position, redacted))
+        return scan.entries
+
     def _redact(self, message: Message, learned: Learned, target: Target) -> _Redacted | None:
         found: list[Found] = []
         returning = False
         if type(message) is Assistant and (written := as_written(message, self._policy)):
             message, found = written
             returning = message.state is not None and target.reads(message.state.scope)
-        # A provider has already seen what it wrote itself, and has signed it.
-        if not returning and (learned or self._policy.suspects(message)):
+        if found or (not returning and (learned or self._policy.suspects(message))):
             masker = Masker(self._policy, learned)
-            message, learned = masker.message(message), masker.learned
-            found += masker.found
+            for kind, value, _ in found:
+                masker.learn(kind, value.reveal())
+            if not returning:  # a provider has already seen what it wrote itself, and has signed it
+                message = masker.message(message)
+            found, learned = [*found, *masker.found], masker.learned
         if not found:
             return None
         kinds = ", ".join(dict.fromkeys(entry.kind for entry in found))

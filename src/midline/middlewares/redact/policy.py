@@ -26,6 +26,8 @@ class Policy:
         detectors: Mapping[str, Detector],
         actions: Mapping[str, Action],
     ) -> None:
+        if not all(isinstance(option, Mapping) for option in (patterns, detectors, actions)):
+            raise ConfigurationError("Redact's patterns, detectors and actions are dicts, by kind.")
         self._key = key.encode() if isinstance(key, str) else key
         if self._key is not None and not (isinstance(self._key, bytes) and self._key):
             raise ConfigurationError("Redact's key must be a string or bytes, and not empty.")
@@ -72,7 +74,13 @@ class Policy:
         """Whether the message needs a proper scan. With credentials alone to look for, most do not."""
         for part in message.parts:
             text = part.text if type(part) is Text or type(part) is Ambient else None
-            if text is None or self._without_tokens or "\\u" in text or kinds.may_hold_token(text):
+            if (
+                text is None
+                or self._without_tokens
+                or "\\u" in text
+                or "\\/" in text
+                or kinds.may_hold_token(text)
+            ):
                 return True
         return False
 
@@ -81,7 +89,11 @@ class Policy:
         if not (detectors or learned):
             return ()
         found = kinds.find(text, [*detectors, *learned], rank=self._leniency)
-        return [finding for finding in found if not PLACEHOLDER.fullmatch(text, finding[0], finding[1])]
+        if not found or PREFIX not in text:
+            return found
+        # What is found inside a placeholder, as in a reply that is scanned again, is no secret.
+        covered = {index for match in PLACEHOLDER.finditer(text) for index in range(*match.span())}
+        return [finding for finding in found if not covered.issuperset(range(finding[0], finding[1]))]
 
     def _leniency(self, kind: str) -> int:
         return ("refuse", "remove", "mask").index(self.actions[kind])

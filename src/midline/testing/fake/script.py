@@ -70,7 +70,7 @@ class Fault:
 
 
 Entry = Say | str | Fault
-Script = Iterable[Entry] | Callable[[Json], Entry]
+Script = Entry | Iterable[Entry] | Callable[[Json], Entry]
 
 _OK = Say("OK", reasoning="Nothing is scripted, so I agree.")
 
@@ -79,10 +79,13 @@ def player(script: Script) -> Callable[[Json], Entry]:
     """The script as a function of the request body, which any thread may call."""
     if callable(script):
         return script
-    entries, lock = iter([script] if isinstance(script, str) else script), threading.Lock()
+    entries, lock = iter([script] if isinstance(script, Entry) else script), threading.Lock()
 
     def play(_body: Json) -> Entry:
         with lock:
-            return next(entries, _OK)
+            entry = next(entries, _OK)
+        if not isinstance(entry, Entry):
+            raise TypeError(f"A script holds Say, str and Fault values, not {type(entry).__name__}.")
+        return entry
 
     return play

@@ -13,6 +13,7 @@ Json = dict[str, Any]
 MAX_DEPTH = 200
 MAX_BYTES = 256 * 2**20
 
+_SMALL = 2**16  # above this orjson is no faster, and it reserves twelve times the size of the text
 # Digits become 0, and whatever can stand before a number becomes a space.
 _NUMBER_MASK = bytes.maketrans(b"123456789:,[-\t\r\n", b"000000000       ")
 _LONG_NUMBER = b"0" * 19
@@ -21,14 +22,15 @@ _LONG_NUMBER = b"0" * 19
 def parse(data: str | bytes) -> Any:
     """Parse JSON without loss, or raise `ValueError`."""
     check_size(len(data))
-    try:
-        # orjson would round an integer beyond 64 bits, and it refuses lone surrogates.
-        raw = data.encode() if isinstance(data, str) else data
-        masked = raw.translate(_NUMBER_MASK)
-        if b" " + _LONG_NUMBER not in masked and not masked.startswith(_LONG_NUMBER):
-            return orjson.loads(raw)
-    except ValueError:
-        pass
+    if len(data) <= _SMALL:
+        try:
+            # orjson would round an integer beyond 64 bits, and it refuses lone surrogates.
+            raw = data.encode() if isinstance(data, str) else data
+            masked = raw.translate(_NUMBER_MASK)
+            if b" " + _LONG_NUMBER not in masked and not masked.startswith(_LONG_NUMBER):
+                return orjson.loads(raw)
+        except ValueError:
+            pass
     try:
         return json.loads(data)
     except RecursionError:
@@ -122,7 +124,7 @@ class FrozenJson(Mapping[str, Any]):
     __slots__ = ("raw",)
 
     def __init__(self, raw: bytes) -> None:
-        self.raw = raw
+        self.raw = bytes(memoryview(raw))  # what orjson returns keeps a buffer of at least 4 KiB
 
     def thaw(self) -> Json:
         return {} if self.raw == b"{}" else parse(self.raw)

@@ -67,9 +67,9 @@ def test_a_file_that_is_no_database_is_left_alone(path):
     assert path.read_text() == "my notes " * 100
 
 
-def append_for_ever(path, length, acknowledgements):
+def keep_appending(path, length, acknowledgements):
     store = SQLiteStore(path)
-    while True:
+    for _ in range(10_000):
         length = store.append("c", [User(str(length)), User(f"{length + 1} " + "x" * 5000)], after=length)
         acknowledgements.send(length)
 
@@ -78,8 +78,9 @@ def test_a_writer_killed_at_any_moment_loses_no_acknowledged_append(path):
     moments, length = random.Random(0), 0
     for _ in range(100):
         receiver, sender = processes.Pipe(duplex=False)
-        writer = processes.Process(target=append_for_ever, args=(path, length, sender))
+        writer = processes.Process(target=keep_appending, args=(path, length, sender))
         writer.start()
+        assert receiver.poll(60)
         acknowledged = receiver.recv()
         time.sleep(moments.uniform(0, 0.01))
         os.kill(writer.pid, signal.SIGKILL)
@@ -95,7 +96,7 @@ def test_a_writer_killed_at_any_moment_loses_no_acknowledged_append(path):
 def append_pairs(path, writer):
     store = SQLiteStore(path)
     for number in range(20):
-        while True:
+        for _ in range(8 * 20):  # each conflict means that another writer's append went in
             try:
                 store.append("c", [User(f"{writer} {number}")] * 2, after=len(store.load("c")))
                 break

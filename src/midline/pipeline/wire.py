@@ -16,10 +16,10 @@ StepLog = Sequence[tuple[Hooks, Request, Request]]
 class Wire:
     """A request as it goes to the provider. Its `content` and `body` hold opaque state; its `repr` none."""
 
-    __slots__ = ("_notes", "_post", "_request", "_trace")
+    __slots__ = ("_log", "_notes", "_post", "_request")
 
-    def __init__(self, post: Post, request: Request, notes: tuple[Note, ...], trace: StepLog) -> None:
-        self._post, self._request, self._notes, self._trace = post, request, notes, trace
+    def __init__(self, post: Post, request: Request, notes: tuple[Note, ...], log: StepLog) -> None:
+        self._post, self._request, self._notes, self._log = post, request, notes, log
 
     @property
     def content(self) -> bytes:
@@ -57,7 +57,7 @@ class Wire:
         scrub = self.scrubber()
         return tuple(
             Step(hooks.name, hooks.stage, before, after, scrub)
-            for hooks, before, after in self._trace
+            for hooks, before, after in self._log
             if hooks.on_request
         )
 

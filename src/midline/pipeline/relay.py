@@ -1,0 +1,74 @@
+"""Taking a stream's events through the `on_event` hooks to the caller."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from midline.errors import MiddlewareError, MidlineError
+from midline.ir import Assistant, Event, StreamEnd
+from midline.ir.events import events_of
+from midline.pipeline.drivers import Emit
+from midline.pipeline.middleware import blame, wrong_return
+from midline.pipeline.wire import StepLog
+
+
+class Channel:
+    """One call's way to the caller."""
+
+    def __init__(self, emit: Emit) -> None:
+        self.emit = emit
+        self.speaker: Relay | None = None
+        """The attempt whose events the caller has seen. No other may follow it."""
+        self.answered: Relay | None = None
+        """The latest attempt that got a reply."""
+
+    async def finish(self, reply: Assistant) -> None:
+        """Deliver a reply that was kept back for the reply hooks, or that no attempt produced."""
+        if self.speaker is None and not (self.answered and self.answered.live):
+            steps = self.answered.steps if self.answered else ()
+            await Relay(self, [step for step in steps if not step[0].on_reply]).finish(reply)
+
+
+class Relay:
+    """One attempt's events."""
+
+    def __init__(self, channel: Channel, steps: StepLog) -> None:
+        self._channel, self.steps, self._fed = channel, steps, False
+        self._hooks = [
+            (hooks.name, hooks.on_event, kept) for hooks, _, kept in reversed(steps) if hooks.on_event
+        ]
+        # Streaming must not be a way round an output filter that sees only whole replies.
+        self.live = not any(hooks.on_reply and not hooks.on_event for hooks, _, _ in steps)
+
+    async def finish(self, reply: Assistant) -> None:
+        """End the stream. A reply that came whole is passed on as events first."""
+        self._channel.answered = self
+        await self.pass_on([*(() if self._fed else events_of(reply.parts))], end=True)
+
+    async def pass_on(self, events: Sequence[Event], *, end: bool = False) -> None:
+        channel, self._fed = self._channel, True
+        if not self.live:
+            return
+        for name, hook, request in self._hooks:
+            passed: list[Any] = []
+            for event in (*events, StreamEnd()) if end else events:
+                try:
+                    result = hook(event, request)
+                    passed += (result,) if result is event and not end else _as_events(name, result)
+                except MidlineError:
+                    raise
+                except Exception as error:
+                    raise blame(name, "on_event", error, request.secrets) from error
+            events = passed
+        for event in events:
+            if channel.speaker not in (None, self):
+                raise MiddlewareError("Two attempts of one call tried to stream to the caller at once.")
+            channel.speaker = self
+            await channel.emit(event)
+
+
+def _as_events(name: str, result: Any) -> list[Event]:
+    results = list(result) if isinstance(result, Iterable) else [] if result is None else [result]
+    for event in results:
+        if not isinstance(event, Event | StreamEnd):
+            raise wrong_return(name, "on_event", "events", event)
+    return [event for event in results if not isinstance(event, StreamEnd)]

@@ -1,5 +1,6 @@
 """20,000 calls through one pipeline on loopback, with 5% faults: 500 tasks, and separately 32 threads."""
 
+import gc
 import itertools
 import json
 import re
@@ -55,8 +56,11 @@ def following(request: Request, reply: midline.Assistant) -> Request:
     assert reply.text == request.messages[0].text, "cross-talk"
     assert {note.code for note in reply.notes} == {"secret.redacted"}, "something was lost"
     if (number := next(calls)) % 4000 == 0:
+        gc.collect()
         resident = int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
-        print(f"  {number:6,} calls: {resident:.0f} MiB", flush=True)
+        print(
+            f"  {number:6,} calls: {resident:.0f} MiB, {sys.getallocatedblocks():,} live blocks", flush=True
+        )
     return request.replace(messages=[*request.messages, reply, ToolResult(reply.tool_calls[0].id, "ok")])
 
 

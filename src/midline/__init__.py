@@ -60,7 +60,6 @@ from midline.ir import (
     User,
 )
 from midline.lazy import lazy_exports
-from midline.middlewares.defaults import standard
 from midline.pipeline import AsyncStream, CallNext, Middleware, Pipeline, Step, Stream, Wire, stage
 from midline.sensitive.scrub import Scrubber, scrub
 from midline.sensitive.secret import Secret
@@ -69,11 +68,13 @@ from midline.targets import Profile, Target
 if TYPE_CHECKING:
     from midline.archive import SQLiteStore, Store, dumps, from_openai, loads, read_request
     from midline.diagnostics import Explanation, explain
+    from midline.middlewares.defaults import standard
 else:
     __getattr__ = lazy_exports(
         globals(),
         archive="SQLiteStore Store dumps from_openai loads read_request",
         diagnostics="Explanation explain",
+        **{"middlewares.defaults": "standard"},
     )
 
 __all__ = [

@@ -8,6 +8,8 @@ def lazy_exports(package: dict[str, Any], **names_by_module: str) -> Callable[[s
 
     def export(name: str) -> Any:
         for module, names in names_by_module.items():
+            if name == module.partition(".")[0]:
+                return import_module(f"{package['__name__']}.{name}")
             if name in names.split():
                 return package.setdefault(
                     name, getattr(import_module(f"{package['__name__']}.{module}"), name)

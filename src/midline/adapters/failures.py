@@ -1,15 +1,15 @@
 """Turning any provider's report of a failure into a typed error that quotes nothing sensitive."""
 
-import json
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from midline import errors, jsonio
 from midline.jsonio import Json
-from midline.sensitive.scrub import HIDDEN, STRUCTURAL_KEYS, Scrubber, printable
+from midline.sensitive.scrub import HIDDEN, STRUCTURAL_KEYS, Scrubber, printable, spellings
 
 _LONGEST_MESSAGE = 2000
 
@@ -48,12 +48,11 @@ def provider_error(
         _effective_status(status, detail, names), f"{names} {words} {detail.get('details')}".lower()
     )
 
-    hide = Scrubber(*secrets)
-    message = printable(_unquote(hide(words), sent, secrets))[:_LONGEST_MESSAGE]
+    hide = _Unquoter(sent, secrets)
+    message = printable(hide(words))[:_LONGEST_MESSAGE]
     request_id = headers.get("request-id") or headers.get("x-request-id") or detail.get("request_id")
     request_id, code = (
-        printable(_unquote(hide(label[:500]), sent, secrets))[:100] if isinstance(label, str) else None
-        for label in (request_id, code)
+        printable(hide(label[:500]))[:100] if isinstance(label, str) else None for label in (request_id, code)
     )
     labels = ", ".join(filter(None, (f"HTTP {status}", code, request_id and f"request {request_id}")))
     advice = " Redirects are not followed: give the final URL as base_url." * (300 <= status < 400)
@@ -147,18 +146,28 @@ def _strings(data: Any) -> Iterator[str]:
                     pending.append(jsonio.parse(value))
 
 
-def _unquote(message: str, sent: bytes, secrets: Iterable[str]) -> str:
-    """Hide what the message quotes from the request: whole values, and long pieces of them."""
-    if len(message) < 12:
-        return message
-    values = sorted({*_strings(jsonio.parse(sent)), *_strings(list(secrets))}, key=len, reverse=True)
-    for value in values:
-        if len(value) <= len(message):
-            for spelling in value, json.dumps(value)[1:-1], repr(value)[1:-1]:
-                message = message.replace(spelling, HIDDEN)
-    everything = "\0".join(values)
-    return re.sub(
-        r"[\w+/=-]{16,}",
-        lambda run: HIDDEN if run[0] in everything else run[0],
-        message[: _LONGEST_MESSAGE + 200],
-    )
+class _Unquoter:
+    """Scrubs a message, and hides what it quotes from the request: whole values, and long pieces of them."""
+
+    def __init__(self, sent: bytes, secrets: Iterable[str]) -> None:
+        self._sent, self._secrets = sent, list(secrets)
+        self._scrub = Scrubber(*self._secrets)
+
+    @cached_property
+    def _values(self) -> list[str]:
+        return sorted({*_strings(jsonio.parse(self._sent)), *_strings(self._secrets)}, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        message: str = self._scrub(text)
+        if len(message) < 12:
+            return message
+        for value in self._values:
+            if len(value) <= len(message):
+                for spelling in spellings(value):
+                    message = message.replace(spelling, HIDDEN)
+        everything = "\0".join(self._values)
+        return re.sub(
+            r"[\w+/=-]{16,}",
+            lambda run: HIDDEN if run[0] in everything else run[0],
+            message[: _LONGEST_MESSAGE + 200],
+        )

@@ -33,6 +33,8 @@ from midline.value import Value, set_slot, wrong_type
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+    from midline.targets import Target
+
 T = TypeVar("T")
 Model = TypeVar("Model", bound="BaseModel")
 
@@ -246,6 +248,10 @@ class Assistant(_Message):
         """From LiteLLM's catalogue. `None` if that is not installed or has no price for the model."""
         return self.usage.cost(self.model) if self.model else None
 
+    def state_in_scope(self, target: Target) -> bool:
+        """Whether this turn has state from a scope that `target` reads."""
+        return self.state is not None and target.reads(self.state.scope)
+
     def with_record(self, name: str, record: Any) -> Self:
         """This turn with a small JSON value stored under `name`."""
         # Sorted, so that a store which sorts keys gives back an equal turn.
@@ -282,3 +288,11 @@ def leading_system(messages: Sequence[Message]) -> int:
         if type(message) is not System:
             return position
     return len(messages)
+
+
+def round_start(messages: Sequence[Message], end: int) -> int:
+    """The position just after the last assistant turn before `end`, or 0 if there is none."""
+    start = end
+    while start > 0 and type(messages[start - 1]) is not Assistant:
+        start -= 1
+    return start

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from attrs import field, frozen
 
@@ -13,14 +13,13 @@ from midline.ir.tools import ProviderTool, Tool, json_schema
 from midline.jsonio import EMPTY, FrozenJson
 from midline.sensitive.secret import Secret
 from midline.targets import Target
-from midline.targets.profile import EFFORTS, gated_body
+from midline.targets.profile import EFFORTS, Effort, gated_body
 from midline.value import Value, wrong_type
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
 T = TypeVar("T")
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 MAX_MESSAGES = 100_000
 _MESSAGE_TYPES = frozenset({System, User, Assistant, ToolResult})

@@ -138,7 +138,7 @@ def _awaits_continuation(messages: Sequence[Message], target: Target) -> bool:
     turn = next((message for message in reversed(messages) if type(message) is not ToolResult), None)
     if not isinstance(turn, Assistant):
         return False
-    waits = RESULTS_ONLY in turn.records and turn.state is not None and target.reads(turn.state.scope)
+    waits = RESULTS_ONLY in turn.records and turn.state_in_scope(target)
     return waits or turn is messages[-1]
 
 

@@ -176,11 +176,7 @@ class _Layout:
 
     def _made_here(self, position: int) -> bool:
         turn = self._messages[position]
-        return (
-            isinstance(turn, Assistant)
-            and turn.state is not None
-            and self._request.target.reads(turn.state.scope)
-        )
+        return isinstance(turn, Assistant) and turn.state_in_scope(self._request.target)
 
     def _backwards(self, spot: Spot) -> Iterator[Spot]:
         position, index = spot

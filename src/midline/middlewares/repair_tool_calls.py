@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from midline.ir import Assistant, Message, Note, Request, Scan, ToolCall, ToolResult
+from midline.ir.messages import round_start
 from midline.pipeline import Middleware
 
 INTERRUPTED = "The tool call was interrupted before it returned a result."
@@ -40,9 +41,7 @@ class RepairToolCalls(Middleware):
 
 def _repair_before(messages: Sequence[Message], end: int) -> list[_Repair]:
     """The repair, if one is needed, of what lies between `end` and the turn before it."""
-    start = end
-    while start and type(messages[start - 1]) is not Assistant:
-        start -= 1
+    start = round_start(messages, end)
     calls = [part.id for part in messages[start - 1].parts if type(part) is ToolCall] if start else []
     answers = [message.call_id if type(message) is ToolResult else None for message in messages[start:end]]
     if answers == calls + [None] * (len(answers) - len(calls)):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from midline import jsonio
 from midline.ir import Assistant, Message, Note, Request, Scan, Tool
 from midline.ir.envelope import ENCODING_VERSION, Unreadable
+from midline.ir.messages import round_start
 from midline.pipeline import Middleware
 from midline.targets import Target
 
@@ -94,7 +95,7 @@ def _fold_tools(request: Request) -> str:
 
 def _lasting_digest(message: Message, target: Target) -> str | None:
     """Volatile parts count only where the provider binds reasoning to them."""
-    return message.lasting_digest if message.hinted and not target.profile.resends_ambient else message.digest
+    return message.digest if target.profile.resends_ambient else message.lasting_digest
 
 
 def _fold(message: Message, prefix: str, target: Target, refused: bool) -> tuple[str, _Verdict | None]:
@@ -147,9 +148,7 @@ def _first_positions(messages: Sequence[Message]) -> set[int]:
 
 def _trail(request: Request, end: int, tools: str) -> tuple[Sequence[int], str]:
     """A few characters for the tools and for each message since the last turn, to name a change by."""
-    start = end
-    while start > 0 and type(request.messages[start - 1]) is not Assistant:
-        start -= 1
+    start = round_start(request.messages, end)
     positions = range(max(0, start - 1), end)[:_TRAIL_LENGTH]
     digests = [
         _lasting_digest(request.messages[position], request.target) or "----" for position in positions

@@ -78,6 +78,11 @@ def digest(blob: str) -> str:
     return f"[hidden:{sha256(jsonio.utf8(blob)).hexdigest()[:12]}:{len(blob)}]"
 
 
+def spellings(text: str) -> tuple[str, ...]:
+    """`text` as it is, and as JSON and `repr` would quote it."""
+    return text, json.dumps(text)[1:-1], repr(text)[1:-1]
+
+
 @lru_cache(maxsize=1024)
 def _kind_of_key(key: str) -> str | None:
     if re.fullmatch(_STATE_KEYS, key, re.IGNORECASE):
@@ -102,8 +107,8 @@ class Scrubber:
     __slots__ = ("_always",)
 
     def __init__(self, *secrets: str) -> None:
-        spellings = {form for text in secrets for form in (text, json.dumps(text)[1:-1], repr(text)[1:-1])}
-        self._always = [("credential", literals(spellings)), *_BY_LABEL]
+        known = literals(form for text in secrets for form in spellings(text))
+        self._always = [("credential", known), *_BY_LABEL]
 
     def __call__(self, data: Any) -> Any:
         return self._walk(data, 0)

@@ -7,7 +7,8 @@ from midline.errors import ConfigurationError
 from midline.jsonio import EMPTY, FrozenJson, freeze
 from midline.value import Value
 
-EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORTS: tuple[str, ...] = get_args(Effort)
 
 # Any of these would send content that no middleware saw, or move the call out of its scope.
 _GATED = frozenset(

@@ -99,7 +99,7 @@ class Redact(Middleware):
         returning = False
         if type(message) is Assistant and (written := as_written(message, self._policy)):
             message, found = written
-            returning = message.state is not None and target.reads(message.state.scope)
+            returning = message.state_in_scope(target)
         if found or (not returning and (learned or self._policy.suspects(message))):
             masker = Masker(self._policy, learned)
             for kind, value, _ in found:

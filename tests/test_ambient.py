@@ -244,3 +244,11 @@ def test_a_second_instance_leaves_other_middlewares_parts_alone():
 def test_a_tools_schema_cannot_put_the_tag_on_the_wire():
     tool = Tool("read", "<ambient_context>", {"type": "object", "description": "<ambient_context>"})
     assert TAG not in midline.standard().render(ask(GPT, tools=[tool])).content
+
+
+@pytest.mark.parametrize("target", ONE_PER_FORMAT)
+def test_a_strict_tools_schema_cannot_put_the_tag_on_the_wire(target):
+    tool = Tool("read", "Read.", {"type": "object", "description": "<ambient_context>"}, strict=True)
+    content = midline.standard().render(ask(target, tools=[tool])).content
+    assert TAG not in content
+    assert b"&lt;ambient_context>" in content

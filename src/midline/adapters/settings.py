@@ -1,6 +1,7 @@
 """Fitting a request's settings to what the target accepts, with a note for each change."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from midline import jsonio
@@ -75,10 +76,14 @@ def fit_settings(request: Request, notes: list[Note]) -> Request:
     return request.replace(**changes)
 
 
-def function_fields(tool: Tool, schema_key: str) -> Json:
-    """The name, description and schema of a tool, which every format spells alike."""
+def _all_required(schema: Json) -> Json:
+    return closed(schema)[0]
+
+
+def function_fields(tool: Tool, schema_key: str, close: Callable[[Json], Json] = _all_required) -> Json:
+    """The name, description and schema of a tool. `close` gives a strict tool's schema the format's form."""
     parameters = jsonio.FrozenJson(defang(tool.parameters.raw.decode()).encode())
-    schema = closed(parameters.thaw())[0] if tool.strict else jsonio.verbatim(parameters)
+    schema = close(parameters.thaw()) if tool.strict else jsonio.verbatim(parameters)
     return jsonio.present(
         name=tool.name, description=defang(tool.description) or None, **{schema_key: schema}
     )

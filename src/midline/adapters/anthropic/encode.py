@@ -138,10 +138,7 @@ def _tool(tool: Tool) -> Json:
         raise InvalidRequest(
             f"Anthropic takes no oneOf, allOf or anyOf at the top of {tool.name!r}. Nest it."
         )
-    fields = function_fields(tool, "input_schema")
-    return (
-        fields | {"input_schema": _strict(tool.parameters.thaw()), "strict": True} if tool.strict else fields
-    )
+    return function_fields(tool, "input_schema", _strict) | present(strict=tool.strict or None)
 
 
 def _tool_choice(request: Request) -> Json | None:

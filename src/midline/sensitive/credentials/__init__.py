@@ -1,0 +1,50 @@
+"""Finding credentials in text, by their shape, their label or their place in a known format.
+
+All of it runs in linear time: a match may start only at the edge of a run, or looks a bounded way ahead.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING
+
+from midline.sensitive.credentials.rules import RULES
+from midline.sensitive.credentials.tokens import TOKENS
+from midline.sensitive.findings import Finding
+from midline.sensitive.layers import search_strings
+from midline.sensitive.literals import encodable
+
+if TYPE_CHECKING:
+    from ahocorasick_rs import AhoCorasick
+
+KNOWN_BY_SHAPE = ("private_key", *dict.fromkeys(token.kind for token in TOKENS))
+"""Kinds that are long, random and recognised wherever they stand."""
+KNOWN_BY_CONTEXT = ("password", "secret", "bearer_token", "cookie", "url_password")
+"""Kinds that can be any text at all, so that only their surroundings give them away."""
+
+_WINDOW = 2**16  # bounds the list of hits
+_OVERLAP = 32
+
+
+def find_credentials(text: str) -> list[Finding]:
+    """Every credential in `text`, at any depth of escaping. Findings can overlap."""
+    return search_strings(text, _in_one_layer)
+
+
+@cache
+def _hints() -> tuple["AhoCorasick", list[int]]:
+    from ahocorasick_rs import AhoCorasick, Implementation
+
+    hints = [(hint.lower(), number) for number, rule in enumerate(RULES) for hint in rule.hints]
+    matcher = AhoCorasick([hint for hint, _ in hints], implementation=Implementation.DFA)
+    return matcher, [number for _, number in hints]
+
+
+def _in_one_layer(text: str) -> Iterator[Finding]:
+    matcher, rule_numbers = _hints()
+    hinted: set[int] = set()
+    for start in range(0, len(text), _WINDOW):
+        window = encodable(text[start : start + _WINDOW + _OVERLAP]).lower()
+        for hint, _, _ in matcher.find_matches_as_indexes(window, overlapping=True):
+            hinted.add(rule_numbers[hint])
+    for number in sorted(hinted):
+        yield from RULES[number].find(text)

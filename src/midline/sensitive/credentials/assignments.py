@@ -1,0 +1,212 @@
+"""Values that follow a label: `name = value` in all its spellings."""
+
+import re
+import string
+from collections.abc import Iterator
+
+from midline.sensitive.credentials.labels import KEYWORDS, label_of
+from midline.sensitive.credentials.lines import PREFIX
+from midline.sensitive.credentials.mention import Mention
+from midline.sensitive.credentials.operands import operand
+from midline.sensitive.credentials.values import is_a_small_word
+from midline.sensitive.findings import Finding, Span
+from midline.sensitive.words import looks_random, spoken_share
+
+_LONGEST_NAME = 80
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
+_KEYWORD = re.compile(f"(?:{'|'.join(KEYWORDS).replace('=', '(?==)')})[a-z0-9_.-]{{0,60}}")
+
+_OPERATOR = re.compile(
+    r"""(?x)
+    (?:["'`][\])]?|\*\*)?                                          # the end of a quoted key, or of bold text
+    (?: (?: [?!]?:\ ?[\w.\[\]<>&|?',\ ]{1,40}? | \ string | \ As\ String | \[\w{0,8}\]
+          | \ \{\ get;\ (?:set;\ |init;\ )?\} )
+        (?=\ ?=\ ?[\w(]{0,12}["'`]) )?                             # a type, if a string is assigned
+    [ \t]{0,120}+
+    (?P<operator> => | := | [?+]= | \|\|=? | \?\? | or(?=\ ['"]) | <- | ===? | =(?!=|~[\s/])
+                | :-(?=\S{0,256}\}) | :(?!:|//) | \uff1a )
+    (?:\*\*(?=\ ))? [ \t]{0,120}+
+    """
+)
+_REPLACEMENT = re.compile(r"""["']?(?: -> |\r?\n\+[ \t]*"?value"?: )""")  # a plan or a diff has old and new
+
+_ELEMENT = re.compile(
+    r"(?: [^<>]{0,200})?(?<!/)>\s{0,80}(?:<!\[CDATA\[(?P<data>.{1,4096}?)\]\]>|(?P<text>[^<]{1,16384}+)</)"
+)
+_NAMING = re.compile(r"""(?i)(?:name|key|variable|id)["']?[ \t]*[:=> ][ \t]*["']?[\w/:]*\Z""")
+_VALUE_KEY = re.compile(
+    r"""(?i)\b(?:(?:parameter|secret|string)?value|default)(?P<operator>["']?[ \t]*[:=][ \t]*)"""
+    r"|<(?:value|string)\b"
+)
+_OTHER_ENTRY = re.compile(r"""(?i)(?<!/)(?:name|key)["']?[ \t]*[:=>]|[}\]]|/>|<(?!/)|\s- \w|\n\s*\n|From""")
+_VALUE_FIRST = re.compile(r"""(?i)(?:[{<][^{}<>]*|- )\bvalue["']?\s?[:=]\s?(?=["'](?:(?!value)[^{}<>])*\Z)""")
+
+_NEXT_ARGUMENT = re.compile(r"""["'],\s{0,40}(?:default=)?(?=b?["'])""")
+_SETTER = re.compile(
+    r"(?i)(?:set|put|add|define|env|environ.get|ENV.fetch|flag.String|header|config|property|value)"
+    r"""\w*\(\s*b?["']\Z"""
+)
+
+_GAP = re.compile(
+    r"""["'`]?(?:[ \t]{0,120}(?P<bar>[|│])[ \t]+|\r?\n[^\n]{0,40}? - |[ \t]+(?P<verb>(?:is|to):? )?)"""
+)
+_FIRST_CELL = re.compile(rf"{PREFIX.pattern}\s*[|│][\w ]*")
+_ENDS_LINE = re.compile(r"""["']?[ \t]*(?:[;|│][ \t]*)?(?:#|\r?\n|\Z)""")
+_NETRC = re.compile(r"(?:machine|login|user|username) +(?!and |or )\S+\s+(?:\S{0,40}[\t:→|+-]\s*)?\Z")
+_PERCENT_ENCODED = re.compile(r"""%3D((?:(?!%26)[^\s&"'])++)""")
+
+
+def after_labels(text: str) -> Iterator[Finding]:
+    lowered = text.encode("ascii", "replace").lower().decode()  # unlike str.lower, this keeps positions
+    position = 0
+    while keyword := _KEYWORD.search(lowered, position):
+        position = keyword.end()
+        reach = max(0, keyword.start() - _LONGEST_NAME)
+        start = reach + len(text[reach : keyword.start()].rstrip(_NAME_CHARACTERS))
+        if start and text[start - 1] == "\\" and text[start] in "nrt":
+            start += 1
+        elif start and text[start - 1] == "%" and text.startswith(("3F", "26"), start):
+            start += 2
+        name = text[start:position]
+        if (start == reach > 0) or (label := label_of(name)) is None:
+            continue
+        mention = Mention(text, start, name, label)
+        for first, last in _values(mention):
+            yield Finding(first, last, mention.label.kind, name, start)
+            position = max(position, last)
+
+
+def _values(mention: Mention) -> list[Span]:
+    for syntax in _assigned, _in_element, _in_pair, _as_argument, _after_gap, _in_encoded_query:
+        if spans := syntax(mention):
+            if then := _REPLACEMENT.match(mention.text, spans[-1][1]):
+                spans += mention.quoted_at(then.end()) or mention.word_at(then.end())
+            return spans
+    return []
+
+
+def _in_encoded_query(mention: Mention) -> list[Span]:
+    """`?next=%2Fapi%3Ftoken%3Dvalue`: a URL inside a URL."""
+    found = _PERCENT_ENCODED.match(mention.text, mention.end, mention.end + 2048)
+    return mention.literal(*found.span(1)) if found else []
+
+
+def _assigned(mention: Mention) -> list[Span]:
+    """`name=value`, `"name": "value"`, `name: str = "value"`, `env["NAME"] || "value"`."""
+    found = _OPERATOR.match(mention.text, mention.end)
+    if found is None:
+        return []
+    operator = found["operator"]
+    if found[0] == "==" and mention.line.is_blank and mention.head(found.end())[:1] not in "\"'":
+        return operand(mention, found.end() - 1, "=")  # a value that starts with `=`
+    if operator in ("==", "===") and not mention.is_password:  # parsers compare tokens all the time
+        return []
+    if operator in ("=", ":", "\uff1a", ":-", "?=") or (operator in (":=", "=>") and not mention.in_code()):
+        return operand(mention, found.end(), found[0])
+    return mention.quoted_at(found.end())
+
+
+def _in_element(mention: Mention) -> list[Span]:
+    """`<password>value</password>`, `<property name="password">value</property>`."""
+    end = mention.end
+    if _NAMING.search(mention.line.text[-40:]) and mention.text[end : end + 1] in ('"', "'"):
+        end += 1
+    elif not re.search(r"<(?:\w+:)?\Z", mention.line.text[-20:]):
+        return []
+    return _element_at(mention, end)
+
+
+def _element_at(mention: Mention, position: int) -> list[Span]:
+    found = _ELEMENT.match(mention.text, position)
+    if found is None:
+        return []
+    group = "data" if found["data"] else "text"
+    return mention.literal(found.start(group), found.start(group) + len(found[group].rstrip()))
+
+
+def _in_pair(mention: Mention) -> list[Span]:
+    """`{"name": "DB_PASSWORD", "value": "x"}` and `"password": {"value": "x"}`, also in YAML, XML and HCL."""
+    text, end = mention.text, mention.end
+    named = _NAMING.search(mention.line.text[-60:])
+    opens = re.match(r"""["']?(?::\s*\{| = \{|(?P<below>:\r?\n))""", text[end : end + 12])
+    if not (named or opens):
+        return []
+    key = _VALUE_KEY.search(text, end, end + 300)
+    if key is None or _OTHER_ENTRY.search(text, end, key.start()):
+        earlier = named and _VALUE_FIRST.search(text, max(0, mention.start - 300), mention.start)
+        return mention.quoted_at(earlier.end()) if earlier else []
+    if not named and opens and opens["below"] and text.count("\n", end, key.start()) > 1:
+        return []
+    if not key["operator"]:
+        return _element_at(mention, key.end())
+    return operand(
+        Mention(text, mention.start, mention.name, mention.label, key.start()), key.end(), key["operator"]
+    )
+
+
+def _as_argument(mention: Mention) -> list[Span]:
+    """`setPassword("x")`, `getenv("DB_PASSWORD", "x")`, `["--password", "x"]`."""
+    text, name = mention.text, mention.name
+    if text.startswith("(", mention.end):
+        spans = mention.quoted_at(mention.end + 1)
+        certain = re.search(r"(?:\A|\.)(?:[sS]et|[wW]ith)[A-Z_]\w*\Z|\.password\Z", name) is not None
+    elif found := _NEXT_ARGUMENT.match(text, mention.end):
+        spans = mention.quoted_at(found.end())
+        flag = name.startswith("--") and not re.match(r"""b?["']--?[a-z-]+["']""", mention.head(found.end()))
+        certain = flag or _SETTER.search(mention.line.text[-40:]) is not None
+    else:
+        return []
+    return [(start, end) for start, end in spans if certain or _is_generated(text[start:end].strip('\\"'))]
+
+
+def _after_gap(mention: Mention) -> list[Span]:
+    """`--password x`, `requirepass x`, `PASSWORD 'x'`, `| password | x |`, `the password is x`."""
+    text, name = mention.text, mention.name
+    gap = _GAP.match(text, mention.end)
+    if gap is None or (
+        "\n" in gap[0] and not name.startswith("--")
+    ):  # only a list of arguments goes on below
+        return []
+    is_flag = name.startswith("-") and mention.line.text[-1:] in " \t\"'"
+    if gap[0][0] not in "'\"`" and (spans := mention.quoted_at(gap.end())):
+        directive = _says_password(mention) or mention.line.is_blank or "#define" in mention.line.text
+        prose = name == "Pass" or text[gap.end()] == "`"
+        return spans if is_flag or (directive and not prose) or _is_generated(text[slice(*spans[0])]) else []
+    spans = mention.word_at(gap.end())
+    if not spans or is_a_small_word(value := text[slice(*spans[0])]):
+        return []
+    belongs = _belongs_to_flag(mention, gap, value) if is_flag else _belongs_to_name(mention, gap, value)
+    return spans if belongs else []
+
+
+def _belongs_to_flag(mention: Mention, gap: re.Match[str], value: str) -> bool:
+    """`--password PASSWORD` is a usage line, and `--token to use` a sentence."""
+    described = value.startswith(("-", "[")) or re.fullmatch(r"[A-Z_]+\]?", value) or gap[0].startswith("  ")
+    return looks_random(value) or not (described or mention.starts_prose(gap.end()))
+
+
+def _belongs_to_name(mention: Mention, gap: re.Match[str], value: str) -> bool:
+    text, name, password = mention.text, mention.name, _says_password(mention)
+    if password and not gap["bar"] and _NETRC.search(text, max(0, mention.start - 100), mention.start):
+        return not mention.starts_prose(gap.end())
+    if gap["verb"] and password and len(value) >= 6 and re.search(r"\d", value):
+        return True
+    first = mention.line.is_blank or (gap["bar"] and _FIRST_CELL.fullmatch(mention.line.text))
+    alone = first and not gap["verb"] and _ENDS_LINE.match(text, gap.end() + len(value))
+    if alone and (password or gap[0] != " " or "_" in name):
+        plain_word = value.isalpha() and not (name.islower() and password) and not looks_random(value)
+        declaration = value.endswith((";", "*")) and not name.islower()
+        return not (plain_word or declaration or mention.is_expression(gap.end()))
+    if not mention.label.certain or "#define" in mention.line.text:
+        return False
+    return _is_generated(value) and not mention.is_expression(gap.end())
+
+
+def _says_password(mention: Mention) -> bool:
+    """`pass` and `pwd` are also a verb and a command."""
+    return mention.is_password and mention.name.lower() not in ("pass", "pwd")
+
+
+def _is_generated(value: str) -> bool:
+    """Where the syntax is doubtful, only a value that can be nothing but a token counts."""
+    return len(value) >= 16 and bool(re.fullmatch(r"[\w+/=.~-]+", value)) and spoken_share(value) < 0.4

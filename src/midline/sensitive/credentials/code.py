@@ -1,0 +1,73 @@
+"""Telling a bare value in a configuration file from an expression in source code."""
+
+import re
+from collections.abc import Callable
+
+from midline.sensitive.credentials.values import mentions_a_secret
+from midline.sensitive.words import looks_random, reads_as_words, spoken_share, words_of
+
+_NEARBY = 400
+_CODE = re.compile(
+    r"""(?mx)
+      \b(?:def|func|fn|function)\ [\w(] | \b(?:const|let|var|val)\ \w+\ ?[=:] | \b(?:self|this)\.\w
+    | \b(?:class|interface|struct|type|enum)\ [A-Z]\w*\ ?[({:=<se] | \bimport\ [\w{(] | \bawait\ \w
+    | (?:\ \ |\t)return\b | \w\(\) | \)(?:[;:]|\ \{)\r?$ | [=:]\ [\w.]{1,80}[(\[] | \w\(\r?$
+    | \ :=\  | \ =>\  | \bNone\b | :param\  | \"\"\"
+    | \.(?:py|[jt]sx?|go|rs|java|rb|cs|php|kt)[:-]\d   # grep's line of a source file
+    """
+)
+_NAME = re.compile(r"[&*!@:]{0,2}[^\W\d]\w*+(?:(?:[?!]?\.|::|->)[^\W\d]\w*+)*+")
+_OWNERS = re.compile(
+    r"(?i)(?:self|this|cls|os|process|settings|config|cfg|conf|env|var|local|data|module|args|opts|options"
+    r"|params|props|req|request|ctx|secrets|user|each|random_\w+|aws_\w+|azurerm_\w+|google_\w+)(?:\.|::|->)"
+)
+_KEYWORDS = frozenset({"await", "new", "not", "lambda", "function", "async", "typeof", "yield", "if", "try"})
+_TELLING_WORDS = frozenset({"password", "secret", "token", "key", "auth", "credential", "credentials"})
+_CMDLET = re.compile(r"(?:Get|Read|New|Convert(?:To|From))-[A-Z]")
+_TYPE = re.compile(
+    r"(?:Secret|Option|Union|Annotated|Mapped|Maybe|List|Dict|Callable|Literal)(?:Str|[a-z]*[\[<])|\w+Array\b"
+)
+
+
+def is_code_near(text: str, position: int) -> bool:
+    return _CODE.search(text, max(0, position - _NEARBY), position + _NEARBY) is not None
+
+
+def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
+    """Whether `word`, a run without spaces, starts an expression. `in_code` settles the doubtful ones."""
+    if word in _KEYWORDS or _TYPE.match(word) or _CMDLET.match(word):
+        return True
+    found = _NAME.match(word)
+    if found is None:
+        if word[0] in "([{":
+            return (
+                len(word) < 3
+                or word[1] in "\"'([{"
+                or bool(re.fullmatch(r"\{\w+:", word))
+                or (reads_as_words(word) and in_code())
+            )
+        if re.fullmatch(r"-?\d{1,5}(?:<<\d+)?,", word):  # a member of an enumeration
+            return True
+        return (len(word) < 4 or (word[0] in "-/*" and reads_as_words(word))) and in_code()
+    name, rest = found[0], word[found.end() :]
+    compound = re.search(r"[._]|::|->", name) is not None
+    generated = spoken_share(name) < 0.3 if compound else not reads_as_words(name)
+    generated &= _TELLING_WORDS.isdisjoint(words_of(name))
+    if rest[:1] not in "([<{,;:)]}!?|." or (generated and len(name) >= 12):
+        return False
+    if rest.startswith(("(", "[", "<", "{", "!(")):
+        surely = rest[1:2] in "\"')" or (compound and reads_as_words(name))
+        return (surely and len(name) > 2) or (
+            (not generated or not looks_random(word, 12)) and len(name) > 2 and in_code()
+        )
+    if rest.strip(",;:)]}!?|.") and (looks_random(word) or rest[0] in "!?"):
+        return False
+    if _OWNERS.match(name) or (compound and "." in name and mentions_a_secret(name.rpartition(".")[2])):
+        return reads_as_words(name)
+    if (
+        not compound
+        and re.search(r"\D{4}\d|\d\D", name)
+        and not (rest and _TELLING_WORDS.intersection(words_of(name)))
+    ):
+        return False  # `hunter2` is far more often a password than a variable
+    return in_code() or (rest[:1] in (",", ")", ";") and mentions_a_secret(name))

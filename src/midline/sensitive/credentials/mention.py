@@ -1,0 +1,151 @@
+"""One label in a text, and how to read a string or a word that belongs to it."""
+
+import re
+from functools import cached_property
+
+from midline.sensitive.credentials import code
+from midline.sensitive.credentials.labels import Label
+from midline.sensitive.credentials.lines import LineStart
+from midline.sensitive.credentials.values import is_a_name, is_an_example, is_prose, is_stand_in
+from midline.sensitive.findings import Span
+from midline.sensitive.words import is_uuid, looks_random
+
+HEAD = 256
+"""A value is judged by its start, and read to its end only if it is kept. That keeps the search linear."""
+
+OPENING = re.compile(
+    r"""(?x)
+    (?: (?:[\w.:\[\]]{0,24}?(?:Secret\w{0,8}|String|byte|from|Some))? \(\s{0,40}   # SecretStr("x"), ("x")
+      | \[(?=["'][^"',]{0,4096}+["']\])                                            # ["x"]
+    )?
+    (?:[bfruNLE@]|br)? ("{3}|'{3}|["'`\u201c\u2018])
+    """
+)
+_BODY = {
+    '"': re.compile(r'(?:[^"\\\n]++|\\.|""(?=[^\s,;)\]}"]))*+'),
+    # Shells, YAML and SQL have no escapes here, and their own ways to write the quote itself.
+    "'": re.compile(r"""(?:[^'\\\n]++|\\(?!'(?:\s|\Z)).|\\|''(?=\w)|'\\''|'"'"')*+"""),
+    "`": re.compile(r"[^`\n]*+"),
+    "\u201c": re.compile("[^\u201d\n]*+"),
+    "\u2018": re.compile("[^\u2019\n]*+"),
+    '"""': re.compile(r'(?:[^"]++|"(?!"")){0,64}+'),
+    "'''": re.compile(r"(?:[^']++|'(?!'')){0,64}+"),
+}
+_SCHEME = re.compile(r"(?i)(?:bearer|basic|token|api-?key|bot|key|ssws|negotiate|ntlm|splunk|oauth) +(?=\S)")
+_CONCATENATION = re.compile(r"""\s*[+.,%&)]\s|\s*\+\s*[a-z][\w.]{0,30}\s*\+\s*["']|[,)\]};]+(?:\s|\Z)""")
+_RUN = re.compile(r"[^\s\0]*+")
+_NEXT_FIELD = re.compile(r"""[;&,](?:[A-Za-z_][a-z_.]+(?: ?[A-Z][a-z]*){0,2}=|["'])|</\w|\\[n"]|\\\Z""")
+
+
+class Mention:
+    """Each reader gives the spans of the secret at a position, or none if there is no secret."""
+
+    def __init__(self, text: str, start: int, name: str, label: Label, line_at: int | None = None) -> None:
+        """`line_at` is where the value's own key stands, if it has one besides the label."""
+        self.text, self.start, self.name, self.label = text, start, name, label
+        self.end = start + len(name)
+        self._line_at = start if line_at is None else line_at
+
+    @cached_property
+    def line(self) -> LineStart:
+        return LineStart(self.text, self._line_at)
+
+    @property
+    def is_password(self) -> bool:
+        return self.label.kind == "password"
+
+    @property
+    def in_query(self) -> bool:
+        return self.line.text.endswith(("?", "&", "&amp;"))
+
+    def head(self, position: int) -> str:
+        return self.text[position : position + HEAD]
+
+    def in_code(self) -> bool:
+        return not self.line.open_quote and code.is_code_near(self.text, self.start)
+
+    def is_expression(self, position: int) -> bool:
+        words = self.head(position).split(None, 1)
+        return bool(words) and code.is_expression(words[0], self.in_code)
+
+    def starts_prose(self, position: int) -> bool:
+        words = self.head(position).partition("\n")[0].split()[:2]
+        return "".join(words).isalpha() and is_prose(" ".join(words), quoted=False)
+
+    def can_be_secret(self, value: str) -> bool:
+        value = value[:HEAD]
+        if is_stand_in(value.strip()):
+            return False
+        if self.label.certain:
+            too_plain = is_an_example(value) or (len(value) < 4 and not value.isalnum())
+            return self.is_password or not (too_plain or (value.isdigit() and len(value) < 4))
+        if self.name.lower().lstrip("-") in ("key", "sig", "signature"):  # any map has keys
+            if self.in_query or self.name.isupper():
+                return looks_random(value, 16)
+            return looks_random(value, 32) and not is_uuid(value)
+        return looks_random(value, 12) and "(" not in value
+
+    def literal(self, start: int, end: int) -> list[Span]:
+        """Text whose ends are marked."""
+        start = self._past_scheme(start)
+        value = self.text[start : min(end, start + HEAD)]
+        if not self.can_be_secret(value) or is_a_name(value, self.name) or is_prose(value, quoted=True):
+            return []
+        if self.label.kind == "bearer_token" and (" " in value or value.lower() in ("token", "secret")):
+            return []
+        return [(start, end)]
+
+    def quoted_at(self, position: int) -> list[Span]:
+        """A string. One that was cut short ends with its line."""
+        opening = OPENING.match(self.text, position)
+        if opening is None or self._ends_a_string(opening):
+            return []
+        start, body = opening.end(), _BODY[opening[1]]
+        head = self._match(body, start, start + HEAD)
+        start += len(head) - len(head.lstrip()) if len(opening[1]) == 3 else 0
+        if not self.literal(start, opening.end() + len(head.rstrip())):
+            return []
+        whole = self._match(body, opening.end())
+        if "(" in opening[0] and self.text.startswith(",", opening.end() + len(whole) + 1):
+            return []  # the first of several, such as a user's name
+        return [(self._past_scheme(start), opening.end() + len(whole.rstrip("\r\n")))]
+
+    def word_at(self, position: int) -> list[Span]:
+        """A run without spaces."""
+        if self.text[position : position + 1] in "\"'`":
+            return []
+        start = self._past_scheme(position)
+        word = self.word_in(self.head(start))
+        if not self.can_be_secret(word) or is_stand_in(self.head(start)[: len(word) + 1].strip()):
+            return []
+        if len(word) > HEAD // 2:
+            word = self.word_in(self._match(_RUN, start))
+        return [(start, start + len(word))]
+
+    def word_in(self, text: str) -> str:
+        """The start of `text`, up to a space or to where the surrounding syntax takes over again."""
+        word = re.split(r"[\s\0]", text, maxsplit=1)[0]
+        if quote := self.line.open_quote:
+            word = word.partition(quote)[0]
+        if self.line.is_blank and self.name.isupper():
+            return word
+        if self.line.is_blank and "=" not in word.rstrip("="):
+            return word.removesuffix(";") if self.in_code() else word
+        if field := _NEXT_FIELD.search(word):
+            word = word[: field.start()]
+        return word if self.line.is_blank else word.rstrip(",;.)]}'\"`")
+
+    def _ends_a_string(self, opening: re.Match[str]) -> bool:
+        """In `"password=" + value`, the label is in a string, and what follows the quote is code."""
+        quote, after = opening[1], opening.end()
+        if _CONCATENATION.match(self.text, after, after + HEAD):
+            return True
+        in_string = quote == self.line.open_quote and not self.line.text.endswith(quote)
+        return in_string and not self.text[after : after + 1].isalnum()
+
+    def _match(self, pattern: re.Pattern[str], start: int, end: int | None = None) -> str:
+        found = pattern.match(self.text, start, len(self.text) if end is None else end)
+        return found[0] if found else ""
+
+    def _past_scheme(self, position: int) -> int:
+        return position if self.is_password else position + len(self._match(_SCHEME, position))

@@ -1,0 +1,155 @@
+"""What follows `=` or `:`, where configuration has a bare value and source code has an expression."""
+
+import re
+
+from midline.sensitive.credentials import code
+from midline.sensitive.credentials.lines import PREFIX
+from midline.sensitive.credentials.mention import HEAD, OPENING, Mention
+from midline.sensitive.credentials.values import is_a_name, is_prose, mentions_a_secret
+from midline.sensitive.findings import Span
+from midline.sensitive.words import looks_random, reads_as_words
+
+_ANCHOR = re.compile(r"&[\w-]{1,40} (?=\S)")  # YAML's
+_BLOCK_SIGN = re.compile(r"(?P<explicit>[|>][+-]?)?[ \t]*\r?\n")
+_INDENTED = re.compile(rf"{PREFIX.pattern}[ \t]*+([^\s\0][^\n]*+)(?:\n|\Z)")
+_QUOTED_TYPE = re.compile(r"[A-Z][a-z]\w*[A-Z]\w*|[\w.\[\], ]+(?: \| [\w.\[\], ]+)+")
+_ANNOTATION = re.compile(r"[A-Za-z_][\w.]{0,60}(?:\[[^\n]{0,80}\])? [|=] ")
+
+_QUERY_VALUE = re.compile(r"""[^\s&#"'<>\\`]{0,8192}(?<![).,])""")
+_REST_OF_STRING = re.compile(r'\w{1,64}(?: [\w!]{1,64}){1,8}(?="(?:[,\]]|\s|\Z))')
+_CONNECTION_VALUE = re.compile(r"""\{(?:[^}\n]|\}\}){1,200}\}(?=;|\s|\Z|")|[^;\n"'<]{1,200}(?=;)""")
+_NUMBER = re.compile(r"\d{4,64}(?=\s*(?:[,}\]]|\Z)|\s*\n)")
+_REST_OF_LINE = re.compile(r"(?:[ \t](?![#;]|//)[^\s\0]{1,64}+){1,12}(?=[ \t]*(?:[#;\n]|\r\n|\Z))")
+
+_COMMAND = re.compile(r"\s(?:-|\.?/|\\|&&|psql|mysql|python|node|npm|docker|make|go|java|ba?sh|curl|pg_)|=")
+_PLAIN = re.compile(r"\W*(?:[A-Za-z][a-z]*(?:[-_.][a-z]+)*|[A-Z_]+|\d{1,3})\W*")
+_CLAUSE_END = re.compile(r"""[,;)}"']|\s*(?:\n|\Z)|\s+\w+[:=]""")
+_OUTCOME = re.compile(
+    r"(?i)(?:\w{3,}(?:ed|ing)|ok|\w*valid|\w*correct|wrong|unknown|error|success|failure)\W*"
+)
+
+
+def operand(mention: Mention, position: int, operator: str) -> list[Span]:
+    """The secret after an operator, which is given with the space around it and any closing quote."""
+    text = mention.text
+    if anchor := _ANCHOR.match(text, position):
+        position = anchor.end()
+    if OPENING.match(text, position):
+        spans = mention.quoted_at(position)
+        return [] if spans and operator == ": " and _is_quoted_type(mention, spans[0]) else spans
+    if block := _BLOCK_SIGN.match(text, position):
+        return _lines_below(mention, block) if ":" in operator else []
+    if operator == "=" and (field := _field(mention, position)):
+        return [field.span()] if mention.can_be_secret(field[0]) else []
+
+    word = mention.word_in(mention.head(position))
+    if operator[0] in "\"'":  # JSON or a subscript, where strings have quotes
+        if number := _NUMBER.match(text, position):
+            return [number.span()] if mention.can_be_secret(number[0]) else []
+        if not looks_random(word, 12):
+            return []
+    if operator == "= " and "=" in word.rstrip("="):  # `password= user=x`
+        return []
+    return _bare(mention, position, operator)
+
+
+def _is_quoted_type(mention: Mention, span: Span) -> bool:
+    """Python quotes the name of a type that is not defined yet."""
+    value = mention.head(span[0])[: span[1] - span[0]]
+    is_type = not mention.is_password and _QUOTED_TYPE.fullmatch(value) and mentions_a_secret(value)
+    return bool(is_type) and mention.in_code()
+
+
+def _field(mention: Mention, position: int) -> re.Match[str] | None:
+    """A value whose end is marked by what it is a field of."""
+    before = mention.line.text
+    if mention.in_query:
+        return _QUERY_VALUE.match(mention.text, position)
+    if mention.name.isupper() and before.endswith('"'):  # "NAME=two words"
+        return _REST_OF_STRING.match(mention.text, position)
+    if re.search(r"=[^;=]*; ?(?:\w+ )?\Z", before):
+        return _CONNECTION_VALUE.match(mention.text, position)
+    return None
+
+
+def _lines_below(mention: Mention, sign: re.Match[str]) -> list[Span]:
+    """YAML's value on the next lines. Without `|` or `>`, a mapping or a list is there far more often."""
+    spans: list[Span] = []
+    position = sign.end()
+    while line := _INDENTED.match(mention.text, position, position + 8192):
+        start, value = line.start(1), line[1].rstrip()
+        if start - position <= len(mention.line.text) or value.startswith("-----"):
+            break
+        token = looks_random(value, 12) and re.fullmatch(r"[\w+/=.~-]+", value)
+        if not mention.can_be_secret(value) or not (sign["explicit"] or token):
+            break
+        if not sign["explicit"] and mention.is_expression(start):
+            break
+        spans.append((start, start + len(value)))
+        position = line.end()
+    return spans
+
+
+def _bare(mention: Mention, position: int, operator: str) -> list[Span]:
+    spans = mention.word_at(position)
+    if not spans:
+        return []
+    ((start, end),) = spans
+    value = mention.text[start : min(end, start + HEAD)]
+    if start > position:  # after a scheme, such as `Bearer`
+        named = value.lower() in ("token", "secret", "key") or is_a_name(value, mention.name)
+        return [] if named or mention.starts_prose(start) or mention.is_expression(start) else spans
+    if code.is_expression(mention.head(start).split(None, 1)[0], lambda: _is_code(mention, value, operator)):
+        return []
+    if operator == "=":
+        return [(start, _end_of_variable(mention, value, end))]
+    if operator == ": " and _ANNOTATION.match(mention.text, start):
+        return []
+    if is_a_name(value, mention.name) and not value.islower():
+        return []
+    if mention.name.lstrip("-") in ("PASS", "Pass") and reads_as_words(value):  # a test's result
+        return []
+    if mention.line.is_blank:
+        return _setting(mention, value, start, end)
+    return spans if _stands_out(mention, value, end, operator) else []
+
+
+def _is_code(mention: Mention, value: str, operator: str) -> bool:
+    line = mention.line
+    at_margin = line.is_blank and not line.is_indented
+    if operator == "=":
+        among_fields = re.search(r"=[^\s,]+ \Z", line.text[-60:])  # `user=x password=y`
+        if mention.name.isupper() or at_margin or among_fields:
+            return False
+    elif operator == " = ":
+        if at_margin and value.isalpha() and not mentions_a_secret(value):
+            return False
+        if line.is_indented and not line.text.endswith("\t"):  # git indents its settings with a tab
+            return True
+    return mention.in_code()
+
+
+def _end_of_variable(mention: Mention, value: str, end: int) -> int:
+    """An env file takes a phrase without quotes. A shell has a command there."""
+    if mention.line.is_blank and value.isalpha() and reads_as_words(value):
+        more = _REST_OF_LINE.match(mention.text, end)
+        if more and not _COMMAND.search(more[0]):
+            return more.end()
+    return end
+
+
+def _setting(mention: Mention, value: str, start: int, end: int) -> list[Span]:
+    """`name: value` on a line of its own, where the value has the rest of it, unless that is a sentence."""
+    following = mention.head(end).partition("\n")[0].partition(" #")[0].rstrip()
+    if is_prose(value + following, quoted=False) and reads_as_words(value):
+        return [(start, end)] if re.search(r"[a-z]\d", value) else []
+    more = _REST_OF_LINE.match(mention.text, end)
+    return [(start, more.end() if more and not re.search(r"[:=(|]", more[0]) else end)]
+
+
+def _stands_out(mention: Mention, value: str, end: int, operator: str) -> bool:
+    """In the middle of a line, a plain word after a label is often just the next word of a message."""
+    if not _PLAIN.fullmatch(value) or looks_random(value):
+        return True
+    clear_label = operator != ":" and (mention.is_password or not mention.name.isalpha())
+    return clear_label and bool(_CLAUSE_END.match(mention.head(end))) and not _OUTCOME.fullmatch(value)

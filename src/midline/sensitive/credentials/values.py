@@ -1,0 +1,105 @@
+"""Whether what follows a label is a secret, or only stands for one or talks about one."""
+
+import re
+
+from midline.sensitive.words import looks_random, reads_as_words, word_set, words_of
+
+_NOTHING = word_set(
+    """
+    null none nil undefined true false yes no on off enabled disabled required optional empty unset n/a
+    string str bytes int integer number bool boolean any object text varchar todo tbd hidden redacted masked
+    basic bearer digest oauth oauth2 oidc jwt saml ntlm include omit same-origin
+    asc desc read write inherit passwort contraseña
+    """
+)
+_STAND_IN = re.compile(
+    r"""(?x)
+    # Blanked out or shortened
+      [\W_]{0,3}\Z | :?[*•●.#_xX-]{3,}\Z | [\w.-]{0,16}?(?:\*{3,}|\.\.\.|…|x{5,}|X{5,})[\w-]{0,8}\Z
+    | REDACTED_ | \[(?i:hidden|redacted|filtered|masked|\w+\ removed) | \((?:sensitive|known\ after|not\ set)
+    # To be filled in
+    | (?i: (?:\w{1,8}[-_])?(?:your|insert|replace)[-_\ ][a-z_\ -]+\Z | [a-z_\ -]+[-_\ ]here\Z )
+    | \w+\ %s\Z | \{[\w.]+\(.*\)\}\Z
+    # A hash
+    | \$(?:2[aby]|argon2\w*|[156y]|apr1|scrypt|pbkdf2[\w-]*)\$ | pbkdf2[_:]sha | \{(?:S?SHA|bcrypt)
+    # Where the secret is kept
+    | (?:https?|file|op|vault|s3|gs|ref\+\w+):// | (?:arn|env|file|vault|secret|ssm|kms): | ENC[\[(]
+    | os\.environ/ | projects/[\w-]+/ | @Microsoft\.KeyVault | !(?:[A-Z][a-zA-Z]+|vault|secret|env)(?:\ |\Z)
+    # A version, a colour, a module, a constant or a rule, under a name that only sounds secret
+    | [\^~<>=]{0,2}\d{1,3}(?:\.[\dx]{1,6}){2,}(?:-[a-z]+[.\d]*)?\Z | \d\.\d+\Z | \#[0-9A-Fa-f]{6}\Z
+    | \.[a-z_.]+\Z | 0[xX][0-9A-Fa-f]{1,8}[uUlL]*\W?\Z | (?:required|nullable)\|
+    """
+)
+# Random symbols can form any of these by chance, so the rest of the value has to read as words.
+_TEMPLATE = re.compile(
+    r"""(?x)
+      \$\{\w | \$\([\w<] | \{\{.*\}\} | \A\$?\{\{ | \{% | <%= | \#\{\w | \{[\w.\[\]()'":!]*\} | =[{%]
+    | \A<[^<>]+>\Z | \A<[a-z]+(?:\Z|>) | \A\{[a-z_]+[\w.(\[]*(?:\Z|[(\[])
+    | \A\$(?:[A-Z_][A-Z0-9_]*|[A-Za-z_]+|\d)(?:\Z|[\s:/\["',;)$]|->|\.[a-z])
+    | \A%(?:\(\w+\))?[sdrvq]\Z | \A%\w+\( | \A(?P<mark>[%@]|__)\w+(?P=mark)\Z
+    | \A(?:~|\.{1,2})?/[\w.-] | \A[A-Z]:\\ | \A[\w./-]+\.(?:pem|key|json|txt|p12|crt|ya?ml)\Z
+    """
+)
+_SECRET_WORD = re.compile(r"(?i)pass|pwd|secret|token|key|auth|cred")
+_INSTRUCTION = re.compile(
+    r"(?i)\b(?:pass(?:word|phrase|wort|e)s?|contraseña|token|secret|key|required|invalid|must|characters)\b"
+)
+_EXAMPLE_WORDS = word_set("dummy example fake mock placeholder sample stub test")
+_WORDS_FOR_A_TOKEN = word_set("access api auth client key refresh secret token value")
+_FUNCTION_WORDS = word_set(
+    "a an the to of for in is are be if or and not with from that this as by on when your"
+)
+
+
+def is_stand_in(value: str) -> bool:
+    """Whether it is nothing, a mask, an example, a hash or a reference to where the secret is kept."""
+    if value.lower() in _NOTHING or _STAND_IN.match(value):
+        return True
+    template = _TEMPLATE.search(value)
+    return template is not None and _is_spoken(value, template)
+
+
+def _is_spoken(value: str, template: re.Match[str]) -> bool:
+    if template[0].startswith(("${", "$(", "{{")) and template.start() == 0:
+        return True
+    words = re.findall(r"[^\W_]+", value)
+    return reads_as_words(value) and (
+        len(value) < 8 or sum(len(word) > 2 for word in words) * 2 >= len(words)
+    )
+
+
+def is_a_name(value: str, label: str) -> bool:
+    """Whether it is what a field, header or variable is called: `TOKEN_HEADER = "x-auth-token"`."""
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z_.:-]*", value) or not _SECRET_WORD.search(value):
+        return False
+    words, own = words_of(value), words_of(label.rpartition(".")[2])
+    if len(words) == 1:
+        return words == own and not (label.islower() and value.islower())
+    return reads_as_words(value) and (value.isupper() or words[0] == "x" or words[-2:] == own[-2:])
+
+
+def is_prose(value: str, *, quoted: bool) -> bool:
+    """Whether it is a sentence. Between quotes, a passphrase can have any small word in it."""
+    words = value.split()
+    if len(words) < 2 or looks_random(words[0]):
+        return False
+    has_function_word = not _FUNCTION_WORDS.isdisjoint(value.lower().split())
+    if _INSTRUCTION.search(value) and (has_function_word or value[0].isupper() or len(words) == 2):
+        return True
+    if value[-1] in ".:?" and len(words) > 2:
+        return True
+    return has_function_word and (not quoted or (value[0].isupper() and not re.search(r"\d", value)))
+
+
+def is_an_example(value: str) -> bool:
+    """Whether it says of itself that it is no real token: `fake-api-key`, `dummy`."""
+    words = set(words_of(value))
+    return not words.isdisjoint(_EXAMPLE_WORDS) and words <= _EXAMPLE_WORDS | _WORDS_FOR_A_TOKEN
+
+
+def is_a_small_word(value: str) -> bool:
+    return value in _FUNCTION_WORDS
+
+
+def mentions_a_secret(name: str) -> bool:
+    return _SECRET_WORD.search(name) is not None

@@ -1,0 +1,92 @@
+"""Telling what people write from what machines generate."""
+
+import re
+from base64 import b64decode
+from itertools import pairwise
+
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_RUN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+|[^\W\da-zA-Z_]+")
+_UNSPEAKABLE = re.compile(
+    r"\A(?![bcfgps]l|[bcdfgptw]r|[cgpstw]h|s[ckmnpqtw]|[dt]w|kn|ps)[^aeiouy]{2}|[^aeiouy]{6}|[qj][^aeiou].."
+)
+_SHORT_WORDS = word_set(
+    """
+    ai as at by db do go id if in io ip is it my no of ok on or os pw to ui up
+    cfg cli csrf ctx dns gcp html http https jwt kms ldap llm mcp pwd sdk smtp sql src ssh ssl sso str tls xml
+    """
+)
+_UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_SAMPLE = 256
+
+
+def words_of(name: str) -> list[str]:
+    """`dbPassword`, `DB_PASSWORD` and `db.password` all give `['db', 'password']`."""
+    return [run.lower() for run in _RUN.findall(name)]
+
+
+def is_uuid(text: str) -> bool:
+    return _UUID.fullmatch(text) is not None
+
+
+def spoken_share(text: str) -> float:
+    """How much of its letters and digits is words, from 0 to 1."""
+    spoken = total = 0
+    for chunk in re.findall(r"[^\W_]+", text[:_SAMPLE]):
+        runs = words_of(chunk)
+        total += len(chunk)
+        if len(chunk) <= 4 or (chunk.isdigit() and len(chunk) <= 8):
+            spoken += len(chunk) * (len(runs) <= 2)
+        elif sum(map(str.isdigit, runs)) <= 1 and len(chunk) >= 3.4 * len(runs) - 1:
+            spoken += sum(len(run) for run in runs if _is_word(run))
+    return spoken / total if total else 1
+
+
+def _is_word(run: str) -> bool:
+    if run.isdigit():
+        return len(run) <= 4
+    return not run.isascii() or run in _SHORT_WORDS or (2 < len(run) <= 18 and not _UNSPEAKABLE.search(run))
+
+
+def reads_as_words(text: str) -> bool:
+    """Whether it is made of words, as names, paths and sentences are."""
+    return spoken_share(text) >= 0.8
+
+
+def looks_random(text: str, shortest: int = 8) -> bool:
+    return len(text) >= shortest and " " not in text and not reads_as_words(text)
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether text that equals this value is the value, and not an ordinary word, name or number."""
+    if len(value) < 6:
+        return False
+    if not re.fullmatch(r"(?:[A-Z]?[a-z]+|[A-Z]+)(?:[ _.-](?:[a-z]+|[A-Z]+))?", value):
+        return len(set(value)) > 2
+    return len(value) >= 15 or not reads_as_words(value)
+
+
+def is_unguessable(value: str) -> bool:
+    """Whether it was surely generated, and is so long that a plain digest of it gives nothing away."""
+    value = value[:_SAMPLE]
+    if not re.fullmatch(r"(?a)[\w.~+/-]{24,}=*", value) or len(set(value)) < 10 or _encodes_text(value):
+        return False
+    if len({value[start : start + 6] for start in range(len(value))}) < len(value):  # it repeats itself
+        return False
+    if re.fullmatch(r"[0-9a-f]+|[0-9A-F]+", value) or is_uuid(value):
+        return True
+    letters = re.sub(r"[^A-Za-z]", "", value)
+    case_changes = sum(first.isupper() != second.isupper() for first, second in pairwise(letters))
+    upper = sum(map(str.isupper, letters))
+    return min(upper, len(letters) - upper, case_changes) >= len(letters) / 4 > 3 and looks_random(value)
+
+
+def _encodes_text(value: str) -> bool:
+    """Base64 hides nothing: Basic authentication is a name and a password."""
+    try:
+        return b64decode(value[:24], altchars=b"-_").decode().isprintable()
+    except ValueError:
+        return False

@@ -1,39 +1,24 @@
-"""Redaction on ordinary source code and on adversarial text, and refusals, under a 2 GiB memory cap."""
+"""Redaction on adversarial text, and refusals, under a 2 GiB memory cap."""
 
 import random
-import re
 import resource
-import sysconfig
 import time
-from collections import Counter
-from pathlib import Path
 
 import midline
 from midline import Request, Tool, User
 from midline.middlewares import Redact
 
+# fmt: off
 ADVERSARIAL = [
-    *("a", "1", " ", "@", "a@", "a.", "a@a.", "1 ", "+1", "\\", "<", "< ", "<ambient", "AA00 ", "4111 "),
-    *(
-        "sk-",
-        "sk-a",
-        "eyJ",
-        "eyJaaaaaaaa.",
-        "SG.",
-        "token=",
-        "token=a1",
-        "Bearer ",
-        "://",
-        "://a:",
-        "REDACTED_",
-    ),
-    *(
-        "-----BEGIN PRIVATE KEY-----",
-        "-----BEGIN PRIVATE KEY----- a",
-        'signature":"',
-        "AKIAIOSFODNN7EXAMPLE ",
-    ),
+    "a", "1", " ", "@", "a@", "a.", "a@a.", "1 ", "+1", "\\", "<", "< ", "<ambient", "AA00 ", "4111 ",
+    "sk-", "sk-a", "eyJ", "eyJaaaaaaaa.", "SG.", "Bearer ", "://", "://a:", "://a:b@", "REDACTED_",
+    "-----BEGIN PRIVATE KEY-----", "-----BEGIN PRIVATE KEY----- a", 'signature":"', "AKIAIOSFODNN7EXAMPLE ",
+    "token", "token=", "token=a1", "token=$", 'token="', "token=f(", "token ", "password:\n ", "password: |\n",
+    "password='", 'password="""', "<password>", 'name="password" ', "password,a\n", "| password ", "--password ",
+    "Cookie: a=", "mysql ", "curl -u ", "a:5432:", "kind: Secret data: ", "MHcCAQEEI\n", 'key("', "%3Ftoken%3D",
+    '"\\n', "'\\n ", "\\u005c", "\\u005cu005c", "\x1b[", "\x1b[0m", "\x1b[\x1b[mm", '{"a":"', "\\n\n",
 ]
+# fmt: on
 
 
 def render(pipeline: midline.Pipeline, text: str) -> midline.Wire:
@@ -46,36 +31,15 @@ def seconds(action, *arguments) -> float:
     return time.process_time() - begun
 
 
-def false_positives() -> None:
-    """Python's standard library, less its tests, has no real secrets. E-mail addresses in it are real."""
-    library = Path(sysconfig.get_path("stdlib"))
-    paths = [
-        p
-        for p in library.rglob("*.py")
-        if not {"site-packages", "test", "idle_test"} & set(p.relative_to(library).parts)
-    ]
-    texts = [path.read_text("utf-8", "replace") for path in paths]
-    print(f"{len(texts)} files, {sum(text.count(chr(10)) for text in texts):,} lines")
-    for label, redact in ("default", Redact()), ("with a key", Redact(key="k")):
-        found = Counter()
-        for text in filter(str.strip, texts):
-            for word in set(
-                re.findall(
-                    r"REDACTED_[A-Z_]+_[0-9a-f]{12}",
-                    render(midline.Pipeline([redact]), text).request.messages[0].text,
-                )
-            ):
-                found[word[9:-13].lower()] += 1
-        print(f"  {label}: {dict(found)}")
-
-
 def linearity() -> None:
     rng = random.Random(0)
-    distinct = "".join(f"token={rng.randbytes(16).hex()} " for _ in range(30_000))
     texts = {repr(unit): unit * (2**20 // len(unit)) for unit in ADVERSARIAL} | {
-        "distinct tokens": distinct[: 2**20]
+        "distinct tokens": "".join(f"token={rng.randbytes(16).hex()} " for _ in range(30_000))[: 2**20],
+        "distinct passwords": "".join(f"password=a{number}!b\n" for number in range(70_000))[: 2**20],
+        "passwords that share a start": "".join(f"pwd='{'a1 ' * length}b'\n" for length in range(900))[: 2**20],
     }
     pipeline = midline.standard(Redact(key="k"))
+    print(len(texts), "kinds of text")
     for label, action in ("Redact", lambda text: render(pipeline, text)), ("scrub", midline.scrub):
         timings = {
             name: (seconds(action, text[: 2**18]), seconds(action, text)) for name, text in texts.items()
@@ -113,6 +77,5 @@ def refusals() -> None:
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_AS, (2 * 2**30, 2 * 2**30))
     resource.setrlimit(resource.RLIMIT_CPU, (600, 600))
-    false_positives()
     linearity()
     refusals()

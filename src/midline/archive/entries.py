@@ -26,6 +26,7 @@ from midline.ir import (
     User,
 )
 from midline.jsonio import FrozenJson, Json
+from midline.sensitive.placeholders import kinds_restored
 
 _ROLES: dict[str, type[Message]] = {
     "system": System,
@@ -89,6 +90,9 @@ def from_entries(entries: Any, source: str) -> list[Message]:
 
 
 def _message(entry: Json) -> Message:
+    for index, kinds in kinds_restored(entry["records"]).items() if "records" in entry else ():
+        if index < len(entry["parts"]) and entry["parts"][index]["type"] == "tool_call":
+            entry["parts"][index]["restored"] = kinds
     entry["parts"] = tuple([_part(part) for part in entry["parts"]])
     if "usage" in entry:
         entry["usage"] = Usage(**entry["usage"])

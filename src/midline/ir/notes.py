@@ -8,7 +8,8 @@ CODES = frozenset(
     cache.ttl_raised call.interrupted call.invalid_arguments call.renamed history.over_budget
     history.trimmed import.dropped import.target_guessed journal.failed media.unsupported message.empty
     message.inserted reasoning.dropped reply.extra_choices reply.trailing_events reply.unfinished_item
-    result.moved result.orphaned secret.redacted setting.changed state.dropped_by_provider state.edited
+    result.moved result.orphaned secret.miscopied secret.not_restored secret.redacted
+    setting.changed state.dropped_by_provider state.edited
     state.imported state.malformed state.not_released state.out_of_scope state.prefix_changed
     state.prefix_mismatch state.recovered state.rejected state.repeated state.unreplayable
     system.demoted target.fallback text.mended tool.dropped

@@ -106,6 +106,8 @@ class ToolCall(Value):
     arguments: str = field(default="{}", converter=_arguments, repr=sized)
     """The JSON exactly as the model wrote it, even if it is broken."""
     cache: CacheMarker | None = field(default=None, kw_only=True)
+    restored: tuple[str, ...] = field(default=(), kw_only=True, eq=False)
+    """The kinds of value that `Redact` put back into the arguments, such as `password`."""
     volatile: ClassVar[bool] = False
 
     def __attrs_post_init__(self) -> None:

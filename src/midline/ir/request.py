@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_MESSAGES = 100_000
+_ORIGINAL = object()
 _MESSAGE_TYPES = frozenset({System, User, Assistant, ToolResult})
 
 
@@ -142,6 +143,11 @@ class Request(Value):
                 messages[position] = known[0] or message
         return self.replace(messages=messages)
 
+    @property
+    def original_messages(self) -> tuple[Message, ...]:
+        """The history as the caller gave it, before any middleware changed it."""
+        return self._call.values[_ORIGINAL] if self._call else self.messages
+
     def releases(self, position: int) -> bool:
         """Whether the state of the turn at `position` goes to the provider."""
         turn = self.messages[position]
@@ -177,7 +183,8 @@ class Request(Value):
         Tools often come from a set or a plugin scan, and any change in their order loses the whole cache.
         """
         tools = sorted(self.tools, key=lambda tool: tool.name) if len(self.tools) > 1 else self.tools
-        return self.replace(tools=tools, withheld=None, kept=_Slots({}), call=_Slots({}))
+        call = _Slots({_ORIGINAL: self.messages})
+        return self.replace(tools=tools, withheld=None, kept=_Slots({}), call=call)
 
     def continuing(self, earlier: Request) -> Self:
         """This request as part of the call that `earlier` belongs to, even if it was built from scratch."""

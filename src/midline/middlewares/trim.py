@@ -6,9 +6,6 @@ from midline.ir import Assistant, File, Image, Message, Request, System, Tool, T
 from midline.ir.messages import leading_system
 from midline.pipeline import Middleware
 
-DROPPED = "dropped"
-"""Kept on a request: the messages that were cut from its start."""
-
 _MEDIA_TOKENS = 1600
 _PART_TOKENS = 12  # the role, ids and framing around each part
 
@@ -73,11 +70,7 @@ class Trim(Middleware):
             late = [message for message in messages[prompt:cut] if type(message) is System]
             kept = [*messages[:prompt], messages[cut], *late, *messages[cut + 1 :]]
             why = f"The {len(messages) - len(kept)} messages before this one are left out."
-            request = (
-                request.replace(messages=kept)
-                .keep(DROPPED, messages[:cut])
-                .with_note("history.trimmed", why, cut)
-            )
+            request = request.replace(messages=kept).with_note("history.trimmed", why, cut)
         if total - freed[cut] > self._budget:
             why = (
                 f"About {total - freed[cut]} tokens are sent: the current exchange alone is over the budget."

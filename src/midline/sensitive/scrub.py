@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from midline import jsonio
-from midline.sensitive.kinds import (
-    CREDENTIALS,
-    GUESSABLE,
-    Detector,
-    Shape,
-    find,
-    literals,
-    may_hold_token,
-    replace,
-)
+from midline.sensitive.credentials import find_credentials
+from midline.sensitive.credentials.labels import label_of
+from midline.sensitive.findings import Finder, Finding, Shape, joined, of_kind, replaced
+from midline.sensitive.layers import search
+from midline.sensitive.literals import Literals
+from midline.sensitive.placeholders import PLACEHOLDER
 
 if TYPE_CHECKING:
     import logging
@@ -35,40 +31,32 @@ STRUCTURAL_KEYS = frozenset(
 """Keys of a request body whose values are never content."""
 _FREE_FORM_KEYS = ("input", "args", "arguments", "response", "metadata")
 _STATE_KEYS = r"(?:thought_?)?signature|encrypted_\w{1,20}|continuation_?token"
-_CREDENTIAL_KEYS = (
-    r"authorization(?:_token)?|(?:api|secret|access|private|subscription)[_-]?key|secret|password|passwd"
-    r"|(?:access|auth|refresh|session|security|id|api|bearer)[_-]?token|cookie|credentials"
-)
 _STATE_IN_DATA = ("redacted_thinking", "reasoning.encrypted")
+_QUOTED_VALUE = r"""\\{0,16}["'](?:\s?[:=]\s?|, (?=b))b?\\{0,16}["']|=b?["']"""
 
 
-def _labelled(keys: str) -> Shape:
-    """A value after its key, as a dict's repr, a header line, a query or broken JSON has it."""
-    quoted = r"""\\*["'](?:\s?[:=]\s?|, (?=b))b?\\*["']|=b?["']"""
-    return Shape(
-        rf"(?i)(?:{keys})(?:(?P<quoted>{quoted})|: (?=\S{{12}}|(?:Bearer|Basic) )|=(?=[\w%+/-]{{8}}))"
-        r"""(?!\[hidden)(?P<value>(?(quoted)[^"'\\\n]++|(?:(?:Bearer|Basic) )?+[^\s"'&,;\\]++))"""
-    )
+def _is_blob(run: str) -> bool:
+    # Base64 mixes cases and digits, which long paths, rules and identifiers seldom do.
+    return run.startswith("gAAAAA") or len(re.findall(r"[A-Z]\d|\d[A-Z]", run[:200])) > 3
 
 
-_BY_LABEL: list[tuple[str, Detector]] = [
-    ("state", _labelled(_STATE_KEYS)),
-    ("credential", _labelled(_CREDENTIAL_KEYS)),
-    ("credential", GUESSABLE["url_password"]),
-    ("state", Shape(r"""['"]data\\*['"]: ?\\*['"](?P<value>[\w+/=-]++)""", *_STATE_IN_DATA)),
-    ("state", Shape(r"__thought__(?P<value>[\w+/=-]+)", "__thought__")),  # LiteLLM's Gemini call ids
-]
-_BY_SHAPE: list[tuple[str, Detector]] = [
-    *(("credential", detect) for detect in CREDENTIALS.values()),
-    (
-        "state",
-        Shape(
-            r"(?a)(?<![\w+/-])(?:gAAAAA[\w-]{20,}+|[\w+/-]{100,}+)=*",
-            # Base64 mixes cases and digits, which long paths, rules and identifiers seldom do.
-            check=lambda run: run.startswith("gAAAAA") or len(re.findall(r"[A-Z]\d|\d[A-Z]", run[:200])) > 3,
-        ),
-    ),
-]
+_STATE_BY_LABEL = Shape(  # as a dict's repr, a header line, a query or broken JSON has it
+    rf"(?i)(?:{_STATE_KEYS})(?:(?P<quoted>{_QUOTED_VALUE})|: (?=\S{{12}})|=(?=[\w%+/-]{{8}}))"
+    r"""(?!\[hidden)(?P<value>(?(quoted)[^"'\\\n]++|[^\s"'&,;\\]++))"""
+)
+_STATE_BY_TYPE = Shape(r"""['"]data\\*['"]: ?\\*['"](?P<value>[\w+/=-]++)""")
+_STATE_IN_CALL_ID = Shape(r"__thought__(?P<value>[\w+/=-]+)")  # LiteLLM's, for Gemini
+_STATE_BY_SHAPE = Shape(r"(?a)(?<![\w+/-])(?:gAAAAA[\w-]{20,}+|[\w+/-]{100,}+)=*", _is_blob)
+_HEADER_PAIR = Shape(  # how HTTP libraries log headers
+    r"""(?i)(?:authorization|key|token|cookie)['"], b['"](?!\[hidden)(?P<value>[^'"\n]++)"""
+)
+
+
+def _state(text: str) -> Iterator[Finding]:
+    shapes = [_STATE_BY_LABEL, _STATE_IN_CALL_ID, _STATE_BY_SHAPE]
+    if any(name in text for name in _STATE_IN_DATA):
+        shapes.append(_STATE_BY_TYPE)
+    return (Finding(start, end, "state") for shape in shapes for start, end in shape(text))
 
 
 def digest(blob: str) -> str:
@@ -87,9 +75,8 @@ def spellings(text: str) -> tuple[str, ...]:
 def _kind_of_key(key: str) -> str | None:
     if re.fullmatch(_STATE_KEYS, key, re.IGNORECASE):
         return "state"
-    return (
-        "credential" if re.search(rf"(?:{_CREDENTIAL_KEYS})\Z|^token\Z", key[-40:], re.IGNORECASE) else None
-    )
+    label = label_of(key[-80:])
+    return "credential" if (label and label.certain) or key.lower().endswith("cookie") else None
 
 
 def _hide(kind: str, text: str) -> str:
@@ -104,11 +91,11 @@ class Scrubber:
     It is also a `logging` filter: `handler.addFilter(midline.scrub)`.
     """
 
-    __slots__ = ("_always",)
+    __slots__ = ("_known",)
 
     def __init__(self, *secrets: str) -> None:
-        known = literals(form for text in secrets for form in spellings(text))
-        self._always = [("credential", known), *_BY_LABEL]
+        known = Literals((form for text in secrets for form in spellings(text)), as_words=True)
+        self._known: Finder | None = of_kind("credential", known) if secrets else None
 
     def __call__(self, data: Any) -> Any:
         return self._walk(data, 0)
@@ -159,7 +146,7 @@ class Scrubber:
     def _entry(self, key: object, value: Any, state_in_data: bool, depth: int) -> Any:
         if value and isinstance(key, str) and isinstance(value, str | bytes) and value != HIDDEN:
             kind = "state" if state_in_data and key == "data" else _kind_of_key(key)
-            if kind:
+            if kind and not (isinstance(value, str) and PLACEHOLDER.fullmatch(value)):
                 return _hide(kind, value if isinstance(value, str) else value.hex())
         return self._walk(value, depth + 1)
 
@@ -172,8 +159,12 @@ class Scrubber:
             else:
                 clean = self._walk(held, depth + 1)
                 return text if clean is held else json.dumps(clean, ensure_ascii=False)
-        detectors = self._always + _BY_SHAPE if may_hold_token(text) else self._always
-        return replace(text, find(text, detectors, rank=("state", "credential").index), _hide)
+        found = [*find_credentials(text), *_state(text), *of_kind("credential", _HEADER_PAIR)(text)]
+        found += search(text, self._known) if self._known else ()
+        findings = joined(found, rank=lambda kind: kind != "state")
+        return replaced(
+            text, findings, lambda finding: _hide(finding.kind, text[finding.start : finding.end])
+        )
 
 
 scrub = Scrubber()

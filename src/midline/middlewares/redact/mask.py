@@ -1,124 +1,118 @@
-"""Taking sensitive values out of one message."""
+"""The third pass: putting placeholders in the place of values."""
 
-import json
-import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
-from operator import itemgetter
+from collections.abc import Sequence
+from functools import partial
+from hashlib import sha256
 from typing import NamedTuple
 
-from midline import jsonio
-from midline.ir import Ambient, File, Message, Part, Reasoning, Text, ToolCall
+from midline.ir import Message
+from midline.middlewares.redact.json_text import within_json
 from midline.middlewares.redact.policy import Policy
-from midline.sensitive.kinds import literals, replace
+from midline.middlewares.redact.records import Claim, returns_to_author
+from midline.middlewares.redact.strings import with_strings
+from midline.middlewares.redact.survey import Survey
+from midline.middlewares.redact.vault import Vault
+from midline.sensitive.credentials import KNOWN_BY_CONTEXT
+from midline.sensitive.findings import Finding
+from midline.sensitive.layers import search
+from midline.sensitive.placeholders import placeholder
 from midline.sensitive.secret import Secret
-
-# Shorter values are too often ordinary words. The count keeps the work linear.
-_SHORTEST_LEARNED = 10
-_MOST_LEARNED = 256
-_LABEL_LENGTH = 80
-
-_JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+')
-
-Findings = Sequence[tuple[int, int, str]]
+from midline.targets import Target
 
 
-class Found(NamedTuple):
-    kind: str
-    value: Secret
-    placeholder: str | None
-    """`None` if the value was removed for good."""
+class Spot(NamedTuple):
+    """One placeholder in a masked text."""
+
+    start: int
+    claim: Claim
+    spelling: Secret
+    """What stood there."""
+    bare: bool
 
 
-Learned = tuple[Found, ...]
-"""Values that only their context gave away. They are masked wherever they appear from then on."""
+class MaskedText(NamedTuple):
+    text: str
+    spots: Sequence[Spot]
 
 
 class Masker:
-    def __init__(self, policy: Policy, learned: Learned) -> None:
-        self._policy = policy
-        self.learned = learned
-        self.found: dict[Found, None] = {}
+    """Masks one message, or one other field of a request, and keeps account of what it took out."""
 
-    def message(self, message: Message) -> Message:
-        known = self.learned
-        parts = [self._part(part) for part in message.parts]
-        if self.learned is not known:  # a later part may have given away a value in an earlier one
-            parts = [self._part(part) for part in message.parts]
-        return message.replace(parts=parts) if self.found else message
+    def __init__(self, policy: Policy, vault: Vault, survey: Survey | None, position: int) -> None:
+        self._policy, self._vault, self._position = policy, vault, position
+        self._survey = survey or Survey({}, (), ())
+        self.taken = Taken([], [], [], {})
 
-    def learn(self, kind: str, value: str) -> None:
-        if kind in self._policy.learned_kinds and len(value) >= _SHORTEST_LEARNED:
-            found = Found(kind, Secret(value), None)
-            if len(self.learned) < _MOST_LEARNED and found not in self.learned:
-                self.learned += (found,)
+    def message(self, message: Message, target: Target) -> Message:
+        message = self._survey.written or message
+        renamed = {claim.placeholder: self._again(claim) for claim in self._survey.claims}
+        if not returns_to_author(message, target):
+            message = with_strings(message, self.text)
+        for old, new in renamed.items():
+            if old != new:
+                message = with_strings(message, partial(_swapped, old, new))
+        return message
 
-    def _part(self, part: Part) -> Part:
-        if isinstance(part, Text | Ambient | Reasoning):
-            text = self._text(part.text)
-            return part if text is part.text else part.replace(text=text)
-        if isinstance(part, ToolCall):
-            return part.replace(arguments=self._text(part.arguments, keep_json=True))
-        if isinstance(part, File):
-            part = part.replace(filename=part.filename and self._text(part.filename))
-            if (content := part.text) is not None and (masked := self._text(content)) is not content:
-                return part.replace(data=jsonio.utf8(jsonio.mend(masked)), media_type="text/plain")
-        return part
+    def text(self, text: str) -> str:
+        findings = list(self._survey.findings.get(text, ()))
+        find_known = partial(self._vault.search, position=self._position)
+        if self._vault.spreads_at(self._position) and (known := search(text, find_known)):
+            findings = within_json(text, self._policy.join(text, [*findings, *known]))
+        pieces: list[str] = []
+        spots = []
+        done = length = 0
+        for finding in findings:
+            quote, claim = '"' * finding.bare, self._claim(finding, text)
+            before, stand_in = text[done : finding.start] + quote, self._take(finding.kind, claim)
+            if stand_in == claim.placeholder:
+                spelling = Secret(text[finding.start : finding.end])
+                spots.append(Spot(length + len(before), claim, spelling, finding.bare))
+            pieces += before, stand_in + quote
+            done, length = finding.end, length + len(before) + len(stand_in) + len(quote)
+        if not pieces:
+            return text
+        masked = "".join([*pieces, text[done:]])
+        self.taken.texts.append(MaskedText(masked, spots))
+        return masked
 
-    def _text(self, text: str, *, keep_json: bool = False, exposed: Iterable[tuple[str, str]] = ()) -> str:
-        """`exposed` has the kinds and values that the text's surroundings give away."""
-        by_kind: dict[str, list[str]] = {}
-        for kind, value in (*exposed, *((found.kind, found.value.reveal()) for found in self.learned)):
-            by_kind.setdefault(kind, []).append(value)
-        findings = self._policy.find(text, [(kind, literals(values)) for kind, values in by_kind.items()])
-        # In JSON an escape can disguise a value, and a careless replacement can break the syntax.
-        if (findings or "\\" in text) and (keep_json or "\\" in text) and _is_json(text):
-            masked = _JSON_SCALAR.sub(lambda scalar: self._scalar(scalar, findings), text)
-            return text if masked == text else masked
-        return replace(text, findings, self._stand_in)
+    def _claim(self, finding: Finding, text: str) -> Claim:
+        value = finding.value_in(text)
+        name = self._policy.placeholder_from_value(finding.kind, value)
+        known = self._vault.claim_of(value)
+        if known and (name is None or self._policy.spreads(finding.kind, value)):
+            return known
+        # With no name yet, it is two values that overlap.
+        return Claim(finding.kind, Secret(value), name or self._name_for_overlap(finding))
 
-    def _scalar(self, scalar: re.Match[str], findings: Findings) -> str:
-        source, quoted = scalar[0], scalar[0].startswith('"')
-        start, end = scalar.start() + quoted, scalar.end() - quoted
-        inside = findings[bisect_right(findings, start, key=itemgetter(1)) : bisect_left(findings, (end,))]
-        if not inside and "\\" not in source:
-            return source
-        value = json.loads(source) if quoted else source
-        exposed = [
-            (kind, _unescaped(scalar.string[max(first, start) : min(last, end)]) or value)
-            for first, last, kind in inside
-            if kind in self._policy.learned_kinds or first < start or last > end
-        ]
-        if "\\" in source:  # an escape may have kept its label from being matched
-            label = scalar.string[max(0, start - _LABEL_LENGTH) : start]
-            exposed += [
-                (kind, value[first - len(label) : last - len(label)])
-                for first, last, kind in self._policy.find(f'{label}{value}"', ())
-                if kind in self._policy.learned_kinds and first >= len(label)
-            ]
-        masked = self._text(value, exposed=exposed)
-        return source if masked == value else jsonio.dump(masked).decode()
+    def _name_for_overlap(self, finding: Finding) -> str:
+        place = f"overlap {self._position} {len(self.taken.texts)} {finding.start}"
+        return placeholder(finding.kind, sha256(place.encode()).hexdigest())
 
-    def _stand_in(self, kind: str, value: str) -> str:
-        self.learn(kind, value)
-        masks = self._policy.actions[kind] == "mask"
-        placeholder = self._policy.placeholder(kind, value) if masks else None
-        self.found[Found(kind, Secret(value), placeholder)] = None
-        return placeholder or f"[{kind} removed]"
+    def _again(self, claim: Claim) -> str:
+        """What stands for a value that was put back into a turn: as a rule, what the model wrote."""
+        action = self._policy.actions.get(claim.kind, "keep")
+        if action != "keep" and not self._vault.upholds(claim):
+            claim = self._vault.claim_of(claim.value.reveal()) or claim
+        return self._take(claim.kind, claim)
+
+    def _take(self, kind: str, claim: Claim) -> str:
+        self.taken.kinds[kind] = None
+        if kind not in KNOWN_BY_CONTEXT:  # the vault has those, less the ones that are ordinary words
+            self.taken.secrets.append(claim.value)
+        if self._policy.actions.get(kind) == "remove":
+            return f"[{kind} removed]"
+        self.taken.claims.append(claim)
+        return claim.placeholder
 
 
-def _unescaped(piece: str) -> str | None:
-    try:
-        return str(json.loads(f'"{piece}"'))
-    except ValueError:  # it begins or ends inside an escape
-        return None
+class Taken(NamedTuple):
+    """What was taken out of one message or field."""
+
+    texts: list[MaskedText]
+    claims: list[Claim]
+    secrets: list[Secret]
+    kinds: dict[str, None]
 
 
-def _is_json(text: str) -> bool:
-    if not text.lstrip().startswith(("{", "[")):
-        return False
-    try:
-        jsonio.parse(text)
-    except ValueError:
-        return False
-    return True
+def _swapped(old: str, new: str, text: str) -> str:
+    return text.replace(old, new)

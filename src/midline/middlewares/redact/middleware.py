@@ -2,34 +2,34 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from midline.errors import SensitiveData
-from midline.ir import Assistant, Event, Message, Note, Request, Scan, StreamEnd, memo_key
-from midline.middlewares.redact.mask import Found, Learned, Masker
+from midline.errors import ConfigurationError
+from midline.ir import Assistant, Event, Request, StreamEnd
 from midline.middlewares.redact.policy import Action, Policy
-from midline.middlewares.redact.restore import Restorer, as_written
-from midline.middlewares.trim import DROPPED
+from midline.middlewares.redact.records import MASKED, Claim, pointers_to
+from midline.middlewares.redact.redaction import Redaction
+from midline.middlewares.redact.restore import Restorer
 from midline.pipeline import Middleware
-from midline.sensitive.kinds import Detector
-from midline.targets import Target
+from midline.sensitive.findings import Detector
 
 
-class _Redacted(NamedTuple):
-    message: Message
-    found: tuple[Found, ...]
-    learned: Learned
-    summary: str
+class _Attempt(NamedTuple):
+    restorer: Restorer
+    unlabelled: Sequence[Claim]
 
 
 class Redact(Middleware):
     """Replaces sensitive values with stable placeholders, and restores them in replies and streams.
 
+    With no options it masks credentials, passwords included.
+
     Args:
-        key: A secret for the placeholders' HMAC. With it, guessable kinds are masked too: e-mail
-            addresses, phone numbers, cards, IBANs, passwords in URLs and your own. Keep it constant.
+        key: A secret for the placeholders' HMAC. With it, personal data is masked too: e-mail addresses,
+            phone numbers, cards, IBANs and your own kinds. Keep it constant.
         literals: Exact strings to hide, as the kind `literal`.
         patterns: Regular expressions by kind. A group named `value` narrows what is hidden.
         detectors: Pure functions by kind, from text to `(start, end)` spans.
         actions: By kind: `mask` (the default), `remove` for good, `refuse` the request, or `keep`.
+        restore_to: The names of the only tools whose calls get real values. By default all do.
     """
 
     stage = "redact"
@@ -43,71 +43,29 @@ class Redact(Middleware):
         patterns: Mapping[str, str | re.Pattern[str]] | None = None,
         detectors: Mapping[str, Detector] | None = None,
         actions: Mapping[str, Action] | None = None,
+        restore_to: Iterable[str] | None = None,
     ) -> None:
         self._policy = Policy(key, literals or (), patterns or {}, detectors or {}, actions or {})
+        names = [restore_to] if isinstance(restore_to, str) else list(restore_to or ())
+        if not all(isinstance(name, str) for name in names):
+            raise ConfigurationError("Redact's restore_to takes the names of tools.")
+        self._restore_to = None if restore_to is None else frozenset(names)
 
     def on_request(self, request: Request) -> Request:
-        key = memo_key(self._policy.identity, request.target.route.readable_scopes)
-        # A value stays masked after the message that gave it away has been trimmed.
-        dropped = self._scan(gone, (), key, request.target) if (gone := request.kept(DROPPED)) else ()
-        changed = self._scan(request.messages, dropped[-1][1].learned if dropped else (), key, request.target)
-        if not changed:
+        request, taken, unlabelled = Redaction(self._policy, request).run()
+        if not taken:
             return request
-
-        messages, notes = list(request.messages), []
-        found: dict[Found, None] = {}
-        for position, redacted in changed:
-            for kind, _, _ in redacted.found:
-                if self._policy.actions.get(kind) == "refuse":
-                    where = f"messages[{position}]"
-                    raise SensitiveData(f"{where} holds data of the kind {kind!r}, so nothing was sent.")
-            messages[position] = redacted.message
-            found |= dict.fromkeys(redacted.found)
-            notes.append(Note("secret.redacted", redacted.summary, position))
-        values = {entry.placeholder: entry.value for entry in found if entry.placeholder}
-        request = request.replace(
-            messages=messages, secrets=(*request.secrets, *(entry.value for entry in found))
-        )
-        return request.with_notes(notes).keep(
-            self, Restorer(values, answer_is_json=request.output is not None)
-        )
+        return request.keep(self, _Attempt(Restorer(taken, request.messages, self._restore_to), unlabelled))
 
     def on_reply(self, reply: Assistant, request: Request) -> Assistant:
-        restorer: Restorer | None = request.kept(self)
-        return restorer.reply(reply) if restorer else reply
+        attempt: _Attempt | None = request.kept(self)
+        if attempt is None:
+            return reply
+        reply = attempt.restorer.reply(reply)
+        # The label may be gone from the next request, and the value must stay masked all the same.
+        pointers = pointers_to(attempt.unlabelled, request.original_messages)
+        return reply.with_record(MASKED, pointers) if pointers else reply
 
-    def on_event(self, event: Event | StreamEnd, request: Request) -> Event | StreamEnd | list[Event]:
-        restorer: Restorer | None = request.kept(self)
-        return restorer.event(event) if restorer else event
-
-    def _scan(
-        self, messages: Sequence[Message], learned: Learned, key: object, target: Target
-    ) -> list[tuple[int, _Redacted]]:
-        scan: Scan[tuple[int, _Redacted]] = Scan(messages, key, learned)
-        for position in scan:
-            message = messages[position]
-            learned = scan.entries[-1][1].learned if scan.entries else learned
-            learned_then, redacted = message.memo.get(key, (None, None))
-            if learned_then != learned:
-                _, redacted = message.remember(key, (learned, self._redact(message, learned, target)))
-            if redacted:
-                scan.entries.append((position, redacted))
-        return scan.entries
-
-    def _redact(self, message: Message, learned: Learned, target: Target) -> _Redacted | None:
-        found: list[Found] = []
-        returning = False
-        if type(message) is Assistant and (written := as_written(message, self._policy)):
-            message, found = written
-            returning = message.state_in_scope(target)
-        if found or (not returning and (learned or self._policy.suspects(message))):
-            masker = Masker(self._policy, learned)
-            for kind, value, _ in found:
-                masker.learn(kind, value.reveal())
-            if not returning:  # a provider has already seen what it wrote itself, and has signed it
-                message = masker.message(message)
-            found, learned = [*found, *masker.found], masker.learned
-        if not found:
-            return None
-        kinds = ", ".join(dict.fromkeys(entry.kind for entry in found))
-        return _Redacted(message, tuple(found), learned, f"Withheld from the provider: {kinds}.")
+    def on_event(self, event: Event | StreamEnd, request: Request) -> Event | StreamEnd | Iterable[Event]:
+        attempt: _Attempt | None = request.kept(self)
+        return attempt.restorer.event(event) if attempt else event

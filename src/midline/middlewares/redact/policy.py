@@ -1,20 +1,27 @@
 """What counts as sensitive, and what is done with each kind."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
+from operator import itemgetter
 from typing import Literal, get_args
 
 from midline import jsonio
 from midline.errors import ConfigurationError
-from midline.ir import Ambient, Message, Text, memo_key
-from midline.sensitive import kinds
-from midline.sensitive.kinds import CREDENTIALS, GUESSABLE, KNOWN_BY_CONTEXT, Detector, Shape
+from midline.ir import memo_key
+from midline.sensitive.credentials import KNOWN_BY_CONTEXT, KNOWN_BY_SHAPE, find_credentials
+from midline.sensitive.findings import Detector, Finding, Shape, joined, of_kind
+from midline.sensitive.layers import search
+from midline.sensitive.literals import Literals
+from midline.sensitive.personal import PERSONAL
+from midline.sensitive.placeholders import PLACEHOLDER, PREFIX, placeholder
+from midline.sensitive.words import is_distinctive, is_unguessable
 
 Action = Literal["mask", "remove", "refuse", "keep"]
 
-PREFIX = "REDACTED_"
-PLACEHOLDER = re.compile(rf"{PREFIX}([A-Z0-9_]{{1,32}}?)_[0-9a-f]{{12}}")
+_BUILT_IN = (*KNOWN_BY_SHAPE, *KNOWN_BY_CONTEXT, *PERSONAL)
+_SHORTEST_OWN = 10  # a shorter finding of the user's own detector is too often an ordinary word
 
 
 class Policy:
@@ -33,79 +40,74 @@ class Policy:
             raise ConfigurationError("Redact's key must be a string or bytes, and not empty.")
         values = (literals,) if isinstance(literals, str) else tuple(literals)
         compiled = {kind: _compile(kind, pattern) for kind, pattern in patterns.items()}
-        custom = {kind: Shape(pattern) for kind, pattern in compiled.items()} | dict(detectors)
-        self.learned_kinds = KNOWN_BY_CONTEXT | custom.keys()
+        own = {kind: Shape(pattern) for kind, pattern in compiled.items()} | dict(detectors)
+        self._own_kinds = frozenset(own)
         if values:
-            custom["literal"] = kinds.literals(values)
+            own["literal"] = Literals(values)
 
-        every = custom | CREDENTIALS | GUESSABLE | custom
-        self.actions: dict[str, Action] = dict.fromkeys(every, "mask")
+        self.actions: dict[str, Action] = dict.fromkeys((*_BUILT_IN, *own), "mask")
         if self._key is None:
-            self.actions |= dict.fromkeys(GUESSABLE.keys() - custom.keys(), "keep")
+            self.actions |= dict.fromkeys(PERSONAL.keys() - own.keys(), "keep")
+        for kind in actions.keys() - self.actions.keys():
+            raise ConfigurationError(f"Redact has no kind {kind!r}. It has: {', '.join(_BUILT_IN)}.")
         self.actions |= actions
         for kind, action in self.actions.items():
-            self._check(kind, action, kind in every, guessable=kind in custom or kind not in CREDENTIALS)
+            self._check(kind, action, needs_key=kind in own or kind in PERSONAL)
 
-        self._all = [(kind, detect) for kind, detect in every.items() if self.actions[kind] != "keep"]
-        self._without_tokens = [entry for entry in self._all if entry[1] is not CREDENTIALS.get(entry[0])]
+        self._unwanted = self._own_kinds | {kind for kind, action in self.actions.items() if action == "keep"}
+        others = (own | PERSONAL | own).items()
+        self._finders = [of_kind(kind, detect) for kind, detect in others if self.actions[kind] != "keep"]
         # Equal policies share what was worked out for a message. Functions cannot be compared.
         self.identity = (
             self if detectors else memo_key(self._key, values, *compiled.items(), *self.actions.items())
         )
 
-    def _check(self, kind: str, action: str, known: bool, *, guessable: bool) -> None:
-        if not known:
-            raise ConfigurationError(
-                f"Redact has no kind {kind!r}. It has: {', '.join(CREDENTIALS | GUESSABLE)}."
-            )
+    def _check(self, kind: str, action: str, *, needs_key: bool) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", kind):
             raise ConfigurationError(
                 f"The kind {kind!r} must be up to 32 lower-case letters, digits and '_'."
             )
         if action not in get_args(Action):
             raise ConfigurationError(f"{action!r} is no action. Use one of: {', '.join(get_args(Action))}.")
-        if action == "mask" and guessable and self._key is None:
+        if action == "mask" and needs_key and self._key is None:
             raise ConfigurationError(
                 f"Masking {kind!r} needs Redact(key=...): without a secret key, its placeholder could be "
                 f"reversed by guessing. Or pass actions={{{kind!r}: 'remove'}}."
             )
 
-    def suspects(self, message: Message) -> bool:
-        """Whether the message needs a proper scan. With credentials alone to look for, most do not."""
-        for part in message.parts:
-            text = part.text if type(part) is Text or type(part) is Ambient else None
-            if (
-                text is None
-                or self._without_tokens
-                or "\\u" in text
-                or "\\/" in text
-                or kinds.may_hold_token(text)
-            ):
-                return True
-        return False
+    def find(self, text: str) -> list[Finding]:
+        """What is sensitive in `text`, in order and without overlaps."""
+        found = search(text, self._find_others) if self._finders else []
+        found += [finding for finding in find_credentials(text) if finding.kind not in self._unwanted]
+        return self.join(text, found) if found else found
 
-    def find(self, text: str, learned: Sequence[tuple[str, Detector]]) -> Sequence[tuple[int, int, str]]:
-        detectors = self._all if kinds.may_hold_token(text) else self._without_tokens
-        if not (detectors or learned):
-            return ()
-        found = kinds.find(text, [*detectors, *learned], rank=self._leniency)
-        if not found or PREFIX not in text:
-            return found
-        # What is found inside a placeholder, as in a reply that is scanned again, is no secret.
-        covered = {index for match in PLACEHOLDER.finditer(text) for index in range(*match.span())}
-        return [finding for finding in found if not covered.issuperset(range(finding[0], finding[1]))]
+    def _find_others(self, text: str) -> Iterator[Finding]:
+        return (finding for find in self._finders for finding in find(text))
 
-    def _leniency(self, kind: str) -> int:
-        return ("refuse", "remove", "mask").index(self.actions[kind])
+    def join(self, text: str, found: Iterable[Finding]) -> list[Finding]:
+        """Overlaps get the strictest action. What lies inside a placeholder is no secret."""
+        if PREFIX in text:
+            spans = [(-1, -1), *(match.span() for match in PLACEHOLDER.finditer(text))]
+            found = [
+                f for f in found if f.end > spans[bisect_right(spans, f.start, key=itemgetter(0)) - 1][1]
+            ]
+        return joined(found, rank=lambda kind: ("refuse", "remove", "mask").index(self.actions[kind]))
 
-    def placeholder(self, kind: str, value: str) -> str:
-        if self._key is None:
-            digest = sha256(jsonio.utf8(value)).hexdigest()
-        else:
+    def spreads(self, kind: str, value: str) -> bool:
+        """Whether the value is also masked where nothing around it gives it away."""
+        if kind in self._own_kinds:
+            return len(value) >= _SHORTEST_OWN
+        return kind == "private_key" or (kind in KNOWN_BY_CONTEXT and is_distinctive(value))
+
+    def placeholder_from_value(self, kind: str, value: str) -> str | None:
+        """`None` if someone could find the value by trying guesses against it."""
+        if self._key is not None:
             import hmac
 
-            digest = hmac.digest(self._key, jsonio.utf8(value), "sha256").hex()
-        return f"{PREFIX}{kind.upper()}_{digest[:12]}"
+            return placeholder(kind, hmac.digest(self._key, jsonio.utf8(value), "sha256").hex())
+        if kind in KNOWN_BY_SHAPE or (kind in ("secret", "bearer_token") and is_unguessable(value)):
+            return placeholder(kind, sha256(jsonio.utf8(value)).hexdigest())
+        return None
 
 
 def _compile(kind: str, pattern: str | re.Pattern[str]) -> re.Pattern[str]:

@@ -1,118 +1,147 @@
-"""Putting real values back into a reply, and taking exactly those out again when it is sent back."""
+"""Putting real values back into a reply, whole or as it streams."""
 
-import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
-from midline import jsonio
-from midline.ir import Assistant, Event, StreamEnd, TextDelta, ToolCall, ToolCallDelta, ToolCallStart
+from midline.ir import (
+    Assistant,
+    Event,
+    Message,
+    Note,
+    Reasoning,
+    StreamEnd,
+    ToolCall,
+    ToolCallDelta,
+    ToolCallStart,
+)
 from midline.ir.events import Delta
-from midline.ir.parts import Text, TurnPart
-from midline.middlewares.redact.mask import Found
-from midline.middlewares.redact.policy import PLACEHOLDER, PREFIX, Policy
-from midline.sensitive.secret import Secret
-
-RECORD = "restored"
-"""For each restored value: its part, start and length, its placeholder, and whether it is JSON-escaped."""
+from midline.middlewares.redact.mask import Taken
+from midline.middlewares.redact.miscopies import is_miscopied
+from midline.middlewares.redact.records import content_of, with_content
+from midline.middlewares.redact.spelling import Context, Spellings
+from midline.sensitive.escapes import readings
+from midline.sensitive.placeholders import PLACEHOLDER, PREFIX, RESTORED, kinds_restored
 
 _BEGINNINGS = "|".join(PREFIX[:length] for length in range(1, len(PREFIX)))
-_UNFINISHED = re.compile(rf"(?:{PREFIX}[A-Z0-9_]{{0,44}}[0-9a-f]{{0,11}}|{_BEGINNINGS})\Z")
+_UNFINISHED = rf"{PREFIX}[A-Z0-9_]{{0,44}}[0-9a-f]{{0,11}}|{_BEGINNINGS}"
+_QUOTE = r'\\{0,15}"'
+_ENDINGS = {
+    False: re.compile(rf"(?:{_UNFINISHED})\Z"),
+    # A number gets back without the quotes that its placeholder has, so those are held back as well.
+    True: re.compile(
+        rf"(?:{_QUOTE}(?:{PLACEHOLDER.pattern}\\{{0,15}}|{_UNFINISHED})?|{_UNFINISHED}|\\{{1,15}})\Z"
+    ),
+}
+_LONGEST_ENDING = 128
+
+
+class _Part:
+    """Restores one part's text, which comes in pieces that never split a placeholder."""
+
+    def __init__(self, spellings: Spellings, *, is_call: bool) -> None:
+        self._spellings, self._is_call = spellings, is_call
+        self._context, self._unread = Context(), list[str]()
+        self.restored: list[list[Any]] = []
+        """The rows of the turn's record, less the index of the part."""
+
+    def restore(self, text: str) -> str:
+        pieces: list[str] = []
+        done = read = length = 0
+        for match in PLACEHOLDER.finditer(text):
+            if (claim := self._spellings.claims.get(match[0])) is None:
+                continue
+            (start, end), value = match.span(), claim.value.reveal()
+            spelled = value
+            if self._spellings.needs_context(match[0]):
+                self._context.feed("".join([*self._unread, text[read:start]]))
+                self._unread, read, levels = [], start, self._context.levels()
+                spelled, was_number = self._spellings.spell(match[0], levels, is_call=self._is_call)
+                # An argument of the call itself has the type that the model gave it.
+                quote = (
+                    was_number and len(levels) > 1 + self._is_call and re.match(_QUOTE, text[end : end + 16])
+                )
+                if quote and text.endswith(quote[0], done, start):
+                    start, end = start - len(quote[0]), end + len(quote[0])
+            length += start - done
+            ways = readings(spelled)
+            self.restored.append(
+                [length, len(spelled), text[start:end], ways.index(value) if value in ways else 0]
+            )
+            pieces += text[done:start], spelled
+            done, length = end, length + len(spelled)
+        self._unread.append(text[read:])
+        return "".join([*pieces, text[done:]]) if pieces else text
 
 
 class Restorer:
-    """Serves one attempt."""
+    """Serves one attempt. `tools` are the only ones whose calls get real values, or `None` for all."""
 
-    def __init__(self, values: Mapping[str, Secret], *, answer_is_json: bool) -> None:
-        self._values = values
-        self._answer_is_json = answer_is_json
+    def __init__(
+        self, taken: Sequence[Taken], sent: Sequence[Message], tools: Collection[str] | None
+    ) -> None:
+        self._taken, self._sent, self._tools = taken, sent, tools
+        self._streams: dict[int, _Part | None] = {}
         self._held: dict[int, Delta] = {}
 
-    def reply(self, reply: Assistant) -> Assistant:
-        parts = []
-        record: list[list[Any]] = []
-        for index, part in enumerate(reply.parts):
-            escaped = isinstance(part, ToolCall) or (isinstance(part, Text) and self._answer_is_json)
-            text, spans = self._restore(_content(part), escaped)
-            parts.append(_with_content(part, text))
-            record += ([index, *span, escaped] for span in spans)
-        return reply.replace(parts=parts).with_record(RECORD, record) if record else reply
+    @cached_property
+    def _spellings(self) -> Spellings:
+        claims = (claim for taken in self._taken for claim in taken.claims)
+        return Spellings(claims, (text for taken in self._taken for text in taken.texts))
 
-    def event(self, event: Event | StreamEnd) -> list[Event]:
+    def reply(self, reply: Assistant) -> Assistant:
+        parts, notes = list(reply.parts), list[Note]()
+        record: list[list[Any]] = []
+        for index, part in enumerate(parts):
+            text = content_of(part)
+            if not isinstance(part, Reasoning) and is_miscopied(text, self._spellings.claims, self._sent):
+                where = f"the call of {part.name!r}" if isinstance(part, ToolCall) else "the text"
+                notes.append(Note("secret.miscopied", f"A placeholder in {where} is not one that was sent."))
+            if PREFIX not in text:
+                continue
+            restorer = _Part(self._spellings, is_call=isinstance(part, ToolCall))
+            restored = restorer.restore(text)
+            if isinstance(part, ToolCall) and restorer.restored and not self._allows(part.name):
+                why = f"{part.name!r} gets placeholders, since it is not in restore_to."
+                notes.append(Note("secret.not_restored", why))
+            elif restorer.restored:
+                parts[index] = with_content(part, restored)
+                record += ([index, *row] for row in restorer.restored)
+        for index, kinds in kinds_restored({RESTORED: record}).items():
+            if isinstance(parts[index], ToolCall):
+                parts[index] = parts[index].replace(restored=kinds)
+        if record:
+            reply = reply.replace(parts=parts).with_record(RESTORED, record)
+        return reply.replace(notes=(*reply.notes, *notes)) if notes else reply
+
+    def event(self, event: Event | StreamEnd) -> Iterable[Event]:
         """Hold back an ending that the next delta could turn into a placeholder."""
-        current = None if isinstance(event, StreamEnd) else event.index
-        # Calls' arguments can interleave. Any other part is over once the next begins.
-        over = [
-            index
-            for index, held in self._held.items()
-            if index != current and (current is None or not isinstance(held, ToolCallDelta))
-        ]
-        events: list[Event] = [self._restored(self._held.pop(index)) for index in over]
         if isinstance(event, StreamEnd):
-            return events
+            held, self._held = self._held, {}
+            return [self._restored(delta) for delta in held.values()]
         if isinstance(event, ToolCallStart):
-            return [*events, event]
+            if not self._allows(event.name):
+                self._streams[event.index] = None
+            return [event]
         text = self._held.pop(event.index).text + event.text if event.index in self._held else event.text
-        if unfinished := _UNFINISHED.search(text, max(0, len(text) - 72)):
-            self._held[event.index] = event.replace(text=unfinished[0])
-            text = text[: unfinished.start()]
-        return [*events, self._restored(event.replace(text=text))] if text else events
+        if ending := _ENDINGS[self._spellings.has_numbers].search(text, max(0, len(text) - _LONGEST_ENDING)):
+            cut = self._safe_cut(text, ending.start())
+            self._held[event.index], text = event.replace(text=text[cut:]), text[:cut]
+        return [self._restored(event.replace(text=text))] if text else []
+
+    def _safe_cut(self, text: str, cut: int) -> int:
+        """The quote that closes a number's placeholder stays with it."""
+        closing = re.fullmatch(_QUOTE, text[cut:]) and re.search(
+            rf"{PLACEHOLDER.pattern}\Z", text[max(0, cut - 64) : cut]
+        )
+        return len(text) if closing else cut
 
     def _restored(self, delta: Delta) -> Delta:
-        escaped = isinstance(delta, ToolCallDelta) or (isinstance(delta, TextDelta) and self._answer_is_json)
-        return delta.replace(text=self._restore(delta.text, escaped)[0])
+        if delta.index not in self._streams:
+            self._streams[delta.index] = _Part(self._spellings, is_call=isinstance(delta, ToolCallDelta))
+        part = self._streams[delta.index]
+        return delta.replace(text=part.restore(delta.text)) if part else delta
 
-    def _restore(self, text: str, escaped: bool) -> tuple[str, list[tuple[int, int, str]]]:
-        spans, growth = [], 0
-
-        def real_value(match: re.Match[str]) -> str:
-            nonlocal growth
-            if match[0] not in self._values:
-                return match[0]
-            value = self._values[match[0]].reveal()
-            value = jsonio.dump(value).decode()[1:-1] if escaped else value
-            spans.append((match.start() + growth, len(value), match[0]))
-            growth += len(value) - len(match[0])
-            return value
-
-        return PLACEHOLDER.sub(real_value, text), spans
-
-
-def as_written(turn: Assistant, policy: Policy) -> tuple[Assistant, list[Found]] | None:
-    """The turn as the provider wrote it, with the values that that takes out. `None` if it was edited."""
-    if turn.state is None:
-        return None
-    found: list[Found] = []
-    if RECORD in turn.records:
-        try:
-            turn = _undo(turn, turn.records[RECORD], found)
-        except (LookupError, TypeError, ValueError):  # an edit has moved or removed what was restored
-            return None
-        # The carrier cannot see an edit inside a restored value.
-        if any(policy.placeholder(entry.kind, entry.value.reveal()) != entry.placeholder for entry in found):
-            return None
-    return (turn, found) if turn.state and turn.digest == turn.state.carrier else None
-
-
-def _undo(turn: Assistant, record: Any, found: list[Found]) -> Assistant:
-    pieces: dict[int, list[str]] = {}
-    done: dict[int, int] = {}
-    for index, start, length, placeholder, escaped in record:
-        text = _content(turn.parts[index])
-        value = text[start : start + length]
-        value = json.loads(f'"{value}"') if escaped else value
-        found.append(Found(PLACEHOLDER.findall(placeholder)[0].lower(), Secret(value), placeholder))
-        pieces.setdefault(index, []).extend((text[done.get(index, 0) : start], placeholder))
-        done[index] = start + length
-    parts = list(turn.parts)
-    for index, texts in pieces.items():
-        parts[index] = _with_content(parts[index], "".join(texts) + _content(parts[index])[done[index] :])
-    return turn.replace(parts=parts)
-
-
-def _content(part: TurnPart) -> str:
-    return part.arguments if isinstance(part, ToolCall) else part.text
-
-
-def _with_content(part: TurnPart, text: str) -> TurnPart:
-    return part.replace(arguments=text) if isinstance(part, ToolCall) else part.replace(text=text)
+    def _allows(self, tool: str) -> bool:
+        return self._tools is None or tool in self._tools

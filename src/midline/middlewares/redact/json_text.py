@@ -1,0 +1,65 @@
+"""Keeping JSON valid when values are taken out of it."""
+
+import re
+
+from midline import jsonio
+from midline.sensitive.escapes import unescape
+from midline.sensitive.findings import Finding
+
+_JSON_SCALAR = re.compile(r'"((?:[^"\\]++|\\.)*+)"|(-?\d[\d.eE+-]*+)')
+
+
+def within_json(text: str, findings: list[Finding]) -> list[Finding]:
+    """The findings cut to the strings and numbers that they touch, if `text` is JSON, which must stay so."""
+    if not findings or not _is_json(text):
+        return findings
+    inside: list[Finding] = []
+    first = 0
+    for scalar in _JSON_SCALAR.finditer(text):
+        start, end = scalar.span(scalar.lastindex or 0)
+        while first < len(findings) and findings[first].end <= start:
+            first += 1
+        for index in range(first, len(findings)):
+            finding = findings[index]
+            if finding.start >= end:
+                break
+            cut = max(start, finding.start), min(end, finding.end)
+            if (
+                scalar[2]
+                or not _is_whole_string(text[cut[0] : cut[1]])
+                or _splits_escape(text, start, cut[0])
+            ):
+                while inside and inside[-1].end > start:
+                    inside.pop()
+                inside.append(
+                    finding._replace(
+                        start=start, end=end, value=unescape(text[start:end]), bare=bool(scalar[2])
+                    )
+                )
+                break
+            if cut == (finding.start, finding.end):
+                inside.append(finding)
+            elif cut[0] < cut[1]:
+                inside.append(
+                    finding._replace(start=cut[0], end=cut[1], value=unescape(text[cut[0] : cut[1]]))
+                )
+    return inside
+
+
+def _is_whole_string(piece: str) -> bool:
+    return "\\" not in piece or _is_json(f'["{piece}"]')
+
+
+def _splits_escape(text: str, string_start: int, position: int) -> bool:
+    before = text[max(string_start, position - 64) : position]
+    return "\\" in before[-5:] and re.search(r"(?<!\\)(?:\\\\)*+\\(?:u\w{0,3})?\Z", before) is not None
+
+
+def _is_json(text: str) -> bool:
+    if not re.match(r"\s*[{\[]", text):
+        return False
+    try:
+        jsonio.parse(text)
+    except ValueError:
+        return False
+    return True

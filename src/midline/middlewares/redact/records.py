@@ -1,0 +1,113 @@
+"""What `Redact` records on a reply: places in the history, and never a value."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from midline.ir import Assistant, Message, ToolCall
+from midline.ir.parts import TurnPart
+from midline.jsonio import EMPTY
+from midline.middlewares.redact.policy import Policy
+from midline.sensitive.credentials import KNOWN_BY_CONTEXT
+from midline.sensitive.escapes import readings
+from midline.sensitive.placeholders import PLACEHOLDER, RESTORED, kind_of
+from midline.sensitive.secret import Secret
+from midline.targets import Target
+
+MASKED = "masked"
+"""A record on a turn, of values whose label was not in the caller's history. For each: how many messages
+before the turn it stands, its start and length in that message's text, and its placeholder."""
+
+_DAMAGED = LookupError, TypeError, ValueError
+
+
+class Claim(NamedTuple):
+    """A record's word that a placeholder stood for a value."""
+
+    kind: str
+    value: Secret
+    placeholder: str
+
+
+def as_written(turn: Assistant, policy: Policy) -> tuple[Assistant, list[Claim]] | None:
+    """The turn as the provider wrote it, with the values that that takes out. `None` if it was edited."""
+    if turn.state is None:
+        return None
+    claims: list[Claim] = []
+    if turn.records is not EMPTY and RESTORED in turn.records:
+        try:
+            turn, claims = without_restored(turn)
+        except _DAMAGED:  # an edit has moved or removed what was restored
+            return None
+        # The carrier cannot see an edit inside a restored value. The vault checks those of the other kinds.
+        for kind, value, placeholder in claims:
+            if (
+                kind not in KNOWN_BY_CONTEXT
+                and policy.placeholder_from_value(kind, value.reveal()) != placeholder
+            ):
+                return None
+    return (turn, claims) if turn.state and turn.digest == turn.state.carrier else None
+
+
+def returns_to_author(turn: Message, target: Target) -> bool:
+    """Such a turn is left as it is: the provider has seen all that it wrote, and has signed it."""
+    if type(turn) is not Assistant or turn.state is None:
+        return False
+    return target.reads(turn.state.scope) and turn.digest == turn.state.carrier
+
+
+def without_restored(turn: Assistant) -> tuple[Assistant, list[Claim]]:
+    """The turn with its placeholders again, wherever its record says that values were put back."""
+    claims: dict[Claim, None] = {}
+    pieces: dict[int, list[str]] = {}
+    done: dict[int, int] = {}
+    for index, start, length, written, depth in turn.records.get(RESTORED, ()):
+        text = content_of(turn.parts[index])
+        value = readings(text[start : start + length])[: depth + 1][-1]
+        claims[Claim(kind_of(written), Secret(value), _placeholder_in(written))] = None
+        pieces.setdefault(index, []).extend((text[done.get(index, 0) : start], written))
+        done[index] = start + length
+    parts = list(turn.parts)
+    for index, texts in pieces.items():
+        parts[index] = with_content(parts[index], "".join(texts) + content_of(parts[index])[done[index] :])
+    return turn.replace(parts=parts), list(claims)
+
+
+def pointers_to(claims: Iterable[Claim], history: Sequence[Message]) -> list[list[Any]]:
+    """The `MASKED` record for the turn that follows `history`."""
+    record: list[list[Any]] = []
+    for _, value, placeholder in claims:
+        for distance, message in enumerate(reversed(history), 1):
+            if (start := message.text.find(value.reveal())) >= 0:
+                record.append([distance, start, len(value.reveal()), placeholder])
+                break
+            if type(message) is Assistant and message.state:
+                break
+    return record
+
+
+def pointed_at(history: Sequence[Message], position: int) -> list[Claim]:
+    """What the `MASKED` record of the turn at `position` points at, as far as that is still there."""
+    turn = history[position]
+    if not isinstance(turn, Assistant) or turn.records is EMPTY or MASKED not in turn.records:
+        return []
+    try:
+        return [
+            Claim(kind_of(written), Secret(value), _placeholder_in(written))
+            for distance, start, length, written in turn.records[MASKED]
+            if 0 < distance <= position
+            and len(value := history[position - distance].text[start : start + length]) == length
+        ]
+    except _DAMAGED:
+        return []
+
+
+def content_of(part: TurnPart) -> str:
+    return part.arguments if isinstance(part, ToolCall) else part.text
+
+
+def with_content(part: TurnPart, text: str) -> TurnPart:
+    return part.replace(arguments=text) if isinstance(part, ToolCall) else part.replace(text=text)
+
+
+def _placeholder_in(written: str) -> str:
+    return [match[0] for match in PLACEHOLDER.finditer(written)][0]  # noqa: RUF015 (none is an IndexError)

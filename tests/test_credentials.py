@@ -1,0 +1,138 @@
+"""What counts as a credential, with no key and no options."""
+
+import base64
+import json
+import random
+import re
+import string
+import textwrap
+
+import pytest
+
+import midline
+from midline import Request, User
+
+from credential_files import FILES, WRAPPINGS
+from support import DEEPSEEK
+
+PIPELINE = midline.standard()
+RANDOM = random.Random(0)
+ALPHANUMERIC = string.ascii_letters + string.digits
+KEY_LINES = [base64.b64encode(RANDOM.randbytes(size)).decode() for size in (48, 48, 48, 7)]
+PEM = "\n".join(["-----BEGIN PRIVATE KEY-----", *KEY_LINES, "-----END PRIVATE KEY-----", ""])
+
+
+def sent(text):
+    """What the provider gets, with § for each placeholder."""
+    content = PIPELINE.render(Request(DEEPSEEK, [User(text)])).body["messages"][0]["content"]
+    return re.sub(r"REDACTED_[A-Z_]+_[0-9a-f]{12}", "§", content)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_value_and_nothing_else_is_masked_in_any_wrapping(name):
+    for wrap in WRAPPINGS.values():
+        for value in "letmein", "Tr0ub4dor!x", "48213907", "q7Zr4Kd9Xw2Lm8Bv5Tn3":
+            expected = wrap(FILES[name].replace("§", "VALUE")).replace("VALUE", "§")
+            assert sent(wrap(FILES[name].replace("§", value))) == expected
+
+
+@pytest.mark.parametrize(
+    ("alphabet", "length"),
+    [
+        (ALPHANUMERIC, 8),
+        (ALPHANUMERIC, 24),
+        (ALPHANUMERIC + "+/", 40),
+        (ALPHANUMERIC + "-_", 22),
+        ("0123456789abcdef", 32),
+        (string.ascii_lowercase, 16),
+    ],
+)
+def test_a_random_value_after_a_label_is_never_missed(alphabet, length):
+    values = random.Random(length)
+    for template in FILES.values():
+        for _ in range(20):
+            value = "".join(values.choices(alphabet, k=length))
+            assert value not in sent(template.replace("§", value))
+
+
+@pytest.mark.parametrize(
+    ("template", "value"),
+    [
+        ("PASSWORD=§", "x"),
+        ("PASSWORD=§", "=a;b=c&d#e'f"),
+        ("PASSPHRASE=§\nMODE=fast", "green tea pot"),
+        ("PGPASSWORD=§ psql -h db", "letmein"),
+        ("password: § # rotated in May", "correct horse battery staple"),
+        ("password: '§'", "it''s"),
+        ("password: &shared §", "mötörhead"),
+        ('password = "§"', 'say \\"friend\\"'),
+        ('"password": "§', "cut sho"),
+        ('Environment="SMTP_PASSWORD=§"', "green tea pot"),
+        ("Driver=x;Pwd=§;Port=1", "{a;b}"),
+        ("redis://:§@cache:6379", "p@ss/w0rd"),
+        ("app:§@tcp(db:3306)/app", "letmein"),
+        ("${DB_PASSWORD:-§}", "letmein"),
+        ("Authorization: Basic §", "YWRtaW46aHVudGVyMg=="),
+        ("Authorization: Bearer §", "a1b2c3d4e5.f6g7h8i9j0.k1l2m3n4o5"),
+        ("AZURE_OPENAI_KEY=§", "3f9a1c7e5b2d8046af13c9e7"),
+        ("https://a.example/c?sv=1&sig=§", "q7Zr4Kd9Xw2Lm8Bv5Tn3%3D"),
+        ("/go?next=%2Fapi%3Ftoken%3D§%26v%3D2", "q7Zr4Kd9Xw2Lm8Bv5Tn3"),
+        ("command: redis-server --requirepass §", "letmein"),
+        ('args: ["--token", "§"]', "letmein"),
+        ("sshpass -p '§' ssh host", "let me in"),
+        ("echo § | docker login -u ci --password-stdin", "letmein"),
+        ('requests.get(url, auth=("ci", "§"))', "letmein"),
+        ("<name>db.password</name>\n<value>§</value>", "letmein"),
+        ("<password><![CDATA[§]]></password>", "a<b"),
+        ('<add value="§" key="Password"/>', "letmein"),
+        ("kind: Secret\ndata:\n  anything: §\ntype: Opaque", "bGV0bWVpbg=="),
+        ("login user=qa pass=§ attempt=1", "muffin"),
+        ("\x1b[01;31m\x1b[Kpassword\x1b[m\x1b[K: §", "letmein"),
+        ("My password is §.", "Summer2026"),
+    ],
+)
+def test_a_value_is_masked_whatever_its_length_or_alphabet(template, value):
+    assert sent(template.replace("§", value)) == template
+
+
+@pytest.mark.parametrize("wrapping", WRAPPINGS)
+@pytest.mark.parametrize("lines", [slice(None), slice(3), slice(2, None)], ids=["whole", "head", "tail"])
+def test_a_private_key_is_masked_however_it_is_dressed_or_cut(wrapping, lines):
+    masked = sent(WRAPPINGS[wrapping]("".join(PEM.splitlines(True)[lines])))
+    assert [line for line in KEY_LINES if line[:6] in masked or line[-8:] in masked] == []
+
+
+@pytest.mark.parametrize("before", ["", "#", "##", '{"type": "service_account", "private_key": "'])
+def test_a_private_key_is_masked_inside_base64(before):
+    encoded = base64.b64encode((before + PEM).encode()).decode()
+    assert sent(f"blob: {encoded}\nnext: 1") == "blob: §\nnext: 1"
+    assert sent(textwrap.fill(encoded, 76) + "\ndone now") == "§\ndone now"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "def login(user: str, password: str, token: Token | None = None) -> Session:",
+        "    password = getpass()\n    token = self.token\n    connect(password=password, api_key=key)",
+        "interface Login {\n  password: string;\n  secret: Uint8Array;\n}",
+        'api_key = os.environ["OPENAI_API_KEY"]\nTOKEN_HEADER = "x-auth-token"',
+        'url = "https://example.com/?token=" + token + "&v=2"',
+        'headers = {"Authorization": f"Bearer {token}"}',
+        "DB_PASSWORD=${DB_PASSWORD}\nAPI_TOKEN=$TOKEN\nSECRET=\nPASSWORD_FILE=/run/secrets/db\nPWD=/home/app",
+        "password: ${{ secrets.DB_PASSWORD }}\ntoken: '{{ vault_token }}'\nsecret: !Ref DbSecret",
+        "API_KEY=<your key here>\nTOKEN=your-token-here\npassword: ********",
+        '{"NextToken": "q7Zr4Kd9Xw2Lm8Bv5Tn3", "page_token": "q7Zr4Kd9Xw2Lm8Bv5Tn3", "max_tokens": 4096}',
+        '{"ClientToken": "123e4567-e89b-12d3-a456-426614174000", "idempotency_key": "q7Zr4Kd9Xw2Lm8Bv5Tn3"}',
+        '{"password_hash": "q7Zr4Kd9Xw2Lm8Bv5Tn3", "token_id": "q7Zr4Kd9Xw2Lm8Bv5Tn3", "hasPassword": true}',
+        '{"public_key": "q7Zr4Kd9Xw2Lm8Bv5Tn3", "cache_key": "q7Zr4Kd9Xw2Lm8Bv5Tn3"}',
+        '{"dependencies": {"jsonwebtoken": "^9.0.2"}}',
+        '{"password": "Enter your password", "properties": {"password": {"type": "string"}}}',
+        "Args:\n    password: The password of the account.\n    token: A token to use.",
+        "usage: deploy [--password PASSWORD]\n  --token TOKEN  the token to use",
+        "--- PASS: TestLogin (0.01s)\nInvalid token: expired",
+        "https://example.com:8443/packages/left-pad@1.3.0\nmkdir -p build",
+        json.dumps({"data": base64.b64encode(RANDOM.randbytes(30_000)).decode()}),
+    ],
+)
+def test_what_is_no_secret_is_left_alone(text):
+    assert sent(text) == text

@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from attrs import field, frozen
@@ -21,12 +20,7 @@ def json_schema(source: Mapping[str, Any] | type[BaseModel]) -> FrozenJson:
         return freeze(source or {"type": "object", "properties": {}})
     if not (isinstance(source, type) and hasattr(source, "model_json_schema")):
         raise wrong_type("A schema", "a JSON Schema dict or a pydantic model class", source)
-    return _model_schema(source)
-
-
-@lru_cache(maxsize=512)
-def _model_schema(model: type[BaseModel]) -> FrozenJson:
-    schema = model.model_json_schema()
+    schema = source.model_json_schema()  # never remembered: a class can compute its schema, or be rebuilt
     # A recursive model's root is a bare reference, and providers want an object there.
     if reference := schema.pop("$ref", None):
         schema = schema["$defs"][reference.rpartition("/")[2]] | schema

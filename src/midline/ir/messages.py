@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
+from weakref import WeakValueDictionary
 
 import orjson
 from attrs import field, frozen
@@ -41,17 +41,34 @@ Model = TypeVar("Model", bound="BaseModel")
 RESULTS_ONLY = "results_only"
 """A record on a turn: a tool that the provider runs is waiting, so only results may follow."""
 
-_MEMO_ENTRIES = 64
+MEMO_ENTRIES = 64
 _TEXT = str, type(None)
 _SYSTEM_PARTS = frozenset({Text, Ambient})
 _INPUT_PARTS = frozenset(get_args(InputPart))
 _TURN_PARTS = frozenset(get_args(TurnPart))
 
 
-@lru_cache(maxsize=256)
+class _MemoKey:
+    __slots__ = ("__weakref__", "configuration")
+
+    def __init__(self, configuration: tuple[Hashable, ...]) -> None:
+        self.configuration = configuration
+
+
+# By hash: a configuration can lead to the history that holds its key, and this table would keep both alive.
+_memo_keys: WeakValueDictionary[int, _MemoKey] = WeakValueDictionary()
+
+
 def memo_key(*configuration: Hashable) -> object:
-    """One cheaply hashed object for each configuration, to key `Message.memo` with."""
-    return object()
+    """One cheaply hashed object for each configuration, to key `Message.memo` with.
+
+    It stays the same for as long as anything holds it, however many configurations there are.
+    """
+    slot = hash(configuration)
+    key = _memo_keys.get(slot)
+    if key is None or key.configuration != configuration:
+        key = _memo_keys[slot] = _MemoKey(configuration)
+    return key
 
 
 def _parts(content: Any, allowed: frozenset[type]) -> tuple[Any, ...]:
@@ -130,7 +147,7 @@ class _Message(Value):
 
     def remember(self, key: Hashable, result: T) -> T:
         """Keep `result` under `key` for as long as this message lives, and return it."""
-        if len(self.memo) >= _MEMO_ENTRIES:  # keys made afresh for each request must not pile up
+        if len(self.memo) >= MEMO_ENTRIES:  # keys made afresh for each request must not pile up
             self.memo.clear()
         self.memo[key] = result
         return result

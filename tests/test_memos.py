@@ -1,0 +1,123 @@
+"""What is remembered between requests: that it is found again, is not stale, and is let go."""
+
+import gc
+import weakref
+
+import pytest
+from pydantic import BaseModel
+
+import midline
+from midline import Assistant, Tool, ToolCall, ToolResult, User
+from midline.ir import Scan, memo_key
+from midline.middlewares import Trim
+
+from support import GPT, ask
+
+
+def test_any_number_of_configurations_find_their_memos_again():
+    counted = []
+    counters = [lambda text: counted.append(text) or 1 for _ in range(600)]
+    histories = [[User("Hi")] for _ in counters]
+    for _ in range(2):
+        for counter, history in zip(counters, histories, strict=True):
+            Trim(99, count=counter).on_request(ask(GPT, history, tools=()))
+    assert len(counted) == 600
+
+
+def test_a_configuration_that_holds_its_own_history_is_freed():
+    class Conversation:
+        def __init__(self):
+            self.message = User("Hi")
+            self.message.remember(memo_key(self), 1)
+
+    conversation = weakref.ref(Conversation())
+    gc.collect()
+    assert conversation() is None
+
+
+def test_a_tool_gets_the_schema_that_its_class_has_now():
+    class Query(BaseModel):
+        table: str
+
+    Tool("query", "", Query)
+    Query.model_fields["table"].description = "One of: orders."
+    Query.model_rebuild(force=True)
+    assert Tool("query", "", Query).parameters["properties"]["table"]["description"] == "One of: orders."
+
+
+class Context:
+    """Stands for a scan's progress, which is all that holds it."""
+
+    def __eq__(self, other):
+        return True
+
+    __hash__ = object.__hash__
+
+
+def scan(messages, alive=None):
+    context = Context()
+    if alive is not None:
+        alive.add(context)
+    return list(Scan(messages, "test", context))
+
+
+def copies(messages):
+    return [type(m)(m.call_id, "cleared") if type(m) is ToolResult else type(m)(m.parts) for m in messages]
+
+
+def before_last_question(history):
+    end = max(position for position, message in enumerate(history) if type(message) is User)
+    return copies(history[:end]) + history[end:]
+
+
+@pytest.mark.parametrize("steps", [0, 1, 4])
+@pytest.mark.parametrize("question", ["Task {}", "Go on."])
+@pytest.mark.parametrize(
+    "edit",
+    [list, lambda history: copies(history[:-2]) + history[-2:], before_last_question],
+    ids=["none", "always", "at_questions"],
+)
+def test_progress_does_not_stay_on_turns_that_were_replaced(edit, question, steps):
+    alive, twins = weakref.WeakSet(), ([], [])
+    for number in range(30):
+        for history in twins:
+            history.append(User(question.format(number)))
+            scan(edit(history), alive)
+        for step in range(steps):
+            for history in twins:
+                history += Assistant([ToolCall(f"{number}.{step}", "read")]), ToolResult(f"{number}.{step}")
+                scan(edit(history), alive)
+        for history in twins:
+            history.append(Assistant("Done."))
+    assert len(alive) <= 3 * len(twins)
+
+
+def test_a_conversation_and_its_branches_resume_beside_edited_copies():
+    history = [User("Start.")]
+    for number in range(12):
+        history += Assistant("Done."), User(f"Task {number}")
+        assert len(scan(history)) <= 4
+        scan(copies(history))
+        assert len(scan([*history[:-2], Assistant("Another answer."), User("Why?")])) <= 4
+
+
+def test_scans_with_new_keys_do_not_pile_up_on_a_turn():
+    alive, history = weakref.WeakSet(), [User("Hi"), Assistant("Yes?")]
+    for key in range(500):
+        alive.add(context := Context())
+        list(Scan(history, key, context))
+    assert len(alive) < 100
+
+
+def test_progress_is_freed_by_reference_counting_alone():
+    alive, history = weakref.WeakSet(), [User("Start.")]
+    gc.disable()
+    try:
+        for _ in range(9):
+            history += Assistant("Done."), User("Go on.")
+            scan(copies(history[:-2]) + history[-2:], alive)
+            midline.standard().render(ask(GPT, history)).scrubbed()
+        del history
+        assert not alive
+    finally:
+        gc.enable()

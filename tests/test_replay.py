@@ -271,6 +271,9 @@ def test_a_pipeline_without_both_halves_of_the_gate_sends_no_state(middlewares):
         "api_base",
         "conversation",
         "cachedContent",
+        "thread",
+        "previous_interaction_id",
+        "continuationToken",
         "Messages",
     ],
 )
@@ -282,6 +285,12 @@ def test_extra_fields_cannot_go_round_the_gate(field):
     ):
         with pytest.raises(midline.ConfigurationError, match=field):
             build()
+
+
+def test_a_turn_cannot_be_resumed_from_what_the_server_holds():
+    ask(GPT, extra_body={"resumption": {"type": "enabled"}})
+    with pytest.raises(midline.ConfigurationError, match="resumption"):
+        ask(GPT, extra_body={"resumption": {"type": "enabled", "token": "t"}})
 
 
 CHANGES = {

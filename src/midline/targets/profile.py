@@ -17,7 +17,8 @@ _GATED = frozenset(
     | {"apibase", "baseurl", "azureendpoint", "awsbedrockruntimeendpoint", "customllmprovider", "modellist"}
     | {"messages", "input", "contents", "prompt"}
     | {"system", "systeminstruction", "instructions", "tools", "functions"}
-    | {"previousresponseid", "conversation", "cachedcontent"}
+    | {"previousresponseid", "conversation", "cachedcontent", "thread", "previousinteractionid"}
+    | {"continuationtoken"}
 )
 
 
@@ -25,7 +26,9 @@ def gated_body(given: Mapping[str, Any] | None) -> FrozenJson:
     """Freeze extra body fields, refusing those that would go round the middlewares."""
     body = freeze(given)
     for key, value in body.thaw().items():
-        if key.replace("_", "").lower() in _GATED:
+        # Anthropic's `resumption` only asks for a token, until it is given one to continue from.
+        resumes = key == "resumption" and isinstance(value, dict) and value.get("token")
+        if resumes or key.replace("_", "").lower() in _GATED:
             raise ConfigurationError(
                 f"An extra body field may not set {key!r}: it would bypass redaction and the replay checks. "
                 "Give the model and URL to the Target, messages and tools to the Request, and use stream()."

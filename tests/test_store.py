@@ -113,3 +113,57 @@ def test_eight_processes_appending_at_once_lose_nothing(path):
     texts = [message.text for message in SQLiteStore(path).load("c")]
     assert texts[::2] == texts[1::2]
     assert sorted(texts[::2]) == sorted(f"{writer} {number}" for writer in range(8) for number in range(20))
+
+
+def modes(folder):
+    return {file.name: file.stat().st_mode & 0o777 for file in folder.iterdir() if not file.is_symlink()}
+
+
+@pytest.mark.parametrize("origin", ["touched", "linked", "deleted", "loosened"])
+def test_the_file_is_private_however_it_came_to_be(path, origin):
+    name = path
+    if origin == "touched":
+        path.touch()
+        path.chmod(0o644)
+    elif origin == "linked":
+        (name := path.with_name("link")).symlink_to(path)
+    store = SQLiteStore(name)
+    if origin == "deleted":
+        path.unlink()
+        with pytest.raises(midline.StoreError):
+            store.load("c")
+        store = SQLiteStore(name)
+    elif origin == "loosened":
+        path.chmod(0o666)
+    store.append("c", OPENING, after=0)
+    assert modes(path.parent) == {path.name: 0o600}
+
+
+def test_side_files_are_private_too(path):
+    store = SQLiteStore(path)
+    path.chmod(0o644)
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("PRAGMA journal_mode = WAL")
+        other.execute("SELECT * FROM messages").fetchall()
+        store.append("c", OPENING, after=0)
+        assert modes(path.parent) == {path.name + suffix: 0o600 for suffix in ("", "-wal", "-shm")}
+
+
+def test_a_store_that_cannot_be_made_private_can_be_read_but_not_written(path, monkeypatch):
+    SQLiteStore(path).append("c", OPENING, after=0)
+    path.chmod(0o644)
+    monkeypatch.setattr(os, "chmod", lambda *_: None)
+    with pytest.raises(midline.StoreError, match="cannot be made private"):
+        SQLiteStore(path).append("c", OPENING, after=2)
+    assert SQLiteStore(path).load("c") == list(OPENING)
+
+
+def test_another_programs_database_keeps_its_mode_even_in_the_place_of_a_store(path):
+    store = SQLiteStore(path)
+    path.unlink()
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("CREATE TABLE messages (conversation, position, entry)")
+    path.chmod(0o644)
+    with pytest.raises(midline.StoreError, match="another program's"):
+        store.append("c", OPENING, after=0)
+    assert modes(path.parent) == {path.name: 0o644}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from midline import jsonio
 from midline.archive.entries import from_entries, to_entry
+from midline.archive.private import create_private, make_private
 from midline.errors import Conflict, StoreError
 from midline.ir import Message
 from midline.ir.request import checked_messages
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"mdln")
+_FILE_SUFFIXES = ("", "-journal", "-wal", "-shm")
 
 
 class Store(Protocol):
@@ -38,12 +40,10 @@ class SQLiteStore:
         if os.fspath(path) in ("", ":memory:"):
             raise StoreError("A store needs a file. For a conversation in memory, use a list.")
         self._path, self._timeout = os.path.abspath(path), timeout
-        with suppress(OSError):  # it exists, or SQLite is about to say what is wrong
-            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
         with self._transaction() as database:
             if self._has_schema(database):
                 return
-        with self._transaction("IMMEDIATE") as database:
+        with self._transaction(writes=True) as database:
             if not self._has_schema(database):
                 database.execute(
                     "CREATE TABLE messages (conversation TEXT NOT NULL, position INTEGER NOT NULL,"
@@ -69,7 +69,7 @@ class SQLiteStore:
         entries = [to_entry(message).decode() for message in checked_messages(messages)]
         for entry in entries:
             jsonio.check_size(len(entry))
-        with self._transaction("IMMEDIATE") as database:
+        with self._transaction(writes=True) as database:
             query = "SELECT coalesce(max(position) + 1, 0) FROM messages WHERE conversation = ?"
             (length,) = database.execute(query, (conversation,)).fetchone()
             if length != after:
@@ -87,7 +87,7 @@ class SQLiteStore:
             ]
 
     def delete(self, conversation: str) -> None:
-        with self._transaction("IMMEDIATE") as database:
+        with self._transaction(writes=True) as database:
             database.execute("PRAGMA secure_delete = ON")
             database.execute("DELETE FROM messages WHERE conversation = ?", (conversation,))
 
@@ -95,22 +95,37 @@ class SQLiteStore:
         owner, version, tables = database.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-        if tables and owner != _APPLICATION_ID:
+        if (tables or owner) and owner != _APPLICATION_ID:
             raise StoreError(f"{self._path} is another program's database. Give the store a file of its own.")
         if version > VERSION:
             raise StoreError(f"The store is version {version}, and this midline reads {VERSION}. Upgrade it.")
         return bool(tables)
 
+    def _make_private(self, path: str, *, required: bool) -> None:
+        """By path, since closing a descriptor of the file would drop SQLite's locks on it."""
+        for suffix in _FILE_SUFFIXES:
+            try:
+                make_private(path + suffix)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                if required:
+                    raise StoreError(f"{path}{suffix} cannot be made private: {error.strerror}.") from None
+
     @contextmanager
-    def _transaction(self, lock: str = "DEFERRED") -> Iterator[sqlite3.Connection]:
+    def _transaction(self, *, writes: bool = False) -> Iterator[sqlite3.Connection]:
         import sqlite3
 
+        path = os.path.realpath(self._path)  # SQLite puts its side files beside a link's target
+        if not os.path.exists(path):
+            with suppress(OSError):  # another writer was first, or SQLite will create it or say what is wrong
+                create_private(path)
         try:
-            with closing(
-                sqlite3.connect(self._path, timeout=self._timeout, isolation_level=None)
-            ) as database:
+            with closing(sqlite3.connect(path, timeout=self._timeout, isolation_level=None)) as database:
                 database.execute("PRAGMA synchronous = EXTRA")  # a commit also survives a power cut
-                database.execute(f"BEGIN {lock}")
+                database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                self._has_schema(database)  # refuses another program's file before its mode is touched
+                self._make_private(path, required=writes)
                 yield database
                 database.execute("COMMIT")
         except (sqlite3.Error, UnicodeEncodeError) as error:

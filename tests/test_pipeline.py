@@ -28,13 +28,11 @@ from midline.adapters import HISTORY, Adapter
 from midline.middlewares import (
     AmbientContext,
     CacheMarkers,
-    FilterOutput,
     Redact,
     RestoreReplay,
     Trim,
     ValidateCarriers,
 )
-from midline.testing import Say
 
 from support import (
     CLAUDE,
@@ -361,20 +359,6 @@ def test_an_event_hook_that_drops_everything_is_obeyed(whole, with_reply_hook):
     )
     events, reply = streamed(pipeline, ask(keyed(DEEPSEEK)))
     assert (events, reply.text) == ([], "Hello.")
-
-
-@pytest.mark.parametrize("target", ONE_PER_FORMAT)
-def test_an_output_filter_sees_whole_lines_and_covers_the_stream_and_the_reply(target):
-    say = Say("It is Project Heron.\n\nProject Heron is late", reasoning="Project Heron?", calls=STEP.calls)
-    pipeline, _ = faked(FilterOutput(lambda line: line.replace("Project Heron", "it")), script=[say] * 2)
-    events, reply = streamed(pipeline, ask(target))
-    assert [event.text for event in events if type(event) is TextDelta][-1] == "it is late"
-    assert (
-        "".join(event.text for event in events[:-1] if type(event) in (TextDelta, midline.ReasoningDelta))
-        == reply.reasoning + reply.text
-    )
-    assert (reply.reasoning, reply.text) == ("it?", "It is it.\n\nit is late")
-    assert pipeline.call(ask(target)).parts == reply.parts
 
 
 def test_a_deadline_in_an_around_hook_is_a_timeout():

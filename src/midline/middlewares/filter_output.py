@@ -1,43 +1,119 @@
+import re
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from itertools import accumulate, groupby, pairwise
+from operator import attrgetter
 
+from midline import jsonio
 from midline.ir import Assistant, Event, ReasoningDelta, Request, StreamEnd, TextDelta, ToolCall
+from midline.ir.events import events_of
 from midline.pipeline import Middleware
+
+_Delta = TextDelta | ReasoningDelta
+_Kind = type[TextDelta] | type[ReasoningDelta]
 
 
 class FilterOutput(Middleware):
     """Rewrites a reply's text and readable reasoning, line by line, whether or not it is streamed.
 
-    A stream is held back to the end of each line, so that `rewrite` never sees half a word.
-    A turn that it changes loses its reasoning state, as any edited turn does.
+    A stream is held back to the end of each line, so that `rewrite` never sees half a word. Lines are those
+    of `reply.text` and `reply.reasoning`: one of text runs on through the parts, and one of reasoning ends
+    with its part. A turn that it changes loses its reasoning state, as any edited turn does.
     """
 
     def __init__(self, rewrite: Callable[[str], str]) -> None:
         self._rewrite = rewrite
 
     def on_request(self, request: Request) -> Request:
-        return request.keep(self, [])
-
-    def on_reply(self, reply: Assistant, request: Request) -> Assistant:
-        parts = [p if isinstance(p, ToolCall) else p.replace(text=self._by_line(p.text)) for p in reply.parts]
-        return reply.replace(parts=parts)
+        return request.keep(self, _Lines(self._rewrite))
 
     def on_event(self, event: Event | StreamEnd, request: Request) -> Iterator[Event | StreamEnd]:
-        held: list[TextDelta | ReasoningDelta] = request.kept(self)
-        if held and (isinstance(event, StreamEnd) or event.index != held[0].index):
-            yield from self._release(held)
-        if not isinstance(event, TextDelta | ReasoningDelta):
-            yield event
+        stream: _Lines = request.kept(self)
+        return stream.feed(event)
+
+    def on_reply(self, reply: Assistant, request: Request) -> Assistant:
+        stream: _Lines = request.kept(self)
+        lines = _Lines(stream.rewrite_as_before)
+        texts: list[list[str]] = [[] for _ in reply.parts]
+        for event in (*events_of(reply.parts), StreamEnd()):
+            for delta in lines.feed(event):
+                if isinstance(delta, _Delta):
+                    texts[delta.index].append(delta.text)
+        return reply.replace(
+            parts=[
+                part if isinstance(part, ToolCall) else part.replace(text="".join(text))
+                for part, text in zip(reply.parts, texts, strict=True)
+            ]
+        )
+
+
+class _Lines:
+    """Turns one reply's events into the same events with each line rewritten."""
+
+    def __init__(self, rewrite: Callable[[str], str]) -> None:
+        self._rewrite = rewrite
+        self._held: dict[_Kind, dict[int, list[str]]] = {ReasoningDelta: {}, TextDelta: {}}
+        """What has come of the open line, by part. A delta of another kind does not mean that it is over."""
+        self._results: defaultdict[str, deque[str]] = defaultdict(deque)
+
+    def feed(self, event: Event | StreamEnd) -> Iterator[Event | StreamEnd]:
+        if isinstance(event, _Delta):
+            for index, deltas in groupby(self._take(event), attrgetter("index")):
+                yield type(event)(index, "".join(delta.text for delta in deltas))
             return
-        lines, newline, rest = event.text.rpartition("\n")
-        if newline:
-            held.append(event.replace(text=lines + newline))
-            yield from self._release(held)
-        held.append(event.replace(text=rest))
+        if isinstance(event, StreamEnd):
+            for kind, held in self._held.items():
+                yield from self._release(kind, max(held, default=0))
+        yield event
 
-    def _release(self, held: list[TextDelta | ReasoningDelta]) -> Iterator[Event]:
-        if text := self._by_line("".join(delta.text for delta in held)):
-            yield held[0].replace(text=text)
-        held.clear()
+    def rewrite_as_before(self, line: str) -> str:
+        """A line that was streamed is not rewritten a second time, which might give another result."""
+        results = self._results.get(line)
+        return results.popleft() if results else self._rewrite(line)
 
-    def _by_line(self, text: str) -> str:
-        return "\n".join(line and self._rewrite(line) for line in text.split("\n"))
+    def _take(self, delta: _Delta) -> Iterator[_Delta]:
+        kind = type(delta)
+        for number, text in enumerate(delta.text.split("\n")):
+            if number:
+                yield from self._release(kind, delta.index)
+                yield kind(delta.index, "\n")
+            if text:
+                self._held[kind].setdefault(delta.index, []).append(text)
+
+    def _release(self, kind: _Kind, last_part: int) -> Iterator[_Delta]:
+        held = self._held[kind]
+        indices = sorted(index for index in held if index <= last_part)
+        # A stream can split a surrogate pair between two deltas.
+        pieces = [jsonio.mend("".join(held.pop(index)), "surrogatepass") for index in indices]
+        if kind is TextDelta and len(pieces) > 1:
+            pieces = _cut_like(pieces, self._rewritten("".join(pieces)))
+        else:
+            pieces = [self._rewritten(piece) for piece in pieces]
+        return (kind(index, piece) for index, piece in zip(indices, pieces, strict=True) if piece)
+
+    def _rewritten(self, line: str) -> str:
+        result = self._rewrite(line)
+        self._results[line].append(result)
+        return result
+
+
+def _cut_like(pieces: list[str], line: str) -> list[str]:
+    """`line` cut where `pieces` were. Words that replace others go to the part where those began."""
+    if line == "".join(pieces):
+        return pieces
+    from difflib import SequenceMatcher
+
+    words_by_piece = [_words(piece) for piece in pieces]
+    old, new = [word for words in words_by_piece for word in words], _words(line)
+    moved: list[int] = []  # for each old word, where a cut before it falls among the new ones
+    for change, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+        if change == "equal":
+            moved += range(new_start, new_end)
+        elif end > start:
+            moved += [new_start] + [new_end] * (end - start - 1)
+    cuts = [moved[cut] for cut in accumulate(map(len, words_by_piece[:-1]))]
+    return ["".join(new[start:end]) for start, end in pairwise([0, *cuts, len(new)])]
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+|\W", text)

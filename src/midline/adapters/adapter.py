@@ -99,6 +99,6 @@ class Adapter(ABC):
         body = self.encode_body(draft)
         if defaults := request.target.profile.body:
             body = jsonio.merge(jsonio.merge(body, defaults.thaw()), body)
-        if request.extra_body:
-            body = jsonio.merge(body, request.extra_body.thaw())
+        if extra := draft.request.extra_body:
+            body = jsonio.merge(body, extra.thaw())
         return Encoded(self.path(draft), self.headers(draft), splice(body, history.chunks, notes), notes)

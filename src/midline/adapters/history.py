@@ -54,6 +54,7 @@ def encode_history(request: Request, encode_round: Callable[[Round], list[Json]]
     first = leading_system(messages)
     prompt = Round(profile)
     system = prompt.content(part for m in messages[:first] if type(m) is System for part in m.parts)
+    prompt.defang_between(system)
 
     key = memo_key(encode_round, profile)
     scan: Scan[_Encoded] = Scan(messages, key, request.withheld)
@@ -110,6 +111,7 @@ def encode_history(request: Request, encode_round: Callable[[Round], list[Json]]
 def _encode(round: Round, encode_round: Callable[[Round], list[Json]]) -> tuple[bytes, bool, Any, Any]:
     if round.inputs and not round.profile.late_system:
         round.demote_system()
+    round.defang_seams()
     # Slicing off the brackets also frees the spare room in orjson's buffer.
     chunk = _wire_json(encode_round(round), round.notes)[1:-1]
     return chunk, not (round.results or round.inputs), round.features or (), round.notes or ()

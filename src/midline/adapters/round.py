@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from midline import jsonio
-from midline.adapters.tag import defang, tagged
+from midline.adapters.tag import DEFANGED, defang, defang_across, defang_json, tagged
 from midline.adapters.turn import arguments_object, fill
 from midline.ir import (
     Ambient,
@@ -29,6 +29,7 @@ from midline.ir import (
 from midline.ir.parts import InputPart, TurnPart
 from midline.jsonio import Json
 from midline.targets import Profile
+from midline.value import V
 
 Content = Text | Image | File
 Role = Literal["tool", "user", "system"]
@@ -68,6 +69,8 @@ class Round:
         self.notes: list[Note] = []
         self._unanswered: dict[str, list[ToolCall]] = {}
         self._offset = 0
+        self._offsets: dict[int, int] = {}
+        """Which message each list of content came from, by the list's id."""
 
     def note(self, code: str, message: str) -> None:
         self.notes.append(Note(code, message, self._offset))
@@ -88,12 +91,15 @@ class Round:
 
     def add_turn(self, turn: Assistant, *, released: bool, taken_ids: Collection[str], salt: int) -> None:
         parts: list[TurnPart] = []
+        state = turn.state if released else None
         for part in turn.parts:
             if type(part) is ToolCall:
+                if state is None:
+                    part = self._defanged(part, name=defang(part.name), arguments=defang_json(part.arguments))
                 part = self._legal_call(part, part.id in taken_ids, salt)
             parts.append(part)
-        if released and turn.state is not None:
-            self.replay, self.replay_markers, omitted = fill(turn.state, parts, self.arguments)
+        if state is not None:
+            self.replay, self.replay_markers, omitted = fill(state, parts, self.arguments)
             if omitted:
                 self.note("state.unreplayable", f"{omitted} of the turn's items cannot be sent back.")
             return
@@ -126,18 +132,44 @@ class Round:
             elif type(part) is File and (text := part.text) is not None:
                 title = f"{part.filename}:\n" if part.filename else ""
                 content += self._text(Text(title + text, cache=part.cache))
+            elif type(part) is File and part.filename:
+                content.append(self._defanged(part, filename=defang(part.filename)))
             else:
                 content.append(part)  # type: ignore[arg-type]
+        self._offsets[id(content)] = self._offset
         return content
+
+    def defang_seams(self) -> None:
+        """Escape look-alikes that are split between parts, in each order in which a format sends those."""
+        orders = [self.results + self.inputs]
+        if len(self.results) > 1:  # Gemini wants results in the order of their calls
+            rank: dict[ToolCall | None, int] = {call: number for number, call in enumerate(self.calls)}
+            orders.append(sorted(self.results, key=lambda r: rank.get(r.call, len(rank))) + self.inputs)
+        if len(self.inputs) > 1:  # Anthropic wants system messages last
+            orders.append(self.results + sorted(self.inputs, key=lambda entry: entry.role == "system"))
+        for entries in orders:
+            self.defang_between(self.parts, *[entry.parts for entry in entries])
+
+    def defang_between(self, *contents: list[Any]) -> None:
+        """The same for lists of parts that are read one after another. They are changed in place."""
+        places = [(parts, i) for parts in contents for i, part in enumerate(parts) if type(part) is Text]
+        if len(places) > 1:
+            for number, text in defang_across([parts[i].text for parts, i in places]).items():
+                parts, i = places[number]
+                parts[i] = parts[i].replace(text=text)
+                self.notes.append(DEFANGED.replace(position=self._offsets.get(id(parts), 0)))
 
     def _text(self, part: Text) -> list[Text]:
         if not part.text or part.text.isspace():  # Anthropic and Vertex refuse blank text
             return []
         text = defang(part.text)
-        if text is part.text:
-            return [part]
-        self.note("ambient.defanged", "Text that looked like the ambient tag was escaped.")
-        return [part.replace(text=text)]
+        return [part if text is part.text else self._defanged(part, text=text)]
+
+    def _defanged(self, part: V, **fields: str) -> V:
+        clean = part.replace(**fields)
+        if clean is not part:
+            self.notes.append(DEFANGED.replace(position=self._offset))
+        return clean
 
     def _legal_call(self, call: ToolCall, taken: bool, salt: int) -> ToolCall:
         same_id = self._unanswered.setdefault(call.id, [])

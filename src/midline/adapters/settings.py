@@ -6,10 +6,10 @@ from typing import Any
 
 from midline import jsonio
 from midline.adapters.schema import closed
-from midline.adapters.tag import defang
+from midline.adapters.tag import DEFANGED, defang, defang_json, may_forge
 from midline.errors import InvalidRequest
-from midline.ir import Note, Request, Tool
-from midline.jsonio import Json
+from midline.ir import Note, ProviderTool, Request, Tool
+from midline.jsonio import FrozenJson, Json
 from midline.targets.profile import EFFORTS
 
 TOOL_MODES = ("auto", "none", "required")
@@ -73,7 +73,39 @@ def fit_settings(request: Request, notes: list[Note]) -> Request:
             change("tool_choice", "auto", "cannot be forced to call a tool")
     if not tools:
         changes |= {"tool_choice": None, "parallel_tool_calls": None}
-    return request.replace(**changes)
+    return _defanged(request.replace(**changes), notes)
+
+
+def _defanged(request: Request, notes: list[Note]) -> Request:
+    """Tools, the output schema and extra fields can reach the prompt too."""
+    sources = [request.extra_body.raw, request.output.raw if request.output else b""]
+    for tool in request.tools:
+        sources += (
+            (tool.parameters.raw, jsonio.utf8(tool.description))
+            if isinstance(tool, Tool)
+            else (tool.spec.raw,)
+        )
+    if not may_forge(b"".join(sources).decode(errors="replace")):  # one look settles nearly every request
+        return request
+    clean = request.replace(
+        tools=[_defanged_tool(tool) for tool in request.tools],
+        output=request.output and _defanged_json(request.output),
+        extra_body=_defanged_json(request.extra_body),
+    )
+    if clean is not request:
+        notes.append(DEFANGED)
+    return clean
+
+
+def _defanged_tool(tool: Tool | ProviderTool) -> Tool | ProviderTool:
+    if isinstance(tool, ProviderTool):
+        return tool.replace(spec=_defanged_json(tool.spec))
+    return tool.replace(description=defang(tool.description), parameters=_defanged_json(tool.parameters))
+
+
+def _defanged_json(value: FrozenJson) -> FrozenJson:
+    text = value.raw.decode()
+    return value if (clean := defang_json(text)) == text else FrozenJson(clean.encode())
 
 
 def _all_required(schema: Json) -> Json:
@@ -82,11 +114,8 @@ def _all_required(schema: Json) -> Json:
 
 def function_fields(tool: Tool, schema_key: str, close: Callable[[Json], Json] = _all_required) -> Json:
     """The name, description and schema of a tool. `close` gives a strict tool's schema the format's form."""
-    parameters = jsonio.FrozenJson(defang(tool.parameters.raw.decode()).encode())
-    schema = close(parameters.thaw()) if tool.strict else jsonio.verbatim(parameters)
-    return jsonio.present(
-        name=tool.name, description=defang(tool.description) or None, **{schema_key: schema}
-    )
+    schema = close(tool.parameters.thaw()) if tool.strict else jsonio.verbatim(tool.parameters)
+    return jsonio.present(name=tool.name, description=tool.description or None, **{schema_key: schema})
 
 
 def unsupported_setting(setting: str, api: str) -> Note:

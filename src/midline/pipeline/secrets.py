@@ -1,0 +1,44 @@
+"""What the provider must be given, and diagnostics must not show."""
+
+from collections.abc import Iterator
+
+from midline import jsonio
+from midline.ir import File, Image, ProviderTool, Request, Scan
+from midline.jsonio import Json
+from midline.sensitive.fields import SHORTEST_SECRET, credential_fields, secrets_in
+from midline.sensitive.scrub import HIDDEN
+from midline.sensitive.secret import Secret
+
+
+def secrets_of(request: Request) -> frozenset[Secret]:
+    target = request.target
+    credentials = (target.api_key, *target.private_headers.values(), *_media_queries(request))
+    return frozenset(
+        (
+            *(secret for secret in credentials if secret and len(secret.reveal()) >= SHORTEST_SECRET),
+            *map(Secret, secrets_in(_native_fields(request))),
+            *request.secrets,
+        )
+    )
+
+
+def without_credentials(body: bytes, request: Request) -> bytes:
+    """`body` with the request's credential fields hidden in place, however short their values are."""
+    for name, value in credential_fields(_native_fields(request)):
+        body = body.replace(jsonio.dump({name: value})[1:-1], jsonio.dump({name: HIDDEN})[1:-1])
+    return body
+
+
+def _native_fields(request: Request) -> list[Json]:
+    specs = (tool.spec for tool in request.tools if isinstance(tool, ProviderTool))
+    return [fields.thaw() for fields in (request.target.profile.body, request.extra_body, *specs)]
+
+
+def _media_queries(request: Request) -> Iterator[Secret]:
+    """Whoever has a signed URL can fetch the file, and each store names its signature differently."""
+    scan: Scan[tuple[int, Secret]] = Scan(request.messages, _media_queries)
+    for position in scan:
+        for part in request.messages[position].parts:
+            if isinstance(part, Image | File) and part.url and (query := part.url.partition("?")[2]):
+                scan.entries.append((position, Secret(query)))
+    return (query for _, query in scan.entries)

@@ -5,13 +5,13 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from midline import jsonio
-from midline.adapters.history import encode_history, splice
+from midline.adapters.history import Spliced, encode_history, splice
 from midline.adapters.round import Round
 from midline.adapters.settings import fit_settings
 from midline.adapters.turn import TurnBuilder
 from midline.errors import ConfigurationError
 from midline.ir import Assistant, Event, Note, Request, Text
-from midline.jsonio import Json
+from midline.jsonio import EMPTY, FrozenJson, Json
 
 
 class Draft(NamedTuple):
@@ -31,6 +31,9 @@ class Encoded(NamedTuple):
     headers: dict[str, str]
     content: bytes
     notes: list[Note]
+    credentials: FrozenJson = EMPTY
+    """The fields that were kept out of `content`, for the transport."""
+    spliced: Spliced | None = None
 
 
 class ReportedFailure(Exception):
@@ -78,6 +81,10 @@ class Adapter(ABC):
         """Headers other than credentials."""
         return {}
 
+    def is_credential(self, field: str) -> bool:
+        """Whether a field is for LiteLLM to sign in with, and no part of the body."""
+        return False
+
     @abstractmethod
     def encode_round(self, round: Round) -> list[Json]:
         """The wire messages of one round. The result is remembered, so it must depend on nothing else."""
@@ -101,4 +108,8 @@ class Adapter(ABC):
             body = jsonio.merge(jsonio.merge(body, defaults.thaw()), body)
         if extra := draft.request.extra_body:
             body = jsonio.merge(body, extra.thaw())
-        return Encoded(self.path(draft), self.headers(draft), splice(body, history.chunks, notes), notes)
+        credentials = jsonio.freeze(
+            {field: body.pop(field) for field in list(filter(self.is_credential, body))}
+        )
+        spliced = splice(body, history.chunks, notes)
+        return Encoded(self.path(draft), self.headers(draft), spliced.content, notes, credentials, spliced)

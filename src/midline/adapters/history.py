@@ -28,6 +28,7 @@ from midline.ir import (
 )
 from midline.ir.messages import leading_system
 from midline.jsonio import Json
+from midline.sensitive.pieces import Piece
 from midline.targets import Profile
 
 HISTORY: Any = orjson.Fragment(b"\0")  # valid JSON never holds this byte
@@ -36,7 +37,7 @@ HISTORY: Any = orjson.Fragment(b"\0")  # valid JSON never holds this byte
 
 class _Encoded(NamedTuple):
     end: int
-    chunk: bytes
+    chunk: Piece | None
     call_ids: list[str]
     ends_with_turn: bool
     extras: tuple[set[str], list[Note]] | None
@@ -44,9 +45,21 @@ class _Encoded(NamedTuple):
 
 class History(NamedTuple):
     system: list[Text]
-    chunks: list[bytes]
+    chunks: list[Piece]
     features: set[str]
     notes: list[Note]
+
+
+class Spliced(NamedTuple):
+    """A body, and where in it the rounds are."""
+
+    content: bytes
+    rounds: Sequence[Piece] = ()
+    start: int = 0
+    end: int = 0
+
+    def __repr__(self) -> str:
+        return f"Spliced({len(self.content)} bytes)"
 
 
 def encode_history(request: Request, encode_round: Callable[[Round], list[Json]]) -> History:
@@ -108,13 +121,14 @@ def encode_history(request: Request, encode_round: Callable[[Round], list[Json]]
     return history
 
 
-def _encode(round: Round, encode_round: Callable[[Round], list[Json]]) -> tuple[bytes, bool, Any, Any]:
+def _encode(round: Round, encode_round: Callable[[Round], list[Json]]) -> tuple[Piece | None, bool, Any, Any]:
     if round.inputs and not round.profile.late_system:
         round.demote_system()
     round.defang_seams()
     # Slicing off the brackets also frees the spare room in orjson's buffer.
     chunk = _wire_json(encode_round(round), round.notes)[1:-1]
-    return chunk, not (round.results or round.inputs), round.features or (), round.notes or ()
+    ends_with_turn = not (round.results or round.inputs)
+    return Piece(chunk) if chunk else None, ends_with_turn, round.features or (), round.notes or ()
 
 
 def _has_content(turn: Assistant, released: bool, profile: Profile) -> bool:
@@ -144,16 +158,18 @@ def _wire_json(value: Any, notes: list[Note]) -> bytes:
     return jsonio.dump(value, on_surrogates=mend)
 
 
-def splice(body: Json, chunks: list[bytes], notes: list[Note]) -> bytes:
-    """Serialise `body` with the chunks in the place of `HISTORY`, copying them only once."""
+def splice(body: Json, rounds: list[Piece], notes: list[Note]) -> Spliced:
+    """Serialise `body` with the rounds in the place of `HISTORY`, copying them only once."""
     before, found, after = _wire_json(body, notes).partition(b"\0")
     if not found:
         raise TypeError("encode_body() must put HISTORY in the body")
-    if not chunks:
+    if not rounds:
         if not before.endswith(b","):  # some formats take a system prompt alone, as a message
             raise InvalidRequest("The request has no message to send. Add a User message.")
-        return before[:-1] + after
+        return Spliced(before[:-1] + after)
+    chunks = [piece.source for piece in rounds]
     jsonio.check_size(sum(map(len, chunks)))
     chunks[0] = before + chunks[0]
     chunks[-1] += after
-    return b",".join(chunks)
+    content = b",".join(chunks)
+    return Spliced(content, rounds, len(before), len(content) - len(after))

@@ -2,24 +2,36 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from midline import jsonio
+from midline.adapters.history import Spliced
 from midline.ir import Note, Request
+from midline.ir.messages import leading_system
 from midline.jsonio import Json
 from midline.pipeline.middleware import Hooks
+from midline.pipeline.secrets import secrets_of, without_credentials
 from midline.pipeline.steps import Step
-from midline.sensitive.scrub import HIDDEN, Scrubber, without_content
+from midline.sensitive.pieces import Piece, scrub_each
+from midline.sensitive.scrub import HIDDEN, Scrubber
+from midline.sensitive.secret import Secret
 from midline.transports import Post
 
 StepLog = Sequence[tuple[Hooks, Request, Request]]
 """Each middleware, with the request before and after it."""
 
+_ROUNDS = b"738204619550173926"
+"""Stands for the rounds while the rest of a body is scrubbed, which leaves numbers alone."""
+
 
 class Wire:
     """A request as it goes to the provider. Its `content` and `body` hold opaque state; its `repr` none."""
 
-    __slots__ = ("_log", "_notes", "_post", "_request")
+    __slots__ = ("_log", "_notes", "_post", "_request", "_secrets", "_spliced")
 
-    def __init__(self, post: Post, request: Request, notes: tuple[Note, ...], log: StepLog) -> None:
+    def __init__(
+        self, post: Post, request: Request, notes: tuple[Note, ...], log: StepLog, spliced: Spliced | None
+    ) -> None:
         self._post, self._request, self._notes, self._log = post, request, notes, log
+        self._spliced = spliced
+        self._secrets: frozenset[Secret] | None = None
 
     @property
     def content(self) -> bytes:
@@ -63,17 +75,39 @@ class Wire:
 
     def scrubbed(self, *, content: bool = True) -> Json:
         """The body made safe to show. Without `content`, all text in it is a digest as well."""
-        body: Json = self.scrubber()(self.body)
-        return body if content else without_content(body)
+        return dict(jsonio.parse(self.scrubbed_json(content=content)))
+
+    def scrubbed_json(self, *, content: bool = True) -> bytes:
+        """`scrubbed`, as one line of JSON. Only what earlier requests did not have is scrubbed."""
+        spliced = self._spliced
+        # An adapter of the user's own may have changed the body since, or built it another way.
+        if spliced and spliced.rounds and spliced.content is self.content:
+            pieces = [self._frame(spliced), *spliced.rounds]
+            frame, *rounds = scrub_each(pieces, self.secrets, content=content)
+            if frame.count(_ROUNDS) == 1:
+                return frame.replace(_ROUNDS, b",".join(rounds))
+        whole = Piece(without_credentials(self.content, self._request))
+        return scrub_each([whole], self.secrets, content=content)[0]
+
+    def _frame(self, spliced: Spliced) -> Piece:
+        """The body around the rounds: tools, system prompt and settings, which seldom change."""
+        source = self.content[: spliced.start] + _ROUNDS + self.content[spliced.end :]
+        source = without_credentials(source, self._request)
+        # Not on the system prompt, which conversations with other tools may share.
+        holder = self._request.messages[leading_system(self._request.messages)]
+        known: Piece | None = holder.memo.get(Wire)
+        return known if known and known.source == source else holder.remember(Wire, Piece(source))
+
+    @property
+    def secrets(self) -> frozenset[Secret]:
+        """The values that diagnostics must hide: this request's credentials, and what was redacted."""
+        if self._secrets is None:
+            self._secrets = secrets_of(self._request)
+        return self._secrets
 
     def scrubber(self) -> Scrubber:
-        """A scrubber that also knows this request's key, private headers and redacted values."""
-        target = self._request.target
-        private = target.private_headers.values()
-        credentials = (secret.reveal() for secret in (target.api_key, *private) if secret)
-        redacted = (secret.reveal() for secret in self._request.secrets)
-        # A short header value or dummy key, such as "1" or "local", would blank out ordinary words.
-        return Scrubber(*(value for value in credentials if len(value) >= 8), *redacted)
+        """A scrubber that also knows this request's `secrets`."""
+        return Scrubber(*(secret.reveal() for secret in self.secrets))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Wire):

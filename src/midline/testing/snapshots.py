@@ -26,7 +26,7 @@ def effect(middleware: AnyMiddleware, request: Request) -> str:
     """What one middleware alone changes on the wire, as a diff for a snapshot."""
     before, after = Pipeline().render(request), Pipeline([middleware]).render(request)
     hide = after.scrubber()
-    old, new = ([f"POST {wire.url}", *_lines(hide(wire.body))] for wire in (before, after))
+    old, new = ([f"POST {wire.url}", *_lines(hide(wire.scrubbed()))] for wire in (before, after))
     # Line numbers would change the snapshot whenever the sample grew.
     diff = ["@@" if line.startswith("@@") else line for line in unified_diff(old, new, lineterm="")][2:]
     return _text(diff or ["no change"], (note for note in after.notes if note not in before.notes))

@@ -1,10 +1,14 @@
 """The arguments of LiteLLM's `completion`: Chat, with reasoning state in fields of LiteLLM's own."""
 
 from midline.adapters.chat.encode import ChatAdapter
+from midline.sensitive.fields import names_credential
 
 
 class LiteLLMAdapter(ChatAdapter):
     api = "litellm"
+
+    def is_credential(self, field: str) -> bool:
+        return names_credential(field)
 
 
 ADAPTER = LiteLLMAdapter()

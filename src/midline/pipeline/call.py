@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from midline.adapters import Adapter, built_in
+from midline.adapters.adapter import Encoded
 from midline.errors import CallError, MiddlewareError, MidlineError, Timeout
 from midline.ir import Assistant, Request
 from midline.pipeline.drivers import Emit, wait_for
@@ -136,16 +137,15 @@ class Call:
         target = request.target
         adapter = self.plan.adapters.get(target.api) or built_in(target.api)
         try:
-            path, headers, content, notes = adapter.encode(request, stream=self._channel is not None)
+            encoded = Encoded(*adapter.encode(request, stream=self._channel is not None))
         except MidlineError:
             raise
         except Exception as error:
             raise blame(type(adapter).__name__, "encode", error, request.secrets) from error
-        post = Post(
-            target, url_of(target, path), public_headers(target, headers), adapter.key_header, content
-        )
-        all_notes = request.notes + sign_notes(notes, type(adapter).__name__, self.plan.strict)
-        return Wire(post, request, all_notes, steps), adapter, post, steps
+        url, headers = url_of(target, encoded.path), public_headers(target, encoded.headers)
+        post = Post(target, url, headers, adapter.key_header, encoded.content, encoded.credentials)
+        all_notes = request.notes + sign_notes(encoded.notes, type(adapter).__name__, self.plan.strict)
+        return Wire(post, request, all_notes, steps, encoded.spliced), adapter, post, steps
 
     async def _attempt(self, request: Request, outer: CallNext | None) -> Assistant:
         wire, adapter, post, steps = await self._render(request)

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from midline.jsonio import EMPTY, FrozenJson
 from midline.targets import Target
 
 T = TypeVar("T")
@@ -16,6 +17,8 @@ class Post(NamedTuple):
     headers: Mapping[str, str]
     key_header: str
     content: bytes
+    credentials: FrozenJson = EMPTY
+    """Arguments that LiteLLM signs in with."""
 
     def __repr__(self) -> str:
         return f"Post({self.target!r}, {len(self.content)} bytes)"

@@ -14,6 +14,7 @@ from typing import Any
 from midline import jsonio
 from midline.errors import ConfigurationError, Timeout, TransportError
 from midline.jsonio import Json
+from midline.sensitive.fields import secrets_in
 from midline.sensitive.scrub import Scrubber
 from midline.targets import Target
 from midline.targets.providers import LITELLM
@@ -71,6 +72,7 @@ class LiteLLMTransport:
         secrets = tuple(
             filter(None, (arguments.get("api_key"), *arguments.get("extra_headers", {}).values()))
         )
+        secrets += tuple(secrets_in(post.credentials.thaw()))
         secrets += tuple(value for name, value in os.environ.items() if re.search(r"_KEY$|_TOKEN", name))
         secrets = tuple(secret for secret in secrets if len(secret) >= 8)
         answer = Answer(200, {}, None, secrets, scope_known=not routed or self._one_model(target.model))
@@ -98,7 +100,7 @@ class LiteLLMTransport:
 
     def _arguments(self, post: Post) -> Json:
         target = post.target
-        arguments: Json = {"timeout": self._timeout} | jsonio.parse(post.content)
+        arguments: Json = {"timeout": self._timeout} | jsonio.parse(post.content) | post.credentials.thaw()
         model = target.model if target.provider == LITELLM else f"{target.provider}/{target.model}"
         arguments |= {"model": model, "max_retries": 0, "num_retries": 0}
         if target.api_key is not None:

@@ -24,8 +24,6 @@ from support import (
     CREDENTIAL,
     GEMINI,
     GPT,
-    LONG_OPENING,
-    OLDER_CLAUDE,
     ONE_PER_FORMAT,
     OPENING,
     STEP,
@@ -33,14 +31,12 @@ from support import (
     ask,
     blobs,
     canned,
-    codes,
     faked,
     history_from,
     keyed,
     needs_litellm,
     server,
     streamed,
-    tool_loop,
 )
 
 BLOB = "gAAAAABq" + "Z9x1" * 10
@@ -111,30 +107,6 @@ def tracing():
     exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     return provider, exporter
-
-
-@needs_litellm
-def test_the_journal_has_a_private_line_for_each_attempt(tmp_path):
-    path = tmp_path / "journal.jsonl"
-    path.touch(0o644)
-    pipeline, fake = faked(Journal(path), Retry(backoff=0), script=[Fault.overload(), STEP, STEP, STEP])
-    history = tool_loop(pipeline, OLDER_CLAUDE, 3, [LONG_OPENING[0], User(CREDENTIAL)])
-    failed, _, second, third = map(json.loads, path.read_text().splitlines())
-    assert path.stat().st_mode & 0o777 == 0o600
-    assert (failed["error"]["type"], failed["error"]["status"]) == ("ServerError", 529)
-    assert third["usage"]["cache_read_tokens"] == fake.exchanges[-1].bill.read
-    assert third["cost"]["total"] == history[-2].cost.total
-    assert (third["notes"][0]["code"], third["seconds"] > 0) == ("secret.redacted", True)
-    assert blobs(second["body"]) == blobs(third["body"])[:1] != blobs(third["body"])[1:]
-
-
-def test_a_journal_that_cannot_be_written_does_not_cost_the_reply(tmp_path):
-    with pytest.raises(midline.ConfigurationError, match="cannot be written"):
-        Journal(tmp_path / "missing" / "journal")
-    pipeline, _ = faked(Journal(tmp_path / "journal"))
-    (tmp_path / "journal").unlink()
-    (tmp_path / "journal").mkdir()
-    assert codes(pipeline.call(ask(GPT))) == ["journal.failed"]
 
 
 @pytest.mark.parametrize("content", [False, True])

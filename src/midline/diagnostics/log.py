@@ -48,14 +48,16 @@ def read_log(file: io.BufferedReader) -> Iterator[Logged | Unreadable]:
                     pass
                 yield Unreadable(number, f"it is over the limit of {LONGEST_LINE >> 20} MiB")
             elif line.strip("\ufeff \t\n"):
-                yield _read_line(number, line.removeprefix("\ufeff"))  # joined files keep their marks
+                entry = _read_line(number, line.removeprefix("\ufeff"))  # joined files keep their marks
+                if entry is not None:
+                    yield entry
     except UnicodeError:
         yield Unreadable(number + 1, f"the rest of the file is not {text.encoding}")
     finally:
         text.detach()
 
 
-def _read_line(number: int, line: str) -> Logged | Unreadable:
+def _read_line(number: int, line: str) -> Logged | Unreadable | None:
     if not line.isascii() and re.search("[\udc80-\udcff]", line):
         return Unreadable(number, "it is not UTF-8; save the file as UTF-8")
     if line.lstrip().startswith("["):
@@ -78,9 +80,12 @@ def _inner(record: Json, keys: tuple[str, ...]) -> Json:
     return record
 
 
-def _logged(number: int, record: Json) -> Logged:
+def _logged(number: int, record: Json) -> Logged | None:
+    """`None` for an attempt that ended before anything was sent."""
     if record.get("midline_journal", JOURNAL_VERSION) != JOURNAL_VERSION:
         raise ArchiveError("it is from a later version of midline's journal")
+    if "midline_journal" in record and "error" in record and "body" not in record:
+        return None
     body = _inner(record, _BODY_KEYS)
     api = record["api"] if record.get("api") in READABLE_APIS else detect_api(body)
     in_url = re.search(r"models/([^:/]+):", str(record.get("url")))

@@ -1,24 +1,26 @@
 import os
-import stat
 import time
-from typing import Any
 
 import attrs
+import orjson
 
 from midline import jsonio
-from midline.errors import CallError, ConfigurationError, MidlineError
-from midline.ir import Assistant, Request
-from midline.jsonio import Json
-from midline.pipeline import CallNext, Middleware, Wire
+from midline.archive.lines import append_line
+from midline.errors import CallError, ConfigurationError, LimitExceeded
+from midline.ir import Assistant, Request, Usage
+from midline.jsonio import Json, present
+from midline.pipeline import CallNext, Middleware
+from midline.sensitive.scrub import Scrubber
 
 VERSION = 1
+_FAILED = "The journal could not be written."
 
 
 class Journal(Middleware):
     """Appends one JSON line for each attempt to a file that only its owner can read.
 
     The body is the one that was sent, so it is already redacted. Opaque state in it becomes a digest.
-    `midline audit` reads the file.
+    An attempt that ended before anything was sent has no body. `midline audit` reads the file.
 
     Args:
         content: If false, all text becomes digests too. An audit still finds where two requests differ.
@@ -30,7 +32,7 @@ class Journal(Middleware):
     def __init__(self, path: str | os.PathLike[str], *, content: bool = True) -> None:
         self._path, self._content = os.path.abspath(path), content
         try:
-            self._append(b"")
+            append_line(self._path, b"")
         except OSError as error:
             raise ConfigurationError(
                 f"The journal {self._path} cannot be written: {error.strerror}."
@@ -38,55 +40,63 @@ class Journal(Middleware):
 
     async def around(self, request: Request, call_next: CallNext) -> Assistant:
         started, clock = time.time(), time.perf_counter()
-        outcome: Json = {"error": {"type": "Cancelled"}}
-        reply = None
+        # Kept for the whole call, since a retry discards the error that a failure was noted on.
+        written: list[bool] = request.once(self, list)
+
+        def record(outcome: Assistant | BaseException) -> None:
+            timing = {"time": round(started, 3), "seconds": round(time.perf_counter() - clock, 4)}
+            written.append(self._write(request, call_next, timing, outcome))
+
         try:
             reply = await call_next(request)
-            outcome = _success(reply)
-        except MidlineError as error:
-            outcome = {"error": _failure(error)}
+        except BaseException as error:
+            record(error)
+            if not all(written):
+                error.add_note(_FAILED)
             raise
-        finally:
-            wire = call_next.wire
-            timing = {"time": round(started, 3), "seconds": round(time.perf_counter() - clock, 4)}
-            written = wire is None or self._write(wire, reply, timing | outcome)
+        record(reply)
         # The reply has been paid for, so a full disk must not cost it.
-        return reply if written else reply.with_note("journal.failed", "The journal could not be written.")
+        return reply if all(written) else reply.with_note("journal.failed", _FAILED)
 
-    def _write(self, wire: Wire, reply: Assistant | None, outcome: Json) -> bool:
-        target = wire.request.target
-        notes = [attrs.asdict(note) for note in (reply or wire).notes]
-        line = {"midline_journal": VERSION, "target": target.name, "api": target.api, "url": wire.url}
-        line |= wire.scrubber()(outcome | {"notes": notes}) | {"body": wire.scrubbed(content=self._content)}
+    def _write(
+        self, request: Request, call_next: CallNext, timing: Json, outcome: Assistant | BaseException
+    ) -> bool:
+        wire = call_next.wire
+        target = (wire.request if wire else request).target
+        if isinstance(outcome, Assistant):
+            fields = {"stop_reason": outcome.stop_reason} | _bill(outcome.usage, outcome.model)
+            notes = outcome.notes
+        else:
+            fields = {"error": _failure(outcome, sent=wire is not None)}
+            if usage := getattr(call_next, "usage", None):
+                fields |= _bill(usage, f"{target.provider}/{target.model}")
+            notes = (wire or request).notes
+        fields["notes"] = [attrs.asdict(note) for note in notes]
+
+        line = present(midline_journal=VERSION, target=target.name, api=target.api, url=wire and wire.url)
+        line |= timing | (wire.scrubber() if wire else Scrubber())(fields)
         try:
-            self._append(jsonio.dump(line) + b"\n")
-        except OSError:
+            if wire:
+                line["body"] = orjson.Fragment(wire.scrubbed_json(content=self._content))
+            append_line(self._path, jsonio.dump(line))
+        except (OSError, LimitExceeded):
             return False
         return True
 
-    def _append(self, line: bytes) -> None:
-        # Opened for each line, so that rotation and forking need no care. One append is one write.
-        with open(
-            self._path, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)
-        ) as file:
-            status = os.fstat(file.fileno())
-            if stat.S_ISREG(status.st_mode) and status.st_mode & 0o077 and os.name == "posix":
-                os.fchmod(file.fileno(), 0o600)
-            if file.write(line) != len(line):
-                raise OSError("the disk is full")
+
+def _bill(usage: Usage, model: str | None) -> Json:
+    cost = usage.cost(model) if model else None
+    return {"usage": attrs.asdict(usage), "cost": cost and attrs.asdict(cost)}
 
 
-def _success(reply: Assistant) -> Json:
-    cost = reply.cost
-    return {
-        "stop_reason": reply.stop_reason,
-        "usage": attrs.asdict(reply.usage),
-        "cost": cost and attrs.asdict(cost),
-    }
-
-
-def _failure(error: MidlineError) -> Json:
-    fields: dict[str, Any] = {name: getattr(error, name, None) for name in ("status", "code", "request_id")}
-    # Other errors can quote a middleware's exception, which can quote anything.
-    message = str(error) if isinstance(error, CallError) else None
-    return jsonio.present(type=type(error).__name__, **fields, message=message)
+def _failure(error: BaseException, *, sent: bool) -> Json:
+    kind = type(error).__name__ if isinstance(error, Exception) else "Cancelled"
+    if not sent:  # which values were redacted is not known, so nothing can be quoted safely
+        return {"type": kind}
+    labels = {name: getattr(error, name, None) for name in ("status", "code", "request_id")}
+    return present(
+        type=kind,
+        **{name: label for name, label in labels.items() if isinstance(label, str | int)},
+        # Other errors can quote a middleware's exception, which can quote anything.
+        message=str(error) if isinstance(error, CallError) else None,
+    )

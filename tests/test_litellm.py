@@ -112,6 +112,41 @@ def test_bedrock_is_carried_by_litellm():
     assert b"cachePoint" in bodies[1]
 
 
+CLOUD_CREDENTIALS = {
+    "aws_access_key_id": "canary-id",
+    "aws_secret_access_key": "canary secret",
+    "aws_session_token": "canary session",
+    "vertex_credentials": '{"type": "service_account", "private_key": "canary private"}',
+    "azure_ad_token": "canary azure",
+    "api_key": "canary key",
+    "extra_headers": {"x-gateway": "canary header"},
+}
+
+
+@pytest.mark.parametrize("in_profile", [False, True])
+def test_cloud_credentials_reach_litellm_but_not_the_wire_or_errors(in_profile, monkeypatch):
+    import litellm
+
+    given = {}
+
+    def completion(**arguments):
+        given.update(arguments)
+        raise ValueError("Tried canary-id, canary secret, canary session, canary private and canary azure.")
+
+    monkeypatch.setattr(litellm, "completion", completion)
+    fields = CLOUD_CREDENTIALS | {"aws_region_name": "eu-west-1"}
+    target = Target(
+        "bedrock/us.anthropic.claude-sonnet-4-6", profile={"body": fields} if in_profile else None
+    )
+    request = ask(target, extra_body=None if in_profile else fields)
+    with pytest.raises(midline.BadRequest, match="Tried") as caught:
+        midline.standard().call(request)
+    wire = midline.standard().render(request)
+    assert given.items() >= fields.items()
+    assert wire.body["aws_region_name"] == "eu-west-1"
+    assert "canary" not in wire.content.decode() + str(caught.value)
+
+
 def test_vertex_credentials_are_not_sent_to_a_url_given_in_code():
     with pytest.raises(midline.ConfigurationError, match="Google credentials"):
         midline.standard().call(ask(Target("vertex_ai/gemini-3.5-flash", base_url="http://localhost")))

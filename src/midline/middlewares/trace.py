@@ -14,10 +14,13 @@ from midline.ir import (
     Text,
     ToolCall,
     ToolResult,
+    User,
 )
 from midline.jsonio import Json, present
 from midline.pipeline import CallNext, Middleware, Wire
-from midline.sensitive.scrub import Scrubber
+from midline.sensitive.pieces import Piece, scrub_each
+
+_ROLES = {System: "system", User: "user", Assistant: "assistant", ToolResult: "tool"}
 
 
 class Trace(Middleware):
@@ -85,9 +88,10 @@ class Trace(Middleware):
                 "gen_ai.usage.reasoning.output_tokens": reply.usage.reasoning_tokens,
             }
         if self._content:
-            attributes["gen_ai.input.messages"] = _messages(wire.request.messages, wire.scrubber())
+            sent = [m.memo.get(Trace) or m.remember(Trace, _piece(m)) for m in wire.request.messages]
+            attributes["gen_ai.input.messages"] = _messages(sent, wire)
             if reply:
-                attributes["gen_ai.output.messages"] = _messages([reply], wire.scrubber(), reply.stop_reason)
+                attributes["gen_ai.output.messages"] = _messages([_piece(reply, reply.stop_reason)], wire)
         return present(**attributes)
 
 
@@ -104,25 +108,18 @@ def _request_attributes(request: Request) -> Json:
     return present(**attributes)
 
 
-def _messages(messages: Sequence[Message], scrub: Scrubber, finish_reason: str | None = None) -> str:
-    exported = []
-    for message in messages:
+def _messages(pieces: Sequence[Piece], wire: Wire) -> str:
+    return f"[{b','.join(scrub_each(pieces, wire.secrets)).decode()}]"
+
+
+def _piece(message: Message, finish_reason: str | None = None) -> Piece:
+    if isinstance(message, ToolResult):
+        parts = [{"type": "tool_call_response", "id": message.call_id, "response": message.text}]
+    else:
         parts = [_part(part) for part in message.parts]
-        if isinstance(message, ToolResult):
-            role, parts = (
-                "tool",
-                [{"type": "tool_call_response", "id": message.call_id, "response": message.text}],
-            )
-        else:
-            role = (
-                "assistant"
-                if isinstance(message, Assistant)
-                else "system"
-                if type(message) is System
-                else "user"
-            )
-        exported.append(present(role=role, parts=parts, finish_reason=finish_reason))
-    return jsonio.dump(scrub(exported)).decode()
+    exported = present(role=_ROLES[type(message)], parts=parts, finish_reason=finish_reason)
+    # Copying frees the spare room in orjson's buffer.
+    return Piece(bytes(memoryview(jsonio.dump(exported))))
 
 
 def _part(part: Part) -> Json:

@@ -8,11 +8,13 @@ from midline.errors import ArchiveError, ConfigurationError, LimitExceeded
 from midline.ir import Assistant, Message, Note, Request
 from midline.ir.request import checked_messages
 from midline.jsonio import Json
+from midline.sensitive.frames import hides_locals
 from midline.sensitive.scrub import printable, scrub
 from midline.targets import Target
 from midline.targets.profile import EFFORTS, gated_body
 
 
+@hides_locals
 def from_openai(messages: Iterable[Mapping[str, Any]]) -> list[Message]:
     """Read a list of Chat-style messages. Raw reasoning state is left out, with a note on its turn."""
     if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
@@ -29,6 +31,7 @@ def from_openai(messages: Iterable[Mapping[str, Any]]) -> list[Message]:
     return list(checked_messages(reading.messages))
 
 
+@hides_locals
 def read_request(
     body: Mapping[str, Any], *, api: str | None = None, target: str | Target | None = None
 ) -> Request:

@@ -10,10 +10,12 @@ from midline.archive.imports import from_openai
 from midline.errors import ArchiveError, LimitExceeded
 from midline.ir import Message
 from midline.ir.request import checked_messages
+from midline.sensitive.frames import hides_locals
 
 VERSION = 1
 
 
+@hides_locals
 def dumps(history: Iterable[Message]) -> str:
     """The history with its reasoning state and its real, unredacted text. Store it as you would a secret."""
     entries = b",\n".join(map(to_entry, checked_messages(history)))
@@ -22,6 +24,7 @@ def dumps(history: Iterable[Message]) -> str:
     return text
 
 
+@hides_locals
 def loads(text: str | bytes) -> list[Message]:
     """Read what `dumps` wrote, or a JSON list of OpenAI-style messages."""
     return history_of(parse_document(text))

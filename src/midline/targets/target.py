@@ -1,11 +1,12 @@
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from attrs import field, frozen
 
 from midline.errors import ConfigurationError
 from midline.jsonio import FrozenJson, freeze
+from midline.sensitive.frames import hides_locals
 from midline.sensitive.secret import Secret
 from midline.targets.profile import Profile
 from midline.targets.route import Route, resolve
@@ -60,6 +61,10 @@ class _Routed(Value):
     __slots__ = ("route",)
     route: Route
 
+    @hides_locals
+    def replace(self, **changes: Any) -> Self:
+        return super().replace(**changes)
+
 
 @frozen(repr=False)
 class Target(_Routed):
@@ -112,3 +117,6 @@ class Target(_Routed):
 
     def __repr__(self) -> str:
         return f"Target({self.name!r}, api={self.api!r})"
+
+
+Target.__init__ = hides_locals(Target.__init__)  # type: ignore[method-assign]

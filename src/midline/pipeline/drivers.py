@@ -1,25 +1,21 @@
 """Running the pipeline's one async implementation from blocking code.
 
 Usually nothing in a call really suspends: the transport blocks, and so do waits. Then the coroutine is
-stepped by hand on the caller's thread. Anything that does need an event loop gets one on a shared thread.
+stepped by hand on the caller's thread. Anything that does need an event loop gets one to itself.
 """
 
 from __future__ import annotations
 
-import os
-import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextvars import copy_context
-from functools import cache
 from types import coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from midline.errors import ConfigurationError, MiddlewareError
+from midline.concurrency import CLEAN_UP_SECONDS
+from midline.errors import MiddlewareError
 from midline.ir import Event
-
-if TYPE_CHECKING:
-    import asyncio
+from midline.sensitive.frames import calls_hooks
 
 T = TypeVar("T")
 
@@ -27,9 +23,6 @@ Emit = Callable[[Event], Awaitable[None]]
 Start = Callable[[Emit], Coroutine[Any, Any, T]]
 Driven = Generator[Event, None, T]
 """Yields what the call emits, and returns its result. Closing it cancels the call."""
-
-_LOOP_THREAD = "midline-loop"
-_loop_lock = threading.Lock()
 
 
 @coroutine
@@ -51,45 +44,35 @@ def by_hand(start: Start[T]) -> Driven[T]:
         context.run(call.close)
 
 
-@cache
-def _loop() -> asyncio.AbstractEventLoop:
-    import asyncio
-
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=_LOOP_THREAD, daemon=True).start()
-    return loop
-
-
 def on_loop(start: Start[T]) -> Driven[T]:
     from queue import SimpleQueue
 
-    if threading.current_thread().name == _LOOP_THREAD:
-        raise ConfigurationError("A hook made a blocking call that would deadlock. Await acall() instead.")
-    with _loop_lock:
-        loop = _loop()
-    queue: SimpleQueue[Event | None] = SimpleQueue()
-    tasks: list[asyncio.Task[T]] = []
+    from midline.concurrency import loops
+
+    events: SimpleQueue[Event | None] = SimpleQueue()
 
     async def emit(event: Event) -> None:
-        queue.put(event)
+        events.put(event)
 
-    def begin() -> None:
-        # The caller's context comes along, and it may say that trio is running.
-        if sniffio := sys.modules.get("sniffio"):
-            sniffio.current_async_library_cvar.set(None)
-        tasks.append(loop.create_task(start(emit)))
-        tasks[0].add_done_callback(lambda _: queue.put(None))
+    def end() -> None:
+        loops.release(thread)  # first, so that the caller's next call finds it
+        events.put(None)
 
-    loop.call_soon_threadsafe(begin)
+    thread = loops.lease()
+    job = loops.Job(thread, lambda: start(emit), end)
     try:
-        while (event := queue.get()) is not None:
+        job.start()
+        while (event := thread.take(events)) is not None:
             yield event
     except BaseException:
-        loop.call_soon_threadsafe(lambda: tasks[0].cancel() or tasks[0].exception())
-        while queue.get() is not None:
-            pass
+        job.cancel()
+        # The garbage collector may be closing the stream on a thread that the clean-up needs.
+        if thread.is_working and thread is not threading.current_thread() and not loops.on_home_loop():
+            job.wait(CLEAN_UP_SECONDS)
+        if isinstance(job.error, KeyboardInterrupt | SystemExit):
+            raise job.error from None
         raise
-    return tasks[0].result()
+    return job.result()
 
 
 def finish(driven: Driven[T]) -> T:
@@ -102,18 +85,8 @@ def finish(driven: Driven[T]) -> T:
 
 
 def wait_for(awaitable: Awaitable[T]) -> T:
+    @calls_hooks
     async def awaited(_: Emit) -> T:
         return await awaitable
 
     return finish(on_loop(awaited))
-
-
-def _forget_loop() -> None:
-    """A forked child has no loop thread."""
-    global _loop_lock
-    _loop_lock = threading.Lock()
-    _loop.cache_clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_loop)

@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, Self
 from midline.errors import ConfigurationError, IncompleteStream
 from midline.ir import Assistant, Event
 from midline.pipeline.drivers import Driven, Start
+from midline.sensitive.frames import clear_locals
 
 if TYPE_CHECKING:
-    from anyio.abc import TaskGroup
-    from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+    from anyio.streams.memory import MemoryObjectReceiveStream
+
+    from midline.concurrency.tasks import DetachedTask
 
 _READ_AHEAD = 256
 
 
 class _Outcome:
     _reply: Assistant | None = None
-    _error: Exception | None = None
+    _error: BaseException | None = None
 
     def _result(self) -> Assistant:
         if self._error is not None:
@@ -52,8 +54,9 @@ class Stream(_Outcome):
         except StopIteration as finished:
             self._reply = self._reply or finished.value
             raise StopIteration from None
-        except Exception as error:
-            self._error = error
+        except BaseException as error:
+            clear_locals(error)
+            self._error = error if isinstance(error, Exception) else None
             raise
 
     @property
@@ -67,8 +70,9 @@ class Stream(_Outcome):
 class AsyncStream(_Outcome):
     """Iterate it inside `async with`. Leaving the block early cancels the call."""
 
-    _tasks: TaskGroup
+    _producer: DetachedTask
     _events: MemoryObjectReceiveStream[Event] | None = None
+    _unseen_exit: BaseException | None = None
 
     def __init__(self, start: Start[Assistant]) -> None:
         self._start = start
@@ -76,36 +80,46 @@ class AsyncStream(_Outcome):
     async def __aenter__(self) -> Self:
         import anyio
 
+        from midline.concurrency.tasks import DetachedTask
+
         if self._events is not None:
             raise ConfigurationError("A stream can be opened only once. Call astream() again.")
         self._sender, self._events = anyio.create_memory_object_stream[Event](_READ_AHEAD)
         self._empty, self._ended = anyio.WouldBlock, (anyio.EndOfStream, anyio.ClosedResourceError)
-        self._tasks = await anyio.create_task_group().__aenter__()
-        self._tasks.start_soon(self._produce, self._sender)
+        self._producer = DetachedTask(self._produce, self._end)
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         assert self._events is not None
-        self._tasks.cancel_scope.cancel()
-        with self._events, self._sender:
-            # The group is not told of the caller's exception, or it would wrap it in an ExceptionGroup.
-            await self._tasks.__aexit__(None, None, None)
+        with self._events:
+            # The garbage collector may be closing the caller inside some other task, which a scope would hit.
+            await self._producer.stop(shield=kind is not GeneratorExit)
+        self._sender.close()
+        if self._unseen_exit is not None:
+            raise self._unseen_exit
 
-    async def _produce(self, sender: MemoryObjectSendStream[Event]) -> None:
+    async def _produce(self) -> None:
+        try:
+            self._reply = await self._start(self._emit)
+        except BaseException as error:
+            clear_locals(error)
+            raise
+
+    async def _emit(self, event: Event) -> None:
         # The `nowait` forms spare a trip through the event loop for each delta.
-        async def emit(event: Event) -> None:
-            try:
-                return sender.send_nowait(event)
-            except self._empty:
-                pass
-            await sender.send(event)
-            return None
+        try:
+            return self._sender.send_nowait(event)
+        except self._empty:
+            pass
+        return await self._sender.send(event)
 
-        with sender:
-            try:
-                self._reply = await self._start(emit)
-            except Exception as error:
-                self._error = error
+    def _end(self, error: BaseException | None, stopped: bool) -> None:
+        if isinstance(error, KeyboardInterrupt | SystemExit):
+            self._unseen_exit = error
+        self._error = error
+        if error is None and self._reply is None and not stopped:
+            self._error = IncompleteStream("The stream was cancelled, but not by its reader.")
+        self._sender.close()
 
     def __aiter__(self) -> Self:
         return self
@@ -123,6 +137,7 @@ class AsyncStream(_Outcome):
             return await self._events.receive()
         except self._ended:
             pass
+        self._unseen_exit = None
         raise self._error or StopAsyncIteration
 
     @property

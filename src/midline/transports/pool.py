@@ -6,10 +6,12 @@ from collections.abc import AsyncGenerator
 from functools import cache
 from ssl import SSLContext
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
 import httpx2
 
-_async_clients: dict[object, tuple[httpx2.AsyncClient, AsyncGenerator[None, None]]] = {}
+# A client refers to its loop, so only that loop may hold it, or neither would ever be freed.
+_async_clients: WeakKeyDictionary[object, ref[httpx2.AsyncClient]] = WeakKeyDictionary()
 
 
 @cache
@@ -32,24 +34,27 @@ def blocking_client() -> httpx2.Client:
 
 
 async def async_client() -> httpx2.AsyncClient:
-    from anyio.lowlevel import current_token
+    from midline.concurrency.tasks import hold, running_loop
 
-    loop = current_token().native_token
-    if loop not in _async_clients:
-        client = httpx2.AsyncClient(**_options())
-        closer = _close_with_loop(loop, client)
-        _async_clients[loop] = client, closer
-        await anext(closer)
-    return _async_clients[loop][0]
+    loop = running_loop()
+    if (known := _async_clients.get(loop)) and (found := known()):
+        return found
+    client = httpx2.AsyncClient(**_options())
+    _async_clients[loop] = ref(client)
 
+    async def close_with_loop() -> AsyncGenerator[None, None]:
+        # asyncio and trio both finalise suspended async generators as they shut down.
+        try:
+            yield
+        finally:
+            _async_clients.pop(loop, None)
+            let_go()
+            await client.aclose()
 
-async def _close_with_loop(loop: object, client: httpx2.AsyncClient) -> AsyncGenerator[None, None]:
-    # asyncio and trio both finalise suspended async generators as they shut down.
-    try:
-        yield
-    finally:
-        _async_clients.pop(loop, None)
-        await client.aclose()
+    closer = close_with_loop()
+    let_go = hold(closer)
+    await anext(closer)
+    return client
 
 
 def _forget_connections() -> None:

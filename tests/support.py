@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 
+import anyio
 import httpx2
 import pytest
 
@@ -20,6 +21,8 @@ GPT = "openai/gpt-5.6"
 GEMINI = "gemini/gemini-3.5-flash"
 DEEPSEEK = "deepseek/deepseek-reasoner"
 ONE_PER_FORMAT = [CLAUDE, GPT, GEMINI, DEEPSEEK]
+STREAMING_WAYS = ["stream", "astream-asyncio", "astream-trio"]
+WAYS = ["call", "acall-asyncio", "acall-trio", *STREAMING_WAYS]
 
 needs_litellm = pytest.mark.skipif(not find_spec("litellm"), reason="no LiteLLM")
 
@@ -28,6 +31,13 @@ TOOLS = [Tool("read", "Read a file.", {"type": "object", "properties": {"path": 
 OPENING = (System("You maintain this repository."), User("Why does the build fail?"))
 LONG_OPENING = (System("Read the tests before you change the code. " * 500), OPENING[1])
 STEP = Say("Let me look.", reasoning="The log will say.", calls=[Call("read", '{"path":"build.log"}')])
+
+
+class NeedsLoop(midline.Middleware):
+    stage = "call"
+
+    async def around(self, request, call_next):
+        return await call_next(request)
 
 
 def ask(target, messages=OPENING, **settings):
@@ -94,6 +104,23 @@ def canned(*responses, middlewares=(), **options):
     return midline.standard(*middlewares, client=client, **options), posted
 
 
+def outcome_of(way, pipeline, request):
+    """The reply, by any of `WAYS`."""
+
+    async def read_async():
+        async with pipeline.astream(request) as stream:
+            async for _ in stream:
+                pass
+        return stream.reply
+
+    method, _, backend = way.partition("-")
+    if backend:
+        return anyio.run(
+            read_async if method == "astream" else lambda: pipeline.acall(request), backend=backend
+        )
+    return streamed(pipeline, request)[1] if method == "stream" else pipeline.call(request)
+
+
 def chat_reply(content="Hello.", finish_reason="stop", **message):
     return {"choices": [{"message": {"content": content, **message}, "finish_reason": finish_reason}]}
 
@@ -153,6 +180,15 @@ def server(handle):
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(content)
+
+        def begin_stream(self):
+            self.send_response(200)
+            self.send_header("content-type", "text/event-stream")
+            self.send_header("transfer-encoding", "chunked")
+            self.end_headers()
+
+        def chunk(self, data):
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
 
         def log_message(self, *arguments):
             pass

@@ -198,6 +198,18 @@ def test_every_vendors_wait_hint_is_read():
     assert not error_from(500, {}, **{"x-should-retry": "false"}).retryable
 
 
+@pytest.mark.parametrize(
+    ("key", "shown"),
+    [("k", "k"), ("EMPTY", "EMPTY"), ("1", "1"), ("sk-1234", "[hidden]"), ("password", "[hidden]")],
+)
+@pytest.mark.parametrize("target", [DEEPSEEK, CLAUDE])
+def test_a_dummy_key_is_not_hidden_but_a_short_real_one_is(target, key, shown):
+    response = httpx2.Response(400, json={"error": {"message": f"8192 tokens is too many for {key}"}})
+    with pytest.raises(midline.BadRequest) as caught:
+        canned(response)[0].call(ask(Target(target, api_key=key)))
+    assert caught.value.message == f"8192 tokens is too many for {shown}"
+
+
 def test_a_gateways_page_is_shown_without_its_control_characters():
     assert error_from(502, "<h1>Bad\n  gateway\x1b[2J</h1>").message == "<h1>Bad gateway\\u001b[2J</h1>"
 

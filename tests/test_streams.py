@@ -9,7 +9,7 @@ import httpx2
 import pytest
 
 import midline
-from midline import Middleware, Reasoning, ToolCall, User
+from midline import Reasoning, ToolCall, User
 from midline.testing import FakeProvider, Fault
 
 from support import (
@@ -19,6 +19,7 @@ from support import (
     GPT,
     ONE_PER_FORMAT,
     OPENING,
+    NeedsLoop,
     answered,
     ask,
     at,
@@ -233,13 +234,6 @@ def test_a_server_that_ignores_the_stream_flag_still_gives_events():
     assert [event.text for event in events] == [reply.text] == ["Hello."]
 
 
-class NeedsLoop(Middleware):
-    stage = "call"
-
-    async def around(self, request, call_next):
-        return await call_next(request)
-
-
 @pytest.fixture(params=[1, 1000], ids=["stalled", "flooding"])
 def endless(request):
     """A target whose stream never ends, and an event that is set when the client hangs up."""
@@ -267,6 +261,18 @@ def test_an_abandoned_blocking_stream_closes_its_connection(endless, middlewares
     assert hung_up.wait(5)
     started = {t.name for t in threading.enumerate() if "process_request" not in t.name} - threads
     assert started <= ({"midline-loop"} if middlewares else set())
+
+
+@pytest.mark.parametrize("kind", [httpx2.Client, httpx2.AsyncClient])
+@pytest.mark.parametrize("middlewares", [[], [NeedsLoop()]])
+def test_an_abandoned_stream_closes_its_connection_in_your_own_client(endless, middlewares, kind):
+    target, hung_up = endless
+    client = kind()
+    with midline.standard(*middlewares, client=client).stream(ask(target)) as stream:
+        next(stream)
+    assert hung_up.wait(5)
+    if kind is httpx2.Client:
+        client.close()
 
 
 @pytest.mark.parametrize("ending", ["break", "raise", "cancel"])

@@ -29,11 +29,14 @@ class _StreamReader:
         self.overran = False
         self._api, self._on_events, self._size = adapter.api, on_events, 0
 
-    async def read(self, data: str) -> None:
+    @property
+    def over(self) -> bool:
+        return self.assembler.finished or self.failure is not None
+
+    async def read(self, data: str) -> bool:
         self._size += len(data)
         jsonio.check_size(self._size)
-        if self.assembler.finished or self.failure:
-            # The rest is read so that the connection can be used again.
+        if self.over:
             self.overran |= data not in ("", "[DONE]")
         elif data:
             try:
@@ -43,6 +46,7 @@ class _StreamReader:
             else:
                 if events:
                     await self._on_events(events)
+        return self.over
 
 
 async def exchange(
@@ -58,7 +62,7 @@ async def exchange(
     try:
         answer = await transport.send(post, reader.read if reader else None, blocking=blocking)
     except TransportError:
-        if not (reader and (reader.assembler.finished or reader.failure)):
+        if not (reader and reader.over):
             raise
         answer = Answer(200, {}, None)
 

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import sys
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -79,7 +78,6 @@ class Pipeline:
         self._needs_loop = any(getattr(entry.middleware, "needs_loop", True) for entry in self._plan.arounds)
         if client is not None:
             self._http  # noqa: B018 (a wrong client is refused now, not at the first call)
-            self._needs_loop |= isinstance(client, sys.modules["httpx2"].AsyncClient)
 
     def replace(self, **changes: Any) -> Pipeline:
         """A pipeline like this one, with some of the constructor's arguments changed."""

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from midline import jsonio
 from midline.ir import File, Image, ProviderTool, Request, Scan
 from midline.jsonio import Json
-from midline.sensitive.fields import SHORTEST_SECRET, credential_fields, secrets_in
+from midline.sensitive.fields import credential_fields, secrets_in, worth_hiding
 from midline.sensitive.scrub import HIDDEN
 from midline.sensitive.secret import Secret
 
 
-def secrets_of(request: Request) -> frozenset[Secret]:
+def secrets_of(request: Request, url: str) -> frozenset[Secret]:
     target = request.target
     credentials = (target.api_key, *target.private_headers.values(), *_media_queries(request))
     return frozenset(
         (
-            *(secret for secret in credentials if secret and len(secret.reveal()) >= SHORTEST_SECRET),
+            *map(Secret, worth_hiding((secret.reveal() for secret in credentials if secret), url)),
             *map(Secret, secrets_in(_native_fields(request))),
             *request.secrets,
         )

@@ -102,7 +102,7 @@ class Wire:
     def secrets(self) -> frozenset[Secret]:
         """The values that diagnostics must hide: this request's credentials, and what was redacted."""
         if self._secrets is None:
-            self._secrets = secrets_of(self._request)
+            self._secrets = secrets_of(self._request, self._post.url)
         return self._secrets
 
     def scrubber(self) -> Scrubber:

@@ -1,19 +1,35 @@
-"""The credentials in fields that are given in a provider's own terms, such as an MCP server's token."""
+"""The credentials that a provider must be given, in headers, URLs and its own fields, to hide elsewhere."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from midline import jsonio
 
-SHORTEST_SECRET = 8
-"""Hiding a shorter value wherever it occurs, such as "1" or "local", would blank out ordinary words."""
-
+_SCHEME = re.compile(r"\A(?:bearer|basic|token) +", re.IGNORECASE)
+_IN_QUERY = re.compile(r"[?&][^=&]*(?:key|token|secret|password|sig|auth|code)[^=&]*=([^&]+)", re.IGNORECASE)
 _CREDENTIAL_NAME = (
     r"(authorization|headers|cookies?|credentials?|password|secrets?|(?<![be]os)(?<!pad|per)(?<!stop)token"
     r"|(api|access|secret|private|subscription|oci)key(id|string|json)?|externalid)\Z"
 )
+
+
+def worth_hiding(credentials: Iterable[str], url: str = "") -> tuple[str, ...]:
+    """The credentials without their scheme, and those in the query of `url`, but no dummies."""
+    values = [_SCHEME.sub("", credential) for credential in credentials]
+    if "?" in url:
+        from urllib.parse import unquote
+
+        values += (form for value in _IN_QUERY.findall(url) for form in {value, unquote(value)})
+    return tuple(filter(_may_be_real, values))
+
+
+def _may_be_real(value: str) -> bool:
+    """Hiding a local server's "k" or "EMPTY" would blank out ordinary words. "sk-1234" is no word."""
+    return len(value) >= 8 or (
+        len(value) >= 4 and any(map(str.isalpha, value)) and any(map(str.isdigit, value))
+    )
 
 
 def names_credential(field: str) -> bool:
@@ -31,13 +47,13 @@ def secrets_in(data: Any) -> Iterator[str]:
     for name, value, private in _strings(data):
         found: list[str] = []
         if private:
-            found += value, *re.findall(r"(?i)\A(?:bearer|basic|token) +(\S+)", value)
+            found.append(value)
             if value.lstrip().startswith("{"):  # a service account's file, as text
                 with suppress(ValueError):
                     found += (inner for _, inner in credential_fields(jsonio.parse(value)))
         elif name.lower().endswith(("url", "uri")) and (url := re.match(r"(?s)\w+://[^/?]*/?(.*)", value)):
             found += url[1], *re.findall(r"[^/?&=]{20,}", url[1])
-        yield from (secret for secret in found if len(secret) >= SHORTEST_SECRET)
+        yield from worth_hiding(found)
 
 
 def _strings(data: Any) -> Iterator[tuple[str, str, bool]]:

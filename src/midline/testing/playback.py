@@ -39,7 +39,7 @@ class _InProcess:
 
     async def send(self, post: Post, on_data: OnData | None, *, blocking: bool) -> Answer:
         if not post.url.startswith("http"):  # a LiteLLM route: the fake gets what LiteLLM would
-            post = post._replace(url="http://localhost/chat/completions")
+            post = post.replace(url="http://localhost/chat/completions")
         return await (self._blocking if blocking else self._async).send(post, on_data, blocking=blocking)
 
 

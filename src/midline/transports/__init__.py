@@ -1,17 +1,21 @@
 """Posting bytes and reading events. Nothing here looks inside a request or retries one."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Protocol
+
+from attrs import frozen
 
 from midline.jsonio import EMPTY, FrozenJson
 from midline.targets import Target
+from midline.value import Value
 
-T = TypeVar("T")
+OnData = Callable[[str], Awaitable[bool]]
+"""Takes an event's data. True means that the reply is over, so that more is not worth waiting for."""
 
-OnData = Callable[[str], Awaitable[None]]
 
-
-class Post(NamedTuple):
+# Neither of these is a tuple, because error trackers print a tuple's items whatever its `repr` says.
+@frozen(repr=False)
+class Post(Value):
     target: Target
     url: str
     headers: Mapping[str, str]
@@ -24,7 +28,8 @@ class Post(NamedTuple):
         return f"Post({self.target!r}, {len(self.content)} bytes)"
 
 
-class Answer(NamedTuple):
+@frozen(repr=False)
+class Answer(Value):
     status: int
     headers: Mapping[str, str]
     content: bytes | None
@@ -41,12 +46,3 @@ class Answer(NamedTuple):
 class Transport(Protocol):
     async def send(self, post: Post, on_data: OnData | None, *, blocking: bool) -> Answer:
         """Post once. A stream's events go to `on_data`. If `blocking`, there is no event loop to await."""
-
-
-async def run_blocking(blocking: bool, function: Callable[..., T], *args: Any) -> T:
-    """Call a blocking function: directly in a blocking call, and in a worker thread under an event loop."""
-    if blocking:
-        return function(*args)
-    from anyio import to_thread
-
-    return await to_thread.run_sync(function, *args, abandon_on_cancel=True)

@@ -5,20 +5,21 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 from midline import jsonio
+from midline.concurrency.workers import run_blocking
 from midline.errors import ConfigurationError, Timeout, TransportError
 from midline.jsonio import Json
-from midline.sensitive.fields import secrets_in
+from midline.sensitive.fields import secrets_in, worth_hiding
 from midline.sensitive.scrub import Scrubber
 from midline.targets import Target
 from midline.targets.providers import LITELLM
-from midline.transports import Answer, OnData, Post, run_blocking
+from midline.transports import Answer, OnData, Post
+from midline.transports.litellm_stream import Upstream
 
 _DEFAULT_TIMEOUT = 1200
 # Left without a key, LiteLLM would send the environment's to any URL.
@@ -69,32 +70,30 @@ class LiteLLMTransport:
         target = post.target
         arguments = self._arguments(post)
         routed = self._router is not None and target.provider == LITELLM
-        secrets = tuple(
-            filter(None, (arguments.get("api_key"), *arguments.get("extra_headers", {}).values()))
+        given = arguments.get("api_key"), *arguments.get("extra_headers", {}).values()
+        ambient = (value for name, value in os.environ.items() if re.search(r"_KEY$|_TOKEN", name))
+        secrets = worth_hiding(
+            [*filter(None, given), *secrets_in(post.credentials.thaw()), *ambient], target.base_url or ""
         )
-        secrets += tuple(secrets_in(post.credentials.thaw()))
-        secrets += tuple(value for name, value in os.environ.items() if re.search(r"_KEY$|_TOKEN", name))
-        secrets = tuple(secret for secret in secrets if len(secret) >= 8)
         answer = Answer(200, {}, None, secrets, scope_known=not routed or self._one_model(target.model))
 
         hide = Scrubber(*secrets)
         litellm = await run_blocking(blocking, _litellm)
         complete = (self._router if routed else litellm).completion
-        result = await run_blocking(blocking, _outcome, lambda: complete(**arguments), hide)
+        result = await run_blocking(blocking, lambda: _outcome(lambda: complete(**arguments), hide))
         if isinstance(result, Exception):
             return _failure(result, answer, target)
         if on_data is None:
-            return answer._replace(content=_json_of(result))
+            return answer.replace(content=_json_of(result))
+        upstream = Upstream(result)
         try:
-            chunks: Iterator[Any] = iter(result)
-            while (
-                chunk := await run_blocking(blocking, _outcome, lambda: next(chunks, None), hide)
-            ) is not None:
+            while (chunk := await run_blocking(blocking, lambda: _outcome(upstream.read, hide))) is not None:
                 if isinstance(chunk, Exception):
                     return _failure(chunk, answer, target)
-                await on_data(_json_of(chunk).decode())
+                if await on_data(_json_of(chunk).decode()):
+                    return answer
         finally:
-            _close(result)
+            upstream.close()
         await on_data("[DONE]")
         return answer
 
@@ -142,13 +141,6 @@ def _json_of(model: Any) -> bytes:
     return jsonio.dump(model.model_dump(exclude_none=True, warnings=False))
 
 
-def _close(stream: Any) -> None:
-    for holder in stream, getattr(stream, "completion_stream", None):
-        for source in holder, getattr(holder, "streaming_response", None):
-            with suppress(Exception):
-                source.close()  # type: ignore[union-attr]
-
-
 def _code(error: BaseException | None) -> str | None:
     """The provider's own code, which LiteLLM leaves on the exception that it replaced."""
     while error is not None:
@@ -172,7 +164,7 @@ def _failure(error: Exception, answer: Answer, target: Target) -> Answer:
     report = {
         "error": {"message": str(error).partition("Traceback")[0].strip(), "code": _code(error) or kind}
     }
-    return answer._replace(
+    return answer.replace(
         status=status if isinstance(status, int) and status >= 300 else 400,
         headers={name.lower(): value for name, value in headers.items()},
         content=jsonio.dump(report),

@@ -1,0 +1,40 @@
+"""Server-sent events. httpx2's reader keeps a byte order mark, and hides the pings between events."""
+
+from codecs import BOM_UTF8
+
+from midline import jsonio
+
+
+class EventDecoder:
+    def __init__(self) -> None:
+        self._unfinished_line = bytearray()
+        self._data: list[bytes] = []
+        self._data_size = 0
+        self._at_start, self._after_cr = True, False
+
+    def feed(self, chunk: bytes) -> list[str]:
+        """The data of each event that `chunk` completes."""
+        events = []
+        for line in self._lines(chunk):
+            if line.startswith(b"data:") or line == b"data":
+                self._data.append(line[5:].removeprefix(b" "))
+                self._data_size += len(line)
+            elif not line and self._data:
+                events.append(b"\n".join(self._data).decode(errors="replace"))
+                self._data, self._data_size = [], 0
+        jsonio.check_size(self._data_size + len(self._unfinished_line))
+        return events
+
+    def _lines(self, chunk: bytes) -> list[bytes]:
+        if self._after_cr:  # a CRLF can be split between two chunks
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        lines = chunk.splitlines()
+        unfinished = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else b""
+        if lines and (self._unfinished_line or self._at_start):
+            first = bytes(self._unfinished_line) + lines[0]
+            lines[0] = first.removeprefix(BOM_UTF8) if self._at_start else first
+            self._unfinished_line.clear()
+            self._at_start = False
+        self._unfinished_line += unfinished
+        return lines

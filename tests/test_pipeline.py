@@ -197,6 +197,42 @@ def test_strict_raises_for_all_codes_or_chosen_ones_before_anything_is_sent():
         assert (caught.value.note.code, fake.exchanges) == ("setting.changed", [])
 
 
+IMPORTED = [
+    {"role": "user", "content": "Hi"},
+    {
+        "role": "assistant",
+        "content": "Hello.",
+        "reasoning_details": [{"type": "reasoning.encrypted", "data": "x"}],
+    },
+    {"role": "user", "content": "Go on."},
+]
+
+
+@pytest.mark.parametrize(
+    ("code", "read"),
+    [
+        ("import.dropped", lambda: midline.read_request({"messages": IMPORTED[:1], "odd": 1}, target=GPT)),
+        ("state.imported", lambda: midline.read_request({"messages": IMPORTED}, target=GPT)),
+        ("state.imported", lambda: Request(GPT, midline.from_openai(IMPORTED))),
+    ],
+)
+def test_strict_covers_what_an_import_lost_and_around_hooks_see_the_refusal(code, read):
+    class Witness(Middleware):
+        stage = "call"
+
+        async def around(self, request, call_next):
+            with pytest.raises(midline.StrictError) as caught:
+                await call_next(request)
+            return Assistant(caught.value.note.code)
+
+    for strict in True, {code}:
+        assert faked(Witness(), strict=strict)[0].call(read()).text == code
+        with pytest.raises(midline.StrictError):
+            midline.standard(strict=strict).render(read())
+    reply = faked(strict={"state.edited"})[0].call(read())
+    assert faked(strict={code})[0].call(Request(GPT, [User("Hi"), reply, User("Go on.")])).text == "OK"
+
+
 def test_streaming_does_not_bypass_a_reply_filter():
     class Censor(Middleware):
         def on_reply(self, reply, request):

@@ -14,7 +14,7 @@ from midline.pipeline.drivers import Emit, wait_for
 from midline.pipeline.exchange import exchange
 from midline.pipeline.middleware import Hooks, blame, wrong_return
 from midline.pipeline.relay import Channel, Relay
-from midline.pipeline.rules import Strict, abridged, check_step, sign_notes
+from midline.pipeline.rules import Strict, abridged, check_arrival, check_step, sign_notes
 from midline.pipeline.wire import StepLog, Wire
 from midline.targets import Target
 from midline.targets.access import public_headers, url_of
@@ -124,6 +124,8 @@ class Call:
         return result
 
     async def _render(self, request: Request) -> tuple[Wire, Adapter, Post, StepLog]:
+        if self.plan.strict:
+            check_arrival(request, self.plan.strict)
         steps = []
         for hooks in self.plan.steps:
             before = request

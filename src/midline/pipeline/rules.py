@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from midline.errors import ConfigurationError, MiddlewareError, StrictError
-from midline.ir import Note, Request
+from midline.ir import Assistant, Note, Request
 from midline.ir.notes import CODES
 from midline.ir.scan import differences
 from midline.pipeline.middleware import Hooks
@@ -22,10 +22,27 @@ def sign_notes(notes: Collection[Note], name: str, strict: Strict) -> tuple[Note
     for note in notes:
         if note.middleware is None:
             note = Note(note.code, note.message, note.position, name)
-            if strict is True or (strict and note.code in strict):
+            if _covers(strict, note.code):
                 raise StrictError(note)
         signed.append(note)
     return tuple(signed)
+
+
+def check_arrival(request: Request, strict: Strict) -> None:
+    """Raise the first loss that `strict` covers among those from before the pipeline, as in an import."""
+    for note in request.notes:
+        if _covers(strict, note.code):
+            raise StrictError(note)
+    if _covers(strict, "state.imported"):
+        for position, message in enumerate(request.messages):
+            for note in message.notes if type(message) is Assistant else ():
+                # A signed note is about the request that this turn once answered, not about the turn.
+                if note.code == "state.imported" and note.middleware is None:
+                    raise StrictError(note.replace(position=position, middleware="from_openai"))
+
+
+def _covers(strict: Strict, code: str) -> bool:
+    return strict if isinstance(strict, bool) else code in strict
 
 
 def abridged(notes: tuple[Note, ...]) -> tuple[Note, ...]:

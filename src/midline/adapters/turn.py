@@ -34,6 +34,20 @@ class TurnBuilder:
         self._items: list[Json] = []
         self._slots: list[list[str | int]] = []
         self._omitted = 0
+        self._reported: tuple[Any, Callable[[Any], Usage]] | None = None
+
+    def report_usage(self, counts: Any, read: Callable[[Any], Usage]) -> None:
+        """Record the provider's counts as soon as they come, so that they outlive a later failure."""
+        if counts:  # some streams repeat them in every event, so they are read only on demand
+            self._reported = counts, read
+
+    @property
+    def usage(self) -> Usage | None:
+        """What the provider has reported so far."""
+        if self._reported is None:
+            return None
+        counts, read = self._reported
+        return read(counts)
 
     def keep(self, item: Json, *, opaque: bool = False) -> None:
         self._items.append(item)
@@ -80,6 +94,8 @@ class TurnBuilder:
 
     def build(self, stop_reason: str | None, usage: Usage) -> Assistant:
         target = self.request.target
+        if self._reported is None and usage != Usage():  # from an adapter that reports nothing earlier
+            self.report_usage(usage, lambda same: same)
         if stop_reason in ("stop", None) and any(type(part) is ToolCall for part in self.parts):
             stop_reason = "tool_calls"
         payload = jsonio.dump([self._items, self._slots, self._omitted]).decode()

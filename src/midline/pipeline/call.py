@@ -6,16 +6,17 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from midline.adapters import Adapter, built_in
+from midline.adapters import Adapter, TurnBuilder, built_in
 from midline.adapters.adapter import Encoded
 from midline.errors import CallError, MiddlewareError, MidlineError, Timeout
-from midline.ir import Assistant, Request
+from midline.ir import Assistant, Request, Usage
 from midline.pipeline.drivers import Emit, wait_for
 from midline.pipeline.exchange import exchange
 from midline.pipeline.middleware import Hooks, blame, wrong_return
 from midline.pipeline.relay import Channel, Relay
 from midline.pipeline.rules import Strict, abridged, check_arrival, check_step, sign_notes
 from midline.pipeline.wire import StepLog, Wire
+from midline.sensitive.frames import calls_hooks, clear_locals
 from midline.targets import Target
 from midline.targets.access import public_headers, url_of
 from midline.transports import Post, Transport
@@ -42,9 +43,27 @@ class CallNext:
         self._call, self._depth, self._request, self._outer = call, depth, request, outer
         self.wire: Wire | None = None
         """What the latest attempt through here sent, or `None` if it failed before that."""
+        self._turn: TurnBuilder | None = None
+
+    @property
+    def usage(self) -> Usage | None:
+        """What the provider reported for the latest attempt, even if that then failed or was cancelled."""
+        return self._turn.usage if self._turn else None
 
     async def __call__(self, request: Request, *, delay: float = 0) -> Assistant:
         """Wait `delay` seconds, make the call and return the finished turn. Deltas go to the caller."""
+        try:
+            request = self._checked(request)
+            self.wire = self._turn = None
+            if delay > 0:
+                await self._call.sleep(delay)
+            return await self._call.enter(self._depth + 1, request, self)
+        except BaseException as error:  # the hook may well report it to an error tracker
+            del request
+            clear_locals(error)
+            raise
+
+    def _checked(self, request: Request) -> Request:
         call, name = self._call, self._call.plan.arounds[self._depth].name
         if not isinstance(request, Request):
             raise MiddlewareError(f"{name} gave call_next {type(request).__name__}, not a Request.")
@@ -52,10 +71,7 @@ class CallNext:
             raise MiddlewareError(f"{name} tried again after part of a reply had reached the caller.")
         if request is not self._request:
             request = call.signed(request.continuing(self._request).replace(withheld=None), name)
-        self.wire = None
-        if delay > 0:
-            await call.sleep(delay)
-        return await call.enter(self._depth + 1, request, self)
+        return request
 
 
 class Call:
@@ -77,6 +93,7 @@ class Call:
     async def render(self, request: Request) -> Wire:
         return (await self._render(_begin(request)))[0]
 
+    @calls_hooks
     async def enter(self, depth: int, request: Request, outer: CallNext | None) -> Assistant:
         if depth == len(self.plan.arounds):
             return await self._attempt(request, outer)
@@ -109,6 +126,7 @@ class Call:
             return value.replace(notes=sign_notes(value.notes, name, self.plan.strict))
         return value
 
+    @calls_hooks
     async def _hook(self, hooks: Hooks, hook: str, returns: type[T], *args: Any) -> T:
         try:
             result = getattr(hooks, hook)(*args)
@@ -151,13 +169,14 @@ class Call:
 
     async def _attempt(self, request: Request, outer: CallNext | None) -> Assistant:
         wire, adapter, post, steps = await self._render(request)
+        turn = TurnBuilder(wire.request)
         while outer is not None:
-            outer.wire, outer = wire, outer._outer
+            outer.wire, outer._turn, outer = wire, turn, outer._outer
         relay = Relay(self._channel, steps) if self._channel else None
         try:
             transport = self.plan.transport_for(post.target)
             reply = await exchange(
-                transport, adapter, post, wire.request, relay.pass_on if relay else None, self.blocking
+                transport, adapter, post, turn, relay.pass_on if relay else None, self.blocking
             )
         except CallError as error:
             error.delivered = self.delivered

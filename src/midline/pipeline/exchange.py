@@ -53,11 +53,10 @@ async def exchange(
     transport: Transport,
     adapter: Adapter,
     post: Post,
-    request: Request,
+    turn: TurnBuilder,
     on_events: OnEvents | None,
     blocking: bool,
 ) -> Assistant:
-    turn = TurnBuilder(request)
     reader = _StreamReader(adapter, turn, on_events) if on_events else None
     try:
         answer = await transport.send(post, reader.read if reader else None, blocking=blocking)
@@ -79,7 +78,7 @@ async def exchange(
 
     from midline.adapters.failures import provider_error
 
-    secrets = [*answer.secrets, *(secret.reveal() for secret in request.secrets)]
+    secrets = [*answer.secrets, *(secret.reveal() for secret in turn.request.secrets)]
     error = provider_error(post.target.name, answer.status, answer.headers, report, post.content, secrets)
     if answer.status == 401 and post.target.base_url and not post.target.api_key:
         error.add_note("Keys from the environment are not sent to a base_url given in code. Pass api_key=.")

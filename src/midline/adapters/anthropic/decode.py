@@ -38,8 +38,10 @@ class _Message(TypedDict):
 
 
 def decode(body: Any, turn: TurnBuilder) -> Assistant:
-    if isinstance(body, dict) and body.get("type") == "error":
-        raise ReportedFailure(body)
+    if isinstance(body, dict):
+        turn.report_usage(body.get("usage"), usage_of)
+        if body.get("type") == "error":
+            raise ReportedFailure(body)
     check(_Message, body, MalformedReply, "The reply is not an Anthropic message")
     reason = body.get("stop_reason")
     if reason == "schema_enforcement_failed":

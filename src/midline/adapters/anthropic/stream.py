@@ -3,6 +3,7 @@ from collections.abc import Sequence
 
 from midline import jsonio
 from midline.adapters.adapter import Assembler, ReportedFailure
+from midline.adapters.anthropic.decode import usage_of
 from midline.adapters.turn import TurnBuilder
 from midline.errors import IncompleteStream, MalformedReply
 from midline.ir import Event, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
@@ -36,11 +37,13 @@ class AnthropicAssembler(Assembler):
                 if self._content:
                     raise MalformedReply("A second message began inside the stream of the first.")
                 self._message = event["message"]
+                self.turn.report_usage(self._message.get("usage"), usage_of)
                 whole = self._message.get("content") or ()
                 return [e for block in whole for e in (*self._start(-1, block), *self._stop(-1))]
             case "message_delta":
                 # Counts are cumulative, and a null restates nothing.
                 usage = (self._message.get("usage") or {}) | jsonio.present(**event.get("usage") or {})
+                self.turn.report_usage(usage, usage_of)
                 self._message |= event["delta"] | {"usage": usage}
             case "message_stop":
                 if self._open or not self._message:

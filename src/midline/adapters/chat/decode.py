@@ -46,8 +46,10 @@ class _Completion(TypedDict):
 
 
 def decode(body: Any, turn: TurnBuilder) -> Assistant:
-    if isinstance(body, dict) and body.get("error"):
-        raise ReportedFailure(body)
+    if isinstance(body, dict):
+        turn.report_usage(body.get("usage"), usage_of)
+        if body.get("error"):
+            raise ReportedFailure(body)
     check(_Completion, body, MalformedReply, "The reply is not a chat completion")
     choice, *others = body["choices"]
     message, reason = choice["message"], choice.get("finish_reason") or None

@@ -3,7 +3,13 @@ from typing import Any
 
 from midline import jsonio
 from midline.adapters.adapter import Assembler, ReportedFailure
-from midline.adapters.chat.decode import REASONING_FIELDS, REASONING_LISTS, SIGNATURE_FIELDS, public_id
+from midline.adapters.chat.decode import (
+    REASONING_FIELDS,
+    REASONING_LISTS,
+    SIGNATURE_FIELDS,
+    public_id,
+    usage_of,
+)
 from midline.adapters.turn import TurnBuilder, arguments_object
 from midline.errors import IncompleteStream
 from midline.ir import Event, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
@@ -50,11 +56,11 @@ class ChatAssembler(Assembler):
             bare = "" if self._choice.get("finish_reason") == "length" else "{}"
             return [event for call in self._calls if not call.arguments for event in self._grow(call, bare)]
         chunk = jsonio.parse(data)
+        if usage := chunk.get("usage") or ("x_groq" in chunk and chunk["x_groq"].get("usage")):
+            self._usage = usage
+            self.turn.report_usage(usage, usage_of)
         if chunk.get("error"):
             raise ReportedFailure(chunk)
-        self._usage = (
-            chunk.get("usage") or ("x_groq" in chunk and chunk["x_groq"].get("usage")) or self._usage
-        )
         events: list[Event] = []
         for choice in chunk.get("choices") or ():
             if not choice.get("index"):

@@ -38,8 +38,10 @@ class _Response(TypedDict, total=False):
 
 
 def decode(body: Any, turn: TurnBuilder) -> Assistant:
-    if isinstance(body, dict) and body.get("error"):
-        raise ReportedFailure(body)
+    if isinstance(body, dict):
+        turn.report_usage(body.get("usageMetadata"), usage_of)
+        if body.get("error"):
+            raise ReportedFailure(body)
     check(_Response, body, MalformedReply, "The reply is not a Gemini response")
     feedback = body.get("promptFeedback", {})
     if feedback.get("blockReason"):

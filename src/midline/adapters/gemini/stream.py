@@ -4,6 +4,7 @@ from typing import Any
 
 from midline import jsonio
 from midline.adapters.adapter import Assembler, ReportedFailure
+from midline.adapters.gemini.decode import usage_of
 from midline.adapters.turn import TurnBuilder
 from midline.ir import Event, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
 from midline.jsonio import Json
@@ -22,10 +23,11 @@ class GeminiAssembler(Assembler):
 
     def feed(self, data: str) -> Sequence[Event]:
         chunk = jsonio.parse(data)
-        if chunk.get("error"):
-            raise ReportedFailure(chunk)
         # Usage is cumulative, and a later chunk can leave out an earlier field.
         usage = self._response.get("usageMetadata", {}) | chunk.get("usageMetadata", {})
+        self.turn.report_usage(usage, usage_of)
+        if chunk.get("error"):
+            raise ReportedFailure(chunk)
         self._response |= chunk | {"usageMetadata": usage}
         events: list[Event] = []
         for candidate in chunk.get("candidates", ()):

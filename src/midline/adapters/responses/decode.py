@@ -25,8 +25,10 @@ class _Response(TypedDict):
 
 
 def decode(body: Any, turn: TurnBuilder) -> Assistant:
-    if isinstance(body, dict) and body.get("error"):
-        raise ReportedFailure(body["error"])
+    if isinstance(body, dict):
+        turn.report_usage(body.get("usage"), usage_of)
+        if body.get("error"):
+            raise ReportedFailure(body["error"])
     check(_Response, body, MalformedReply, "The reply is not a Responses object")
     status = body.get("status")
     if status in ("queued", "in_progress", "cancelled", "failed"):

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from midline import jsonio
 from midline.adapters.adapter import Assembler, ReportedFailure
-from midline.adapters.responses.decode import readable_paths
+from midline.adapters.responses.decode import readable_paths, usage_of
 from midline.adapters.turn import TurnBuilder
 from midline.ir import Event, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
 from midline.jsonio import Json
@@ -43,6 +43,7 @@ class ResponsesAssembler(Assembler):
             case "response.completed" | "response.incomplete" | "response.failed":
                 self.finished = True
                 self._response = event["response"]
+                self.turn.report_usage(self._response.get("usage"), usage_of)
                 self._response.setdefault("status", kind.removeprefix("response."))
                 return [
                     e for position, item in self._output().items() for e in self._catch_up(position, item)

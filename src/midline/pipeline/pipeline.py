@@ -13,6 +13,7 @@ from midline.pipeline.middleware import AnyMiddleware, in_order
 from midline.pipeline.rules import strict_codes
 from midline.pipeline.streams import AsyncStream, Stream
 from midline.pipeline.wire import Wire
+from midline.sensitive.frames import hides_locals
 from midline.targets import Target
 from midline.targets.providers import LITELLM
 from midline.transports import Transport
@@ -84,10 +85,12 @@ class Pipeline:
         current: dict[str, Any] = {name: getattr(self, f"_{name}") for name in Options.__annotations__}
         return Pipeline(changes.pop("middlewares", self.middlewares), **current | changes)
 
+    @hides_locals
     def call(self, request: Request) -> Assistant:
         """Send the request and return the model's turn."""
         return finish(self._drive(request, stream=False))
 
+    @hides_locals
     async def acall(self, request: Request) -> Assistant:
         return await Call(self._plan, blocking=False).run(request)
 
@@ -98,10 +101,12 @@ class Pipeline:
     def astream(self, request: Request) -> AsyncStream:
         return AsyncStream(lambda emit: Call(self._plan, blocking=False, emit=emit).run(request))
 
+    @hides_locals
     def render(self, request: Request) -> Wire:
         """What `call` would send. It needs no key and no network."""
         return finish(by_hand(lambda _: Call(self._plan, blocking=True).render(request)))
 
+    @hides_locals
     async def arender(self, request: Request) -> Wire:
         return await Call(self._plan, blocking=False).render(request)
 

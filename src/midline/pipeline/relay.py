@@ -9,6 +9,7 @@ from midline.ir.events import events_of
 from midline.pipeline.drivers import Emit
 from midline.pipeline.middleware import blame, wrong_return
 from midline.pipeline.wire import StepLog
+from midline.sensitive.frames import calls_hooks
 
 
 class Channel:
@@ -44,6 +45,7 @@ class Relay:
         self._channel.answered = self
         await self.pass_on([*(() if self._fed else events_of(reply.parts))], end=True)
 
+    @calls_hooks
     async def pass_on(self, events: Sequence[Event], *, end: bool = False) -> None:
         channel, self._fed = self._channel, True
         if not self.live:
@@ -66,6 +68,7 @@ class Relay:
             await channel.emit(event)
 
 
+@calls_hooks
 def _as_events(name: str, result: Any) -> list[Event]:
     results = list(result) if isinstance(result, Iterable) else [] if result is None else [result]
     for event in results:

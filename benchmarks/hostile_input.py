@@ -12,11 +12,12 @@ from midline.middlewares import Redact
 ADVERSARIAL = [
     "a", "1", " ", "@", "a@", "a.", "a@a.", "1 ", "+1", "\\", "<", "< ", "<ambient", "AA00 ", "4111 ",
     "sk-", "sk-a", "eyJ", "eyJaaaaaaaa.", "SG.", "Bearer ", "://", "://a:", "://a:b@", "REDACTED_",
-    "-----BEGIN PRIVATE KEY-----", "-----BEGIN PRIVATE KEY----- a", 'signature":"', "AKIAIOSFODNN7EXAMPLE ",
-    "token", "token=", "token=a1", "token=$", 'token="', "token=f(", "token ", "password:\n ", "password: |\n",
-    "password='", 'password="""', "<password>", 'name="password" ', "password,a\n", "| password ", "--password ",
-    "Cookie: a=", "mysql ", "curl -u ", "a:5432:", "kind: Secret data: ", "MHcCAQEEI\n", 'key("', "%3Ftoken%3D",
-    '"\\n', "'\\n ", "\\u005c", "\\u005cu005c", "\x1b[", "\x1b[0m", "\x1b[\x1b[mm", '{"a":"', "\\n\n",
+    "-----BEGIN PRIVATE KEY-----", "-----BEGIN PRIVATE KEY----- a", 'signature":"',
+    "AKIAIOSFODNN7EXAMPLE ", "token", "token=", "token=a1", "token=$", 'token="', "token=f(", "token ",
+    "password:\n ", "password: |\n", "password='", 'password="""', "<password>", 'name="password" ',
+    "password,a\n", "| password ", "--password ", "Cookie: a=", "mysql ", "curl -u ", "a:5432:",
+    "kind: Secret data: ", "MHcCAQEEI\n", 'key("', "%3Ftoken%3D", '"\\n', "'\\n ", "\\u005c",
+    "\\u005cu005c", "\x1b[", "\x1b[0m", "\x1b[\x1b[mm", '{"a":"', "\\n\n",
 ]
 # fmt: on
 
@@ -36,7 +37,7 @@ def linearity() -> None:
     texts = {repr(unit): unit * (2**20 // len(unit)) for unit in ADVERSARIAL} | {
         "distinct tokens": "".join(f"token={rng.randbytes(16).hex()} " for _ in range(30_000))[: 2**20],
         "distinct passwords": "".join(f"password=a{number}!b\n" for number in range(70_000))[: 2**20],
-        "passwords that share a start": "".join(f"pwd='{'a1 ' * length}b'\n" for length in range(900))[: 2**20],
+        "shared starts": "".join(f"pwd='{'a1 ' * length}b'\n" for length in range(900))[: 2**20],
     }
     pipeline = midline.standard(Redact(key="k"))
     print(len(texts), "kinds of text")

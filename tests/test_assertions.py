@@ -109,8 +109,9 @@ class LogsTheBody(Middleware):
         return reply
 
 
+@midline.stage("cache")
 def copies_the_prompt_to_metadata(request):
-    return request.replace(extra_body={"metadata": {"user_id": request.messages[-1].text[-99:]}})
+    return request.replace(extra_body={"metadata": {"user_id": request.original_messages[-1].text[-99:]}})
 
 
 @pytest.mark.parametrize(

@@ -142,19 +142,16 @@ def test_an_attempt_that_is_cancelled_before_it_is_sent_has_a_line(path):
 
 @needs_litellm
 def test_an_attempt_that_fails_after_it_was_billed_has_its_usage_and_cost(path):
-    class BilledThenRefused:
-        wire, usage = midline.standard().render(ask(OLDER_CLAUDE)), Usage(100, 10)
-
-        async def __call__(self, request):
+    class Guard(midline.Middleware):
+        def on_reply(self, reply, request):
+            refused.append(reply)
             raise midline.MidlineError
 
+    refused = []
     with pytest.raises(midline.MidlineError):
-        asyncio.run(Journal(path).around(ask(OLDER_CLAUDE), BilledThenRefused()))
+        faked(Journal(path), Guard())[0].call(ask(OLDER_CLAUDE))
     (line,) = lines_of(path)
-    assert (Usage(**line["usage"]), line["cost"]["total"]) == (
-        Usage(100, 10),
-        Usage(100, 10).cost(OLDER_CLAUDE).total,
-    )
+    assert (Usage(**line["usage"]), line["cost"]["total"]) == (refused[0].usage, refused[0].cost.total)
 
 
 def test_a_journal_of_version_1_can_be_audited(capsys):

@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import re
 import sys
 import traceback
 from types import SimpleNamespace
@@ -135,6 +136,15 @@ def test_spans_follow_the_conventions(tracing, content):
         }.items()
     )
     assert (STEP.reasoning in span.to_json()) == (OPENING[1].text in span.to_json()) == content
+
+
+def test_a_span_hides_a_restored_password_that_is_an_ordinary_word(tracing):
+    def model(body):
+        return "Try " + re.search(r"REDACTED_\w+", str(body))[0]
+
+    pipeline, _ = faked(Trace(content=True, tracer_provider=tracing[0]), script=model)
+    assert pipeline.call(ask(GPT, [User("password: letmein")])).text == "Try letmein"
+    assert "letmein" not in tracing[1].get_finished_spans()[0].to_json()
 
 
 KEY, HEADER, LITERAL = "canary-in-the-api-key", "canary-in-a-header", "Canary Wharf"

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -14,6 +15,7 @@ from midline.testing import Call, Say, connect
 
 from credential_files import FILES, WRAPPINGS
 from support import (
+    CLAUDE,
     CREDENTIAL,
     DEEPSEEK,
     GPT,
@@ -217,3 +219,13 @@ def test_an_edit_inside_a_restored_password_is_an_edit():
     wire = pipeline.render(ask(GPT, [opening, edited, User("Go on.")]))
     assert "state.edited" in codes(wire)
     assert b"hunter" not in wire.content
+
+
+def test_a_turn_that_the_first_release_restored_values_into_still_replays():
+    history = midline.loads((Path(__file__).parent / "samples/archive-v1-restored.json").read_text())
+    pipeline, fake = faked()
+    assert set(codes(pipeline.call(Request(CLAUDE, history)))) == {"secret.redacted"}
+    assert (fake.exchanges[0].reasoning_kept, history[1].tool_calls[0].restored) == (
+        1,
+        ("secret", "private_key"),
+    )

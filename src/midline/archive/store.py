@@ -13,6 +13,7 @@ from midline.archive.private import create_private, make_private
 from midline.errors import Conflict, StoreError
 from midline.ir import Message
 from midline.ir.request import checked_messages
+from midline.sensitive.frames import hides_locals
 
 if TYPE_CHECKING:
     import sqlite3
@@ -52,6 +53,7 @@ class SQLiteStore:
                 database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 database.execute(f"PRAGMA user_version = {VERSION}")
 
+    @hides_locals
     def load(self, conversation: str) -> list[Message]:
         with self._transaction() as database:
             query = "SELECT position, entry FROM messages WHERE conversation = ? ORDER BY position"
@@ -65,6 +67,7 @@ class SQLiteStore:
             raise StoreError(f"{source} is damaged: one of its messages is not JSON.") from None
         return from_entries(entries, source)
 
+    @hides_locals
     def append(self, conversation: str, messages: Iterable[Message], *, after: int) -> int:
         entries = [to_entry(message).decode() for message in checked_messages(messages)]
         for entry in entries:

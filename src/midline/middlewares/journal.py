@@ -68,7 +68,7 @@ class Journal(Middleware):
             notes = outcome.notes
         else:
             fields = {"error": _failure(outcome, sent=wire is not None)}
-            if usage := getattr(call_next, "usage", None):
+            if usage := call_next.usage:
                 fields |= _bill(usage, f"{target.provider}/{target.model}")
             notes = (wire or request).notes
         fields["notes"] = [attrs.asdict(note) for note in notes]

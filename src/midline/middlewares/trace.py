@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from midline import jsonio
@@ -17,6 +18,7 @@ from midline.ir import (
     User,
 )
 from midline.jsonio import Json, present
+from midline.middlewares.redact.records import without_restored
 from midline.pipeline import CallNext, Middleware, Wire
 from midline.sensitive.pieces import Piece, scrub_each
 
@@ -91,6 +93,9 @@ class Trace(Middleware):
             sent = [m.memo.get(Trace) or m.remember(Trace, _piece(m)) for m in wire.request.messages]
             attributes["gen_ai.input.messages"] = _messages(sent, wire)
             if reply:
+                # A password that is an ordinary word cannot be told from other text once it is put back.
+                with suppress(LookupError, TypeError, ValueError):  # a later hook has edited the turn
+                    reply = without_restored(reply)[0]
                 attributes["gen_ai.output.messages"] = _messages([_piece(reply, reply.stop_reason)], wire)
         return present(**attributes)
 

@@ -10,6 +10,7 @@ from midline.middlewares.redact.redaction import Redaction
 from midline.middlewares.redact.restore import Restorer
 from midline.pipeline import Middleware
 from midline.sensitive.findings import Detector
+from midline.sensitive.frames import hides_locals
 
 
 class _Attempt(NamedTuple):
@@ -35,6 +36,7 @@ class Redact(Middleware):
     stage = "redact"
     unique = True  # a turn must be unmasked in one step to be recognised as the provider wrote it
 
+    @hides_locals
     def __init__(
         self,
         *,

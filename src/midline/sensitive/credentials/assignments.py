@@ -39,7 +39,9 @@ _VALUE_KEY = re.compile(
     r"|<(?:value|string)\b"
 )
 _OTHER_ENTRY = re.compile(r"""(?i)(?<!/)(?:name|key)["']?[ \t]*[:=>]|[}\]]|/>|<(?!/)|\s- \w|\n\s*\n|From""")
-_VALUE_FIRST = re.compile(r"""(?i)(?:[{<][^{}<>]*|- )\bvalue["']?\s?[:=]\s?(?=["'](?:(?!value)[^{}<>])*\Z)""")
+_VALUE_FIRST = re.compile(
+    r"""(?i)(?:[{<][^{}<>]*|- )\bvalue["']?\s?[:=]\s?(?=\S(?:(?!value| - )[^{}<>])*\Z)"""
+)
 
 _NEXT_ARGUMENT = re.compile(r"""["'],\s{0,40}(?:default=)?(?=b?["'])""")
 _SETTER = re.compile(
@@ -101,9 +103,16 @@ def _assigned(mention: Mention) -> list[Span]:
         return operand(mention, found.end() - 1, "=")  # a value that starts with `=`
     if operator in ("==", "===") and not mention.is_password:  # parsers compare tokens all the time
         return []
-    if operator in ("=", ":", "\uff1a", ":-", "?=") or (operator in (":=", "=>") and not mention.in_code()):
+    if operator in ("=", ":", "\uff1a", ":-", "?=") or (
+        operator in (":=", "=>") and not _in_statement(mention)
+    ):
         return operand(mention, found.end(), found[0])
     return mention.quoted_at(found.end())
+
+
+def _in_statement(mention: Mention) -> bool:
+    """Go declares with `:=` inside functions, and a Makefile at the margin."""
+    return not mention.line.is_at_margin and mention.in_code()
 
 
 def _in_element(mention: Mention) -> list[Span]:
@@ -134,7 +143,7 @@ def _in_pair(mention: Mention) -> list[Span]:
     key = _VALUE_KEY.search(text, end, end + 300)
     if key is None or _OTHER_ENTRY.search(text, end, key.start()):
         earlier = named and _VALUE_FIRST.search(text, max(0, mention.start - 300), mention.start)
-        return mention.quoted_at(earlier.end()) if earlier else []
+        return (mention.quoted_at(earlier.end()) or mention.word_at(earlier.end())) if earlier else []
     if not named and opens and opens["below"] and text.count("\n", end, key.start()) > 1:
         return []
     if not key["operator"]:
@@ -194,9 +203,10 @@ def _belongs_to_name(mention: Mention, gap: re.Match[str], value: str) -> bool:
     first = mention.line.is_blank or (gap["bar"] and _FIRST_CELL.fullmatch(mention.line.text))
     alone = first and not gap["verb"] and _ENDS_LINE.match(text, gap.end() + len(value))
     if alone and (password or gap[0] != " " or "_" in name):
-        plain_word = value.isalpha() and not (name.islower() and password) and not looks_random(value)
+        directive = (name.islower() and password) or mention.line.text.endswith("ENV ")
+        plain_word = value.isalpha() and not directive and not looks_random(value)
         declaration = value.endswith((";", "*")) and not name.islower()
-        return not (plain_word or declaration or mention.is_expression(gap.end()))
+        return not (plain_word or declaration or (not directive and mention.is_expression(gap.end())))
     if not mention.label.certain or "#define" in mention.line.text:
         return False
     return _is_generated(value) and not mention.is_expression(gap.end())
@@ -209,4 +219,6 @@ def _says_password(mention: Mention) -> bool:
 
 def _is_generated(value: str) -> bool:
     """Where the syntax is doubtful, only a value that can be nothing but a token counts."""
-    return len(value) >= 16 and bool(re.fullmatch(r"[\w+/=.~-]+", value)) and spoken_share(value) < 0.4
+    return (
+        len(value) >= 16 and bool(re.fullmatch(r"(?!v\d+\.)[\w+/=.~-]+", value)) and spoken_share(value) < 0.4
+    )

@@ -37,7 +37,7 @@ _HARMLESS = {
         "next page paging pagination continuation continue cursor idempotency idempotence request sync delta "
         "resume marker start starting end skip prev forward backward after before scroll sequence lock "
         "change cancel cancellation eos bos pad unk sep cls mask stop special last first unexpected "
-        "design color input output completion prompt cost"
+        "key design color input output completion prompt cost"
     ),
     "key": word_set(
         "public pub publishable primary foreign sort partition hash range cache idempotency object row index "

@@ -35,6 +35,10 @@ class LineStart:
     def is_indented(self) -> bool:
         return self._whole and self._lead.startswith(("  ", "\t"))
 
+    @property
+    def is_at_margin(self) -> bool:
+        return self.is_blank and not self.is_indented
+
     @cached_property
     def open_quote(self) -> str | None:
         """The quote of the string that is open here."""

@@ -101,6 +101,8 @@ def _bare(mention: Mention, position: int, operator: str) -> list[Span]:
         return [] if named or mention.starts_prose(start) or mention.is_expression(start) else spans
     if code.is_expression(mention.head(start).split(None, 1)[0], lambda: _is_code(mention, value, operator)):
         return []
+    if mention.name == "pass" and value.isdigit() and len(value) < 4:  # a count of tests
+        return []
     if operator == "=":
         return [(start, _end_of_variable(mention, value, end))]
     if operator == ": " and _ANNOTATION.match(mention.text, start):
@@ -116,16 +118,14 @@ def _bare(mention: Mention, position: int, operator: str) -> list[Span]:
 
 def _is_code(mention: Mention, value: str, operator: str) -> bool:
     line = mention.line
-    at_margin = line.is_blank and not line.is_indented
     if operator == "=":
         among_fields = re.search(r"=[^\s,]+ \Z", line.text[-60:])  # `user=x password=y`
-        if mention.name.isupper() or at_margin or among_fields:
+        if mention.name.isupper() or line.is_at_margin or among_fields:
             return False
-    elif operator == " = ":
-        if at_margin and value.isalpha() and not mentions_a_secret(value):
-            return False
-        if line.is_indented and not line.text.endswith("\t"):  # git indents its settings with a tab
-            return True
+    elif line.is_at_margin and value.isalnum() and not mentions_a_secret(value):
+        return False
+    elif operator == " = " and line.is_indented and not line.text.endswith("\t"):  # git indents with a tab
+        return True
     return mention.in_code()
 
 

@@ -89,7 +89,7 @@ def installed_libraries() -> None:
             begun, found = time.process_time(), count()
             seconds = (time.process_time() - begun) / size
             print(
-                f"{label}, {lines:,} lines, {name}: {found / lines * 1e4:.2f} in 10,000, {seconds:.2f} s a MiB"
+                f"{label}, {lines:,} lines, {name}: {found / lines * 1e4:.2f} in 10,000, {seconds:.2f} s/MiB"
             )
 
 

@@ -108,8 +108,10 @@ class Adapter(ABC):
             body = jsonio.merge(jsonio.merge(body, defaults.thaw()), body)
         if extra := draft.request.extra_body:
             body = jsonio.merge(body, extra.thaw())
-        credentials = jsonio.freeze(
-            {field: body.pop(field) for field in list(filter(self.is_credential, body))}
-        )
+        credentials = EMPTY
+        if extra or defaults:
+            credentials = jsonio.freeze(
+                {name: body.pop(name) for name in list(filter(self.is_credential, body))}
+            )
         spliced = splice(body, history.chunks, notes)
         return Encoded(self.path(draft), self.headers(draft), spliced.content, notes, credentials, spliced)

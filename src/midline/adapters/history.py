@@ -65,11 +65,9 @@ class Spliced(NamedTuple):
 def encode_history(request: Request, encode_round: Callable[[Round], list[Json]]) -> History:
     messages, profile = request.messages, request.target.profile
     first = leading_system(messages)
-    prompt = Round(profile)
-    system = prompt.content(part for m in messages[:first] if type(m) is System for part in m.parts)
-    prompt.defang_between(system)
+    system, system_notes = _system_prompt(messages[:first], profile)
 
-    key = memo_key(encode_round, profile)
+    key = memo_key(encode_round, request.target.route.profile_identity)
     scan: Scan[_Encoded] = Scan(messages, key, request.withheld)
     rounds = scan.entries
     used_ids = set(chain.from_iterable(map(attrgetter("call_ids"), rounds)))
@@ -112,13 +110,26 @@ def encode_history(request: Request, encode_round: Callable[[Round], list[Json]]
             raise InvalidRequest(f"messages[{len(messages) - 1}] is blank, so there is nothing to answer.")
 
     chunks = list(filter(None, map(attrgetter("chunk"), rounds)))
-    history = History([part for part in system if type(part) is Text], chunks, set(), prompt.notes)
+    history = History(list(system), chunks, set(), list(system_notes))
     for features, notes in filter(None, map(attrgetter("extras"), rounds)):
         history.features.update(features)
         history.notes.extend(notes)
     if request.withheld is None:
         history.notes.extend(_unreleased(messages))
     return history
+
+
+def _system_prompt(messages: Sequence[Message], profile: Profile) -> tuple[list[Text], list[Note]]:
+    if not messages:
+        return [], []
+    known: tuple[object, list[Text], list[Note]] | None = messages[-1].memo.get(_system_prompt)
+    if known is None or known[0] != messages[:-1]:
+        prompt = Round(profile)
+        parts = prompt.content(part for m in messages if type(m) is System for part in m.parts)
+        prompt.defang_between(parts)
+        texts = [part for part in parts if type(part) is Text]
+        known = messages[-1].remember(_system_prompt, (messages[:-1], texts, prompt.notes))
+    return known[1], known[2]
 
 
 def _encode(round: Round, encode_round: Callable[[Round], list[Json]]) -> tuple[Piece | None, bool, Any, Any]:

@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from midline import jsonio
-from midline.adapters.tag import DEFANGED, defang, defang_across, defang_json, tagged
+from midline.adapters.tag import DEFANGED, defang, defang_across, defang_json, may_begin_one, tagged
 from midline.adapters.turn import arguments_object, fill
 from midline.ir import (
     Ambient,
@@ -141,6 +141,9 @@ class Round:
 
     def defang_seams(self) -> None:
         """Escape look-alikes that are split between parts, in each order in which a format sends those."""
+        contents: list[list[Any]] = [self.parts, *[entry.parts for entry in self.results + self.inputs]]
+        if not any(may_begin_one(part.text) for parts in contents for part in parts if type(part) is Text):
+            return
         orders = [self.results + self.inputs]
         if len(self.results) > 1:  # Gemini wants results in the order of their calls
             rank: dict[ToolCall | None, int] = {call: number for number, call in enumerate(self.calls)}

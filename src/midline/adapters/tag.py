@@ -15,6 +15,7 @@ DEFANGED = Note("ambient.defanged", "Text that looked like the ambient tag was e
 
 _BRACKETS = "<\u2039\u2329\u27e8\u3008\ufe64\uff1c"
 _ESCAPED = "&lt;"
+_BEGINNING = re.compile(r"<[\s/\\]*+[A-Za-z]*+[\s_-]*+[A-Za-z]*+")
 
 
 @cache
@@ -57,10 +58,19 @@ def _defang_string(literal: re.Match[str]) -> str:
     return literal[0] if (clean := defang(value)) == value else jsonio.dump(clean).decode()
 
 
+def may_begin_one(text: str) -> bool:
+    """Whether its end could be the start of a look-alike."""
+    if not text.isascii():
+        return not _plainly_clean(text)
+    bracket = text.rfind("<")
+    return bracket >= 0 and _BEGINNING.fullmatch(text, bracket) is not None
+
+
 def defang_across(texts: Sequence[str]) -> dict[int, str]:
     """By index, a replacement for each text that begins a look-alike which the texts after it finish."""
-    if _plainly_clean(whole := "".join(texts)):
+    if not any(map(may_begin_one, texts[:-1])):
         return {}
+    whole = "".join(texts)
     ends, changed = list(accumulate(map(len, texts))), {}
     for match in _look_alike().finditer(whole):
         index = bisect_right(ends, match.start())

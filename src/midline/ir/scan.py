@@ -67,7 +67,9 @@ class Scan(Generic[Entry]):
         self, position: int, seen: Sequence[Message], entries: list[Entry], context: object, older: int
     ) -> None:
         if context == self._context:
-            self._start = next(differences(seen, self._messages), min(len(seen), len(self._messages)))
+            self._start = len(seen)
+            if self._messages[: len(seen)] != seen:  # far quicker than looking for the place
+                self._start = next(differences(seen, self._messages), min(len(seen), len(self._messages)))
             self.entries = entries[: bisect_left(entries, self._start, key=_position)]
         if older:
             release(seen[older], self._key)

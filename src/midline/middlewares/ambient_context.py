@@ -1,6 +1,8 @@
 """Context about the moment, placed so that it costs neither the cache nor the reasoning."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from midline.errors import ConfigurationError
@@ -46,6 +48,20 @@ class _Restored(NamedTuple):
     """The parts as a message of their own, where `previous` cannot hold them."""
     pinned: dict[str, str] | None = None
     damaged: bool = False
+
+
+class _Stretch(NamedTuple):
+    """The messages from one turn that has a record up to the next, with the latter's parts put back."""
+
+    end: int
+    messages: list[Message]
+    pinned: dict[str, str]
+    """All pinned values so far."""
+    notes: tuple[Note, ...]
+    """All notes so far."""
+
+
+_START = _Stretch(0, [], {}, ())
 
 
 class AmbientContext(Middleware):
@@ -127,10 +143,14 @@ class AmbientContext(Middleware):
         return Ambient(name, str(value), trusted=self._trusted, volatile=volatile)
 
 
-def _with_parts(message: Message | None, parts: Sequence[Ambient]) -> list[Message]:
+def _with_parts(message: Message | None, parts: tuple[Ambient, ...]) -> list[Message]:
     """`message` and then the parts. They join it where they can, so that positions stay as they were."""
     if isinstance(message, User | ToolResult):
-        return [message.replace(parts=(*message.parts, *parts))]
+        # The next request puts the same parts back, and then finds all that was worked out for this one.
+        known: tuple[object, Message] | None = message.memo.get(Ambient)
+        if known is None or known[0] != parts:
+            known = message.remember(Ambient, (parts, message.replace(parts=(*message.parts, *parts))))
+        return [known[1]]
     return [User(parts)] if message is None else [message, User(parts)]
 
 
@@ -156,7 +176,7 @@ def _take_out(messages: list[Message], parts: Sequence[Ambient]) -> None:
 def _put_back(request: Request) -> tuple[list[Message], dict[str, str], list[Note]]:
     """The messages with each turn's recorded parts before it again, and the latest pinned values."""
     given, key = request.messages, memo_key(AmbientContext, request.target.route.readable_scopes)
-    scan: Scan[tuple[int, _Restored]] = Scan(given, key)
+    scan: Scan[_Stretch] = Scan(given, key)
     for position in scan:
         turn = given[position]
         if type(turn) is Assistant and turn.records is not EMPTY:
@@ -164,28 +184,33 @@ def _put_back(request: Request) -> tuple[list[Message], dict[str, str], list[Not
             restored: _Restored | None = turn.memo.get(key)
             if restored is None or restored.previous is not previous:
                 restored = turn.remember(key, _restore(turn, previous, request.target))
-            scan.entries.append((position, restored))
+            start, _, pinned, notes = scan.entries[-1] if scan.entries else _START
+            messages = list(given[start:position])
+            if restored.joined:
+                messages[-1] = restored.joined
+            elif restored.separate:
+                messages.append(restored.separate)
+            elif restored.damaged:
+                notes += (
+                    Note("ambient.malformed", "The turn's record of ambient text is damaged.", position),
+                )
+            scan.entries.append(
+                _Stretch(position, messages, pinned | restored.pinned if restored.pinned else pinned, notes)
+            )
 
-    messages, inserted, notes = list(given), 0, []
-    pinned: dict[str, str] = {}
-    for position, (_, joined, separate, stated, damaged) in scan.entries:
-        if joined:
-            messages[position + inserted - 1] = joined
-        elif separate:
-            messages.insert(position + inserted, separate)
-            inserted += 1
-        elif damaged:
-            notes.append(Note("ambient.malformed", "The turn's record of ambient text is damaged.", position))
-        if stated:
-            pinned |= stated
-    return messages, pinned, notes
+    start, _, pinned, notes = scan.entries[-1] if scan.entries else _START
+    return (
+        [*chain.from_iterable(map(attrgetter("messages"), scan.entries)), *given[start:]],
+        pinned,
+        list(notes),
+    )
 
 
 def _restore(turn: Assistant, previous: Message | None, target: Target) -> _Restored:
     record = turn.records.thaw().get(RECORD, {"scope": None, "parts": ()})
     try:
         in_scope = target.reads(record["scope"])
-        parts = [Ambient(**part) for part in record["parts"] if in_scope or part["pinned"]]
+        parts = tuple([Ambient(**part) for part in record["parts"] if in_scope or part["pinned"]])
     except (KeyError, TypeError, ValueError):
         return _Restored(previous, damaged=True)
     if not parts:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from hashlib import sha256
-from operator import itemgetter
+from operator import attrgetter
 from typing import NamedTuple
 
 from midline import jsonio
@@ -31,6 +31,14 @@ class _Verdict(NamedTuple):
     why: str = ""
 
 
+class _Folded(NamedTuple):
+    position: int
+    prefix: str
+    verdict: _Verdict | None
+    refusal: int
+    """The position of the latest turn so far whose request had its state refused."""
+
+
 _WITHHELD_QUIETLY = _Verdict(False)  # nothing but item ids is lost
 _SENT_QUIETLY = _Verdict(True)
 _REPEATED = _Verdict(False, "state.repeated", "State is withheld: the same turn is earlier in the history.")
@@ -48,19 +56,17 @@ class ValidateCarriers(Middleware):
 
     def on_request(self, request: Request) -> Request:
         target, messages = request.target, request.messages
-        tools, refused_before = _fold_tools(request), _refused_before(request)
-        context = tools, refused_before, target.profile.prefix_binding, target.profile.resends_ambient
-        scan: Scan[tuple[int, str, _Verdict | None]] = Scan(
-            messages, (ValidateCarriers, target.route.readable_scopes), context
-        )
-        prefix = scan.entries[-1][1] if scan.entries else tools
-        for position in scan:
-            prefix, verdict = _fold(messages[position], prefix, target, position < refused_before)
-            scan.entries.append((position, prefix, verdict))
+        tools = _fold_tools(request)
+        refused_now = target.scope in (request.kept(REJECTED) or ())
+        turns = _fold_turns(request, tools, len(messages) if refused_now else 0)
+        if turns and turns[-1].refusal and not refused_now:
+            turns = _fold_turns(request, tools, turns[-1].refusal)
+        start, prefix = (turns[-1].position + 1, turns[-1].prefix) if turns else (0, tools)
+        prefix = _fold_inputs(messages[start:], prefix, target)
 
         withheld, notes, cause = [], [], ""
         firsts: set[int] = set()
-        for position, _, verdict in filter(itemgetter(2), scan.entries):
+        for position, _, verdict, _ in filter(attrgetter("verdict"), turns):
             assert verdict is not None
             if verdict.released:  # out of its place, so it may be a copy of an earlier turn
                 firsts = firsts or _first_positions(messages)
@@ -98,11 +104,34 @@ def _lasting_digest(message: Message, target: Target) -> str | None:
     return message.digest if target.profile.resends_ambient else message.lasting_digest
 
 
-def _fold(message: Message, prefix: str, target: Target, refused: bool) -> tuple[str, _Verdict | None]:
-    """The prefix after this message, and any objection to sending its state."""
-    if type(message) is not Assistant or message.state is None:
-        digest = _lasting_digest(message, target)
-        return (_hash(prefix + digest) if digest else prefix), None
+def _fold_turns(request: Request, tools: str, refused_before: int) -> list[_Folded]:
+    target, messages = request.target, request.messages
+    key = ValidateCarriers, target.scope, target.route.readable_scopes, bool(refused_before)
+    context = tools, refused_before, target.profile.prefix_binding, target.profile.resends_ambient
+    scan: Scan[_Folded] = Scan(messages, key, context)
+    for position in scan:
+        turn = messages[position]
+        if type(turn) is Assistant:
+            last, prefix, _, refusal = scan.entries[-1] if scan.entries else (-1, tools, None, 0)
+            prefix = _fold_inputs(messages[last + 1 : position], prefix, target)
+            prefix, verdict = _fold(turn, prefix, target, position < refused_before)
+            if REJECTED in turn.records and turn.records[REJECTED] == target.scope:
+                refusal = position
+            scan.entries.append(_Folded(position, prefix, verdict, refusal))
+    return scan.entries
+
+
+def _fold_inputs(messages: Sequence[Message], prefix: str, target: Target) -> str:
+    for message in messages:
+        if digest := _lasting_digest(message, target):
+            prefix = _hash(prefix + digest)
+    return prefix
+
+
+def _fold(message: Assistant, prefix: str, target: Target, refused: bool) -> tuple[str, _Verdict | None]:
+    """The prefix after this turn, and any objection to sending its state."""
+    if message.state is None:
+        return _fold_inputs([message], prefix, target), None
     verdict = _judge(message, prefix, target, refused)
     if verdict and not message.state.opaque:
         # There is no reasoning to be unbound, and nothing to tell the caller.
@@ -126,18 +155,6 @@ def _judge(turn: Assistant, prefix: str, target: Target, refused: bool) -> _Verd
     if state.prefix.startswith(prefix):
         return None
     return _UNBOUND if target.profile.prefix_binding == "rejects" else _AT_RISK
-
-
-def _refused_before(request: Request) -> int:
-    scope, messages = request.target.scope, request.messages
-    if scope in (request.kept(REJECTED) or ()):
-        return len(messages)
-    scan: Scan[tuple[int]] = Scan(messages, (REJECTED, scope))
-    for position in scan:
-        turn = messages[position]
-        if type(turn) is Assistant and REJECTED in turn.records and turn.records[REJECTED] == scope:
-            scan.entries.append((position,))
-    return scan.entries[-1][0] if scan.entries else 0
 
 
 def _first_positions(messages: Sequence[Message]) -> set[int]:

@@ -28,6 +28,8 @@ class Route(NamedTuple):
     entry: Provider
     scope: str
     readable_scopes: frozenset[str]
+    profile_identity: frozenset[Profile]
+    """Stands for the profile in a key. A frozenset remembers its hash, and the profile's is slow."""
 
 
 @lru_cache(maxsize=1024)
@@ -64,7 +66,9 @@ def resolve(name: str, api: str | None, has_url: bool, given: Profile | FrozenJs
             raise ConfigurationError(str(error)) from None
 
     scope, *others = (f"{provider}:{api}:{name}" for name in (model, *profile.reads_state_of))
-    return Route(provider, model, api, profile, entry, scope, frozenset({scope, *others}))
+    return Route(
+        provider, model, api, profile, entry, scope, frozenset({scope, *others}), frozenset({profile})
+    )
 
 
 def _family_rules(families: tuple[Family, ...], model: str, api: str) -> Rules:

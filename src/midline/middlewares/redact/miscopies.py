@@ -9,7 +9,13 @@ from midline.sensitive.placeholders import PLACEHOLDER
 
 _LOOK_ALIKE = re.compile(r"(?i)redac[a-z]{0,4}\\{0,4}[_-](?:[\w-]|\\{1,4}_){0,80}[^\W_]")
 _DIGITS = re.compile(r"(?i)(?<![a-z0-9])[0-9a-f]{12}(?![a-z0-9])")
+_HINT = re.compile(r"[Rr][Ee][Dd][Aa][Cc]|[0-9A-Fa-f]{12}")
 _MOST_CHECKED = 32  # more than a few that were all sent is a file about placeholders
+
+
+def may_be_miscopied(text: str) -> bool:
+    """A quick test, which spares most replies the gathering of all placeholders."""
+    return _HINT.search(text) is not None
 
 
 def is_miscopied(text: str, placeholders: Collection[str], sent: Sequence[Message]) -> bool:

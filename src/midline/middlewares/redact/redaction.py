@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import chain
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple, TypeVar
 
 from midline.errors import SensitiveData
@@ -10,11 +10,13 @@ from midline.ir import Assistant, Message, Note, Request, Scan, User, memo_key
 from midline.middlewares.redact import fields
 from midline.middlewares.redact.mask import Masker, Taken
 from midline.middlewares.redact.policy import Policy
-from midline.middlewares.redact.records import Claim
-from midline.middlewares.redact.survey import Found, Sighting, Survey, Surveyor
+from midline.middlewares.redact.records import Claim, returns_to_author
+from midline.middlewares.redact.survey import Sighting, Survey, Surveyor
 from midline.middlewares.redact.vault import Vault
 
 T = TypeVar("T")
+
+_value, _secrets = attrgetter("value"), attrgetter("secrets")
 
 
 class Redacted(NamedTuple):
@@ -39,9 +41,9 @@ class Redaction:
 
     def run(self) -> Redacted:
         request, surveyor = self._request, self._surveyor
-        originals = current = surveyor.sightings(request.original_messages, original=True)
+        originals = current = surveyor.sightings(request.original_messages)
         if request.messages is not request.original_messages:
-            current = surveyor.sightings(request.messages, original=False)
+            current = surveyor.sightings(request.messages, request.original_messages)
         in_tools = self._once_for_tools("survey", None, lambda: self._survey(fields.with_tools, "tools"))
         in_body = self._survey(fields.with_body, "body") if request.extra_body else None
         if not (originals or current or in_tools or in_body):
@@ -56,21 +58,25 @@ class Redaction:
 
         version = vault.version(len(messages))
         tools, from_tools = self._once_for_tools("mask", version, lambda: self._mask_tools(vault, in_tools))
-        masker = Masker(self._policy, vault, in_body, len(messages))
-        body = fields.with_body(request, masker.text).extra_body
-        for where, more in ("the tools", from_tools), ("extra_body", masker.taken):
+        others = {"the tools": from_tools}
+        if request.extra_body:
+            masker = Masker(self._policy, vault, in_body, len(messages))
+            request, others["extra_body"] = fields.with_body(request, masker.text), masker.taken
+        for where, more in others.items():
             if more.kinds:
                 taken.append(more)
                 notes.append(self._note(more, where))
 
-        spreading = vault.spreading()
-        secrets = chain(request.secrets, (c.value for c in spreading), *(entry.secrets for entry in taken))
-        request = request.replace(messages=messages, extra_body=body, secrets=tuple(secrets), **tools)
+        spreading = vault.spreading
+        secrets = chain(request.secrets, map(_value, spreading), *map(_secrets, taken))
+        request = request.replace(
+            messages=messages, secrets=tuple(secrets), notes=(*request.notes, *notes), **tools
+        )
         unlabelled = []
-        if in_body or _found_in(current) != _found_in(originals):
-            labelled = {found.value for found in _found_in(originals)}
+        if in_body or [seen.survey.found for seen in current] != [seen.survey.found for seen in originals]:
+            labelled = {found.value for seen in originals for found in seen.survey.found}
             unlabelled = [claim for claim in spreading if claim.value not in labelled]
-        return Redacted(request.with_notes(notes), taken, unlabelled)
+        return Redacted(request, taken, unlabelled)
 
     def _survey(self, apply: fields.Apply, where: str) -> Survey | None:
         return self._surveyor.of_strings(fields.strings(apply, self._request), where)
@@ -109,22 +115,26 @@ class Redaction:
             known.append(
                 (self._surveyor.sighting(messages, len(messages) - 1, in_body, current).batch, in_body)
             )
-        vault = Vault()
-        for position, survey in sorted(known, key=itemgetter(0)):
-            vault.add(survey, position)
-        return vault
+        # It is kept on the last message that adds to it, and moves on from there.
+        *earlier, holder = [messages[seen.position] for seen in current[-2:]] or [User(())]
+        kept: tuple[object, Vault] | None = holder.memo.get((self._key, Vault))
+        if kept is None or kept[0] != known:
+            kept = holder.remember((self._key, Vault), (known, Vault(sorted(known, key=itemgetter(0)))))
+            for message in earlier:
+                message.memo.pop((self._key, Vault), None)
+        return kept[1]
 
     def _mask_messages(self, vault: Vault) -> list[_Masked]:
-        messages, key = self._request.messages, (Masker, self._key)
+        messages, target, key = self._request.messages, self._request.target, (Masker, self._key)
         scan: Scan[_Masked] = Scan(messages, key, vault.schedule())
         for position in scan:
             message, version = messages[position], vault.version(position)
             survey = self._surveyor.of_message(message)
-            if survey or vault.spreads_at(position):
+            if survey or (vault.spreads_at(position) and not returns_to_author(message, target)):
                 known = message.memo.get(key)
                 if known is None or known[0] != version:
                     masker = Masker(self._policy, vault, survey, position)
-                    masked = masker.message(message, self._request.target)
+                    masked = masker.message(message, target)
                     known = message.remember(key, (version, masker.taken.kinds and (masked, masker.taken)))
                 if known[1]:
                     masked, taken = known[1]
@@ -145,7 +155,3 @@ class Redaction:
         return Note(
             "secret.redacted", f"Withheld from the provider{place}: {', '.join(taken.kinds)}.", position
         )
-
-
-def _found_in(sightings: Sequence[Sighting]) -> list[Found]:
-    return [found for sighting in sightings for found in sighting.survey.found]

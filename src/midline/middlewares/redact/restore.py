@@ -18,7 +18,7 @@ from midline.ir import (
 )
 from midline.ir.events import Delta
 from midline.middlewares.redact.mask import Taken
-from midline.middlewares.redact.miscopies import is_miscopied
+from midline.middlewares.redact.miscopies import is_miscopied, may_be_miscopied
 from midline.middlewares.redact.records import content_of, with_content
 from midline.middlewares.redact.spelling import Context, Spellings
 from midline.sensitive.escapes import readings
@@ -95,7 +95,7 @@ class Restorer:
         record: list[list[Any]] = []
         for index, part in enumerate(parts):
             text = content_of(part)
-            if not isinstance(part, Reasoning) and is_miscopied(text, self._spellings.claims, self._sent):
+            if not isinstance(part, Reasoning) and self._is_miscopied(text):
                 where = f"the call of {part.name!r}" if isinstance(part, ToolCall) else "the text"
                 notes.append(Note("secret.miscopied", f"A placeholder in {where} is not one that was sent."))
             if PREFIX not in text:
@@ -142,6 +142,9 @@ class Restorer:
             self._streams[delta.index] = _Part(self._spellings, is_call=isinstance(delta, ToolCallDelta))
         part = self._streams[delta.index]
         return delta.replace(text=part.restore(delta.text)) if part else delta
+
+    def _is_miscopied(self, text: str) -> bool:
+        return may_be_miscopied(text) and is_miscopied(text, self._spellings.claims, self._sent)
 
     def _allows(self, tool: str) -> bool:
         return self._tools is None or tool in self._tools

@@ -17,7 +17,12 @@ def strings_of(message: Message) -> Iterator[str]:
 
 
 def with_strings(message: Message, rewrite: Callable[[str], str]) -> Message:
-    return message.replace(parts=[_rewritten(part, rewrite) for part in message.parts])
+    rewritten = {text: new for text in strings_of(message) if (new := rewrite(text)) is not text}
+    if not rewritten:
+        return message
+    return message.replace(
+        parts=[_rewritten(part, lambda text: rewritten.get(text, text)) for part in message.parts]
+    )
 
 
 def _rewritten(part: Part, rewrite: Callable[[str], str]) -> Part:

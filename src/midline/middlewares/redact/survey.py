@@ -52,21 +52,19 @@ class Surveyor:
 
     def __init__(self, policy: Policy, target: Target, key: object) -> None:
         self._policy, self._target, self._key = policy, target, key
-        self._findings: dict[
-            str, list[Finding]
-        ] = {}  # an edited message shares most strings with its original
 
-    def sightings(self, messages: Sequence[Message], *, original: bool) -> list[Sighting]:
-        """The messages that give something away."""
-        scan: Scan[Sighting] = Scan(messages, (self._key, original))
+    def sightings(self, messages: Sequence[Message], originals: Sequence[Message] = ()) -> list[Sighting]:
+        """The messages that give something away: the caller's own, or those made from `originals`."""
+        scan: Scan[Sighting] = Scan(messages, (self._key, bool(originals)))
+        shift = len(originals) - len(messages)
         for position in scan:
             message = messages[position]
-            if original and type(message) is Assistant and (claims := pointed_at(messages, position)):
+            if not originals and type(message) is Assistant and (claims := pointed_at(messages, position)):
                 earlier = Survey({}, [self._claimed(claim) for claim in claims if self._masks(claim)], ())
-                scan.entries.append(
-                    self.sighting(messages, position - 1, earlier, scan.entries)._replace(position=position)
-                )
-            if survey := self.of_message(message):
+                sighting = self.sighting(messages, position - 1, earlier, scan.entries)
+                scan.entries.append(sighting._replace(position=position))
+            source = originals[position + shift] if originals and position + shift >= 0 else None
+            if survey := self.of_message(message, source):
                 scan.entries.append(self.sighting(messages, position, survey, scan.entries))
         return scan.entries
 
@@ -81,16 +79,21 @@ class Surveyor:
                 return Sighting(position, start, turn.state.checksum, survey)
         return Sighting(position, known.batch, known.head, survey)
 
-    def of_message(self, message: Message) -> Survey | None:
+    def of_message(self, message: Message, source: Message | None = None) -> Survey | None:
+        """`source` may be what it was made from. Strings that the two share are not searched again."""
         known: Survey | Literal[False] | None = message.memo.get(self._key, False)
-        return message.remember(self._key, self._survey(message)) if known is False else known
+        return message.remember(self._key, self._survey(message, source)) if known is False else known
 
-    def of_strings(self, strings: Iterable[str], where: str) -> Survey | None:
+    def of_strings(self, strings: Iterable[str], where: str, source: Message | None = None) -> Survey | None:
         findings: dict[str, Sequence[Finding]] = {}
         foreign: list[str] = []
+        searched = {id(text): text for text in strings_of(source)} if source else {}
         for text in strings:
-            if (in_text := self._findings.get(text)) is None:
-                in_text = self._findings[text] = within_json(text, self._policy.find(text))
+            if source and id(text) in searched:
+                earlier = self.of_message(source)
+                in_text = earlier.findings.get(text) if earlier else None
+            else:
+                in_text = within_json(text, self._policy.find(text))
             if in_text:
                 findings[text] = in_text
             if PREFIX in text:
@@ -100,11 +103,12 @@ class Surveyor:
         found = (self._found(text, finding, where) for text in findings for finding in findings[text])
         return Survey(findings, list(dict.fromkeys(filter(None, found))), foreign)
 
-    def _survey(self, message: Message) -> Survey | None:
-        written = as_written(message, self._policy) if type(message) is Assistant else None
-        if written is None:
+    def _survey(self, message: Message, source: Message | None) -> Survey | None:
+        if type(message) is not Assistant:
             where = message.call_id if type(message) is ToolResult else type(message).__name__
-            return self.of_strings(strings_of(message), where)
+            return self.of_strings(strings_of(message), where, None if type(source) is Assistant else source)
+        if (written := as_written(message, self._policy)) is None:
+            return self.of_strings(strings_of(message), "Assistant")
         turn, claims = written
         returning = returns_to_author(turn, self._target)
         survey = None if returning else self.of_strings(strings_of(turn), "Assistant")

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from urllib.parse import quote, unquote
 
@@ -17,9 +17,9 @@ from midline.sensitive.words import is_distinctive
 
 
 class Vault:
-    """It is built from the history for each request. Add surveys in the order of their positions."""
+    """It follows from the surveys alone, each given with the position from which its values are known."""
 
-    def __init__(self) -> None:
+    def __init__(self, surveys: Iterable[tuple[int, Survey]]) -> None:
         self._by_value: dict[str, Claim] = {}
         self._taken: dict[str, str | None] = {}
         self._tries: Counter[str] = Counter()
@@ -27,9 +27,12 @@ class Vault:
         self._matchers: dict[tuple[int, int], Literals] = {}
         self._state = sha256()
         self._positions, self._versions, self._counts = [-1], [b""], [0]
+        for position, survey in surveys:
+            self._add(survey, position)
+        self.spreading = [claim for _, claim in self._spreading]
+        """The values that are masked wherever they stand."""
 
-    def add(self, survey: Survey, position: int) -> None:
-        """Make the survey's values known from `position` on."""
+    def _add(self, survey: Survey, position: int) -> None:
         for name in survey.foreign:
             self._taken.setdefault(name, None)
         known = len(self._by_value)
@@ -69,10 +72,6 @@ class Vault:
     def upholds(self, claim: Claim) -> bool:
         """Whether the placeholder stands for that value, and for no other."""
         return self._taken.get(claim.placeholder) == claim.value.reveal()
-
-    def spreading(self) -> list[Claim]:
-        """The values that are masked wherever they stand."""
-        return [claim for _, claim in self._spreading]
 
     def version(self, position: int) -> bytes:
         """Equal for two vaults that know the same at `position`."""

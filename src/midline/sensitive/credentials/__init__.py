@@ -3,7 +3,6 @@
 All of it runs in linear time: a match may start only at the edge of a run, or looks a bounded way ahead.
 """
 
-from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -39,12 +38,11 @@ def _hints() -> tuple["AhoCorasick", list[int]]:
     return matcher, [number for _, number in hints]
 
 
-def _in_one_layer(text: str) -> Iterator[Finding]:
+def _in_one_layer(text: str) -> list[Finding]:
     matcher, rule_numbers = _hints()
     hinted: set[int] = set()
     for start in range(0, len(text), _WINDOW):
         window = encodable(text[start : start + _WINDOW + _OVERLAP]).lower()
         for hint, _, _ in matcher.find_matches_as_indexes(window, overlapping=True):
             hinted.add(rule_numbers[hint])
-    for number in sorted(hinted):
-        yield from RULES[number].find(text)
+    return [finding for number in sorted(hinted) for finding in RULES[number].find(text)] if hinted else []

@@ -58,6 +58,28 @@ def test_a_placeholder_that_is_in_the_text_already_is_not_given_to_a_value():
     assert len(set(placeholders(render(User(f"An old log has {taken}.\npassword=second2"))))) == 2
 
 
+def test_another_conversations_placeholder_comes_back_as_the_text_that_it_is():
+    (theirs,) = placeholders(render(User("password=first1")))
+    pipeline, _ = faked(script=lambda body: body["input"][-1]["content"][0]["text"])
+    history = [User("password=second2")]
+    history += pipeline.call(Request(GPT, history)), User(f"Their notes say {theirs}.")
+    history += pipeline.call(Request(GPT, history)), User("Thanks.")
+    assert history[3].text == history[2].text
+    assert set(codes(render(*history))) == {"secret.redacted"}
+
+
+def test_values_that_ambient_text_had_keep_their_placeholders_and_stay_masked():
+    texts = iter(["password=first1x", "password=second2x", "password=first1x", None])
+    pipeline, fake = faked(AmbientContext(env=texts.__next__))
+    history = []
+    for question in "One.", "Two.", "Three.", "Were they first1x and second2x?":
+        history = midline.loads(midline.dumps([*history, User(question)]))
+        history.append(pipeline.call(Request(GPT, history)))
+    (first,), (second,), (third,), fourth = map(placeholders, fake.exchanges)
+    assert first == third != second
+    assert fourth == [first, second]
+
+
 @pytest.mark.parametrize("target", ONE_PER_FORMAT)
 def test_a_placeholder_in_an_old_turn_never_comes_to_stand_for_another_value(target):
     def echo(body):
@@ -119,7 +141,6 @@ def test_a_value_stays_masked_after_the_ambient_text_that_labelled_it_has_gone()
     pipeline, fake = faked(AmbientContext(env=iter([f"password={PASSWORD}", None]).__next__))
     history = [User(f"Does {PASSWORD} work?")]
     history += pipeline.call(Request(GPT, history)), User(f"Try {PASSWORD} again.")
-    assert PASSWORD not in history[1].records.raw.decode()
     pipeline.call(Request(GPT, midline.loads(midline.dumps(history))))
     first, second = (exchange.body["input"][0]["content"][0]["text"] for exchange in fake.exchanges)
     assert first == second

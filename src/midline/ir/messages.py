@@ -28,6 +28,7 @@ from midline.ir.parts import (
 )
 from midline.ir.usage import Cost, Usage
 from midline.jsonio import EMPTY, FrozenJson, freeze
+from midline.sensitive.frames import hides_locals
 from midline.value import Value, set_slot, wrong_type
 
 if TYPE_CHECKING:
@@ -278,6 +279,7 @@ class Assistant(_Message):
     def with_note(self, code: str, message: str) -> Self:
         return self.replace(notes=(*self.notes, Note(code, message)))
 
+    @hides_locals
     def parse(self, model: type[Model]) -> Model:
         """The answer as an instance of the pydantic model that was asked for with `Request(output=...)`."""
         from midline.validation import ValidationError, problems

@@ -20,6 +20,8 @@ _SHORT_WORDS = word_set(
     """
 )
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_IDENTIFIER = re.compile(r"_*[a-z]{1,14}(?:[_.][a-z]{1,14})+")
+_RARE_SYMBOLS = frozenset("!@#$%^&*+?~;{}<>")
 _SAMPLE = 256
 
 
@@ -34,6 +36,8 @@ def is_uuid(text: str) -> bool:
 
 def spoken_share(text: str) -> float:
     """How much of its letters and digits is words, from 0 to 1."""
+    if _IDENTIFIER.fullmatch(text[:_SAMPLE]):
+        return 1
     spoken = total = 0
     for chunk in re.findall(r"[^\W_]+", text[:_SAMPLE]):
         runs = words_of(chunk)
@@ -60,9 +64,21 @@ def looks_random(text: str, shortest: int = 8) -> bool:
     return len(text) >= shortest and " " not in text and not reads_as_words(text)
 
 
+def is_scrambled(text: str) -> bool:
+    """Whether it is a password generator's mix of symbols, which can look like any syntax by chance."""
+    text = text[:_SAMPLE]
+    if len(text) < 16 or re.search(r"""[\s"'\\]|\A[$#]?[{<][\w.-]+[}>]\W?\Z""", text):
+        return False
+    symbols = len(_RARE_SYMBOLS.intersection(text))
+    if symbols < 2 and not re.search(r"[(\[{]", text):
+        return False
+    in_words = sum(len(run) for run in words_of(text) if len(run) > 3 and _is_word(run))
+    return in_words < len(text) * (0.4 if symbols > 1 else 0.25)
+
+
 def is_distinctive(value: str) -> bool:
     """Whether text that equals this value is the value, and not an ordinary word, name or number."""
-    if len(value) < 6:
+    if len(value) < 6 or (_IDENTIFIER.fullmatch(value) and re.search("key|token|auth", value)):
         return False
     if not re.fullmatch(r"(?:[A-Z]?[a-z]+|[A-Z]+)(?:[ _.-](?:[a-z]+|[A-Z]+))?", value):
         return len(set(value)) > 2

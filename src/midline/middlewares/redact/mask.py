@@ -1,8 +1,10 @@
 """The third pass: putting placeholders in the place of values."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from functools import partial
 from hashlib import sha256
+from operator import attrgetter
 from typing import NamedTuple
 
 from midline.ir import Message
@@ -15,7 +17,7 @@ from midline.middlewares.redact.vault import Vault
 from midline.sensitive.credentials import KNOWN_BY_CONTEXT
 from midline.sensitive.findings import Finding
 from midline.sensitive.layers import search
-from midline.sensitive.placeholders import placeholder
+from midline.sensitive.placeholders import PLACEHOLDER, placeholder
 from midline.sensitive.secret import Secret
 from midline.targets import Target
 
@@ -58,6 +60,8 @@ class Masker:
         find_known = partial(self._vault.search, position=self._position)
         if self._vault.spreads_at(self._position) and (known := search(text, find_known)):
             findings = within_json(text, self._policy.join(text, [*findings, *known]))
+        if self._survey.foreign:
+            findings = sorted([*findings, *self._ambiguous(text, findings)], key=attrgetter("start"))
         pieces: list[str] = []
         spots = []
         done = length = 0
@@ -74,6 +78,14 @@ class Masker:
         masked = "".join([*pieces, text[done:]])
         self.taken.texts.append(MaskedText(masked, spots))
         return masked
+
+    def _ambiguous(self, text: str, findings: Sequence[Finding]) -> Iterator[Finding]:
+        """Text that equals a placeholder of ours is masked too, so that it comes back as it is."""
+        for match in PLACEHOLDER.finditer(text):
+            inside = bisect_right(findings, match.start(), key=attrgetter("end"))
+            overlaps = inside < len(findings) and findings[inside].start < match.end()
+            if not overlaps and (claim := self._vault.claim_of(match[0])):
+                yield Finding(*match.span(), claim.kind)
 
     def _claim(self, finding: Finding, text: str) -> Claim:
         value = finding.value_in(text)

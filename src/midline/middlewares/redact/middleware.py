@@ -5,7 +5,7 @@ from typing import NamedTuple
 from midline.errors import ConfigurationError
 from midline.ir import Assistant, Event, Request, StreamEnd
 from midline.middlewares.redact.policy import Action, Policy
-from midline.middlewares.redact.records import MASKED, Claim, pointers_to
+from midline.middlewares.redact.records import Claim, with_masked
 from midline.middlewares.redact.redaction import Redaction
 from midline.middlewares.redact.restore import Restorer
 from midline.pipeline import Middleware
@@ -15,7 +15,7 @@ from midline.sensitive.frames import hides_locals
 
 class _Attempt(NamedTuple):
     restorer: Restorer
-    unlabelled: Sequence[Claim]
+    fleeting: Sequence[Claim]
 
 
 class Redact(Middleware):
@@ -54,19 +54,17 @@ class Redact(Middleware):
         self._restore_to = None if restore_to is None else frozenset(names)
 
     def on_request(self, request: Request) -> Request:
-        request, taken, unlabelled = Redaction(self._policy, request).run()
+        request, taken, fleeting = Redaction(self._policy, request).run()
         if not taken:
             return request
-        return request.keep(self, _Attempt(Restorer(taken, request.messages, self._restore_to), unlabelled))
+        return request.keep(self, _Attempt(Restorer(taken, request.messages, self._restore_to), fleeting))
 
     def on_reply(self, reply: Assistant, request: Request) -> Assistant:
         attempt: _Attempt | None = request.kept(self)
         if attempt is None:
             return reply
         reply = attempt.restorer.reply(reply)
-        # The label may be gone from the next request, and the value must stay masked all the same.
-        pointers = pointers_to(attempt.unlabelled, request.original_messages)
-        return reply.with_record(MASKED, pointers) if pointers else reply
+        return with_masked(reply, attempt.fleeting) if attempt.fleeting else reply
 
     def on_event(self, event: Event | StreamEnd, request: Request) -> Event | StreamEnd | Iterable[Event]:
         attempt: _Attempt | None = request.kept(self)

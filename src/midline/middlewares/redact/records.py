@@ -1,7 +1,7 @@
-"""What `Redact` records on a reply: places in the history, and never a value."""
+"""What `Redact` records on a reply, so that any process can redact the next request alike."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from midline.ir import Assistant, Message, ToolCall
 from midline.ir.parts import TurnPart
@@ -14,8 +14,7 @@ from midline.sensitive.secret import Secret
 from midline.targets import Target
 
 MASKED = "masked"
-"""A record on a turn, of values whose label was not in the caller's history. For each: how many messages
-before the turn it stands, its start and length in that message's text, and its placeholder."""
+"""A record on a turn: by placeholder, the values in its request that later requests may lack the label of."""
 
 _DAMAGED = LookupError, TypeError, ValueError
 
@@ -72,32 +71,17 @@ def without_restored(turn: Assistant) -> tuple[Assistant, list[Claim]]:
     return turn.replace(parts=parts), list(claims)
 
 
-def pointers_to(claims: Iterable[Claim], history: Sequence[Message]) -> list[list[Any]]:
-    """The `MASKED` record for the turn that follows `history`."""
-    record: list[list[Any]] = []
-    for _, value, placeholder in claims:
-        for distance, message in enumerate(reversed(history), 1):
-            if (start := message.text.find(value.reveal())) >= 0:
-                record.append([distance, start, len(value.reveal()), placeholder])
-                break
-            if type(message) is Assistant and message.state:
-                break
-    return record
+def with_masked(turn: Assistant, claims: Iterable[Claim]) -> Assistant:
+    return turn.with_record(MASKED, {claim.placeholder: claim.value.reveal() for claim in claims})
 
 
-def pointed_at(history: Sequence[Message], position: int) -> list[Claim]:
-    """What the `MASKED` record of the turn at `position` points at, as far as that is still there."""
-    turn = history[position]
-    if not isinstance(turn, Assistant) or turn.records is EMPTY or MASKED not in turn.records:
+def masked_before(turn: Assistant) -> list[Claim]:
+    if turn.records is EMPTY or MASKED not in turn.records:
         return []
     try:
-        return [
-            Claim(kind_of(written), Secret(value), _placeholder_in(written))
-            for distance, start, length, written in turn.records[MASKED]
-            if 0 < distance <= position
-            and len(value := history[position - distance].text[start : start + length]) == length
-        ]
-    except _DAMAGED:
+        entries = turn.records[MASKED].items()
+        return [Claim(kind_of(name), Secret(value), name) for name, value in entries if type(value) is str]
+    except (AttributeError, *_DAMAGED):
         return []
 
 

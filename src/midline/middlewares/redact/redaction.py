@@ -11,6 +11,7 @@ from midline.middlewares.redact import fields
 from midline.middlewares.redact.mask import Masker, Taken
 from midline.middlewares.redact.policy import Policy
 from midline.middlewares.redact.records import Claim, returns_to_author
+from midline.middlewares.redact.strings import strings_of
 from midline.middlewares.redact.survey import Sighting, Survey, Surveyor
 from midline.middlewares.redact.vault import Vault
 
@@ -22,8 +23,8 @@ _value, _secrets = attrgetter("value"), attrgetter("secrets")
 class Redacted(NamedTuple):
     request: Request
     taken: Sequence[Taken] = ()
-    unlabelled: Sequence[Claim] = ()
-    """Known values that the caller's own history does not give away."""
+    fleeting: Sequence[Claim] = ()
+    """Known values that the next request may not give away."""
 
 
 class _Masked(NamedTuple):
@@ -72,11 +73,27 @@ class Redaction:
         request = request.replace(
             messages=messages, secrets=tuple(secrets), notes=(*request.notes, *notes), **tools
         )
-        unlabelled = []
-        if in_body or [seen.survey.found for seen in current] != [seen.survey.found for seen in originals]:
-            labelled = {found.value for seen in originals for found in seen.survey.found}
-            unlabelled = [claim for claim in spreading if claim.value not in labelled]
-        return Redacted(request, taken, unlabelled)
+        return Redacted(request, taken, self._fleeting(vault, originals, current, in_body))
+
+    def _fleeting(
+        self, vault: Vault, originals: Sequence[Sighting], current: Sequence[Sighting], in_body: Survey | None
+    ) -> list[Claim]:
+        """The values that only volatile parts or body fields give away, and that no turn has recorded yet."""
+        values = [found.value.reveal() for found in in_body.found] if in_body else []
+        for seen in current:
+            message = self._request.messages[seen.position]
+            if message.hinted:
+                texts = strings_of(message.replace(parts=[part for part in message.parts if part.volatile]))
+                values += (f.value_in(text) for text in texts for f in seen.survey.findings.get(text, ()))
+        if not values:
+            return []
+        lasting = (seen for seen in originals if not self._request.original_messages[seen.position].hinted)
+        known = {found.value.reveal() for seen in lasting for found in seen.survey.found}
+        return [
+            claim
+            for value in dict.fromkeys(values)
+            if value not in known and (claim := vault.claim_of(value))
+        ]
 
     def _survey(self, apply: fields.Apply, where: str) -> Survey | None:
         return self._surveyor.of_strings(fields.strings(apply, self._request), where)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from midline.ir import Assistant, Message, Scan, ToolResult
 from midline.middlewares.redact.json_text import within_json
 from midline.middlewares.redact.policy import Policy
-from midline.middlewares.redact.records import Claim, as_written, pointed_at, returns_to_author
+from midline.middlewares.redact.records import Claim, as_written, masked_before, returns_to_author
 from midline.middlewares.redact.strings import strings_of
 from midline.sensitive.findings import Finding
 from midline.sensitive.placeholders import PLACEHOLDER, PREFIX
@@ -59,7 +59,7 @@ class Surveyor:
         shift = len(originals) - len(messages)
         for position in scan:
             message = messages[position]
-            if not originals and type(message) is Assistant and (claims := pointed_at(messages, position)):
+            if not originals and type(message) is Assistant and (claims := masked_before(message)):
                 earlier = Survey({}, [self._claimed(claim) for claim in claims if self._masks(claim)], ())
                 sighting = self.sighting(messages, position - 1, earlier, scan.entries)
                 scan.entries.append(sighting._replace(position=position))
@@ -113,11 +113,12 @@ class Surveyor:
         returning = returns_to_author(turn, self._target)
         survey = None if returning else self.of_strings(strings_of(turn), "Assistant")
         if not claims:
-            return survey
-        findings, found, foreign, *_ = survey or Survey({}, (), ())
-        claimed = {claim.placeholder for claim in claims}
+            return survey and survey._replace(
+                foreign=()
+            )  # a model's placeholders are the ones that it was sent
+        findings, found, *_ = survey or Survey({}, (), ())
         found = [*(self._claimed(claim) for claim in claims if self._masks(claim)), *found]
-        return Survey(findings, found, [name for name in foreign if name not in claimed], turn, claims)
+        return Survey(findings, found, (), turn, claims)
 
     def _found(self, text: str, finding: Finding, where: str) -> Found | None:
         """`None` for a value that is recognised anywhere and has its placeholder from itself."""

@@ -11,7 +11,7 @@ from midline.middlewares.redact.records import Claim
 from midline.middlewares.redact.survey import Found, Survey
 from midline.sensitive.findings import Finding
 from midline.sensitive.literals import Literals
-from midline.sensitive.placeholders import placeholder
+from midline.sensitive.placeholders import kind_of, placeholder
 from midline.sensitive.secret import Secret
 from midline.sensitive.words import is_distinctive
 
@@ -22,6 +22,7 @@ class Vault:
     def __init__(self, surveys: Iterable[tuple[int, Survey]]) -> None:
         self._by_value: dict[str, Claim] = {}
         self._taken: dict[str, str | None] = {}
+        self._from_places: set[str] = set()
         self._tries: Counter[str] = Counter()
         self._spreading: list[tuple[str, Claim]] = []
         self._matchers: dict[tuple[int, int], Literals] = {}
@@ -33,9 +34,11 @@ class Vault:
         """The values that are masked wherever they stand."""
 
     def _add(self, survey: Survey, position: int) -> None:
+        known = len(self._by_value)
         for name in survey.foreign:
             self._taken.setdefault(name, None)
-        known = len(self._by_value)
+            if name in self._from_places:  # another conversation's, where it stands for another value
+                self._learn(Found(kind_of(name), Secret(name), False, None, "a placeholder"))
         for found in survey.found:
             self._learn(found)
             if found.spreads and not found.value.reveal().isalnum():
@@ -59,6 +62,8 @@ class Vault:
             name = placeholder(
                 found.kind, sha256(jsonio.utf8(f"{found.place} {self._tries[found.place]}")).hexdigest()
             )
+        if name != found.placeholder:
+            self._from_places.add(name)
         claim = self._by_value[value] = Claim(found.kind, found.value, name)
         self._state.update(jsonio.utf8(f"{name} {found.spreads} {value}\0"))
         if found.spreads:

@@ -4,6 +4,7 @@ import re
 import string
 from collections.abc import Iterator
 
+from midline.sensitive.credentials.code import Source
 from midline.sensitive.credentials.labels import KEYWORDS, label_of
 from midline.sensitive.credentials.lines import PREFIX
 from midline.sensitive.credentials.mention import Mention
@@ -16,12 +17,14 @@ _LONGEST_NAME = 80
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
 _KEYWORD = re.compile(f"(?:{'|'.join(KEYWORDS).replace('=', '(?==)')})[a-z0-9_.-]{{0,60}}")
 
+_GREP_CONTEXT = re.compile(r"[\w.-]*?-\d+-")
+
 _OPERATOR = re.compile(
     r"""(?x)
     (?:["'`][\])]?|\*\*)?                                          # the end of a quoted key, or of bold text
     (?: (?: [?!]?:\ ?[\w.\[\]<>&|?',\ ]{1,40}? | \ string | \ As\ String | \[\w{0,8}\]
           | \ \{\ get;\ (?:set;\ |init;\ )?\} )
-        (?=\ ?=\ ?[\w(]{0,12}["'`]) )?                             # a type, if a string is assigned
+        (?=\ ?=\ ?[\w(=]{0,16}["'`]) )?                             # a type, if a string is assigned
     [ \t]{0,120}+
     (?P<operator> => | := | [?+]= | \|\|=? | \?\? | or(?=\ ['"]) | <- | ===? | =(?!=|~[\s/])
                 | :-(?=\S{0,256}\}) | :(?!:|//) | \uff1a )
@@ -38,7 +41,7 @@ _VALUE_KEY = re.compile(
     r"""(?i)\b(?:(?:parameter|secret|string)?value|default)(?P<operator>["']?[ \t]*[:=][ \t]*)"""
     r"|<(?:value|string)\b"
 )
-_OTHER_ENTRY = re.compile(r"""(?i)(?<!/)(?:name|key)["']?[ \t]*[:=>]|[}\]]|/>|<(?!/)|\s- \w|\n\s*\n|From""")
+_OTHER_ENTRY = re.compile(r"""(?i)(?<!/)(?:name|key)["']?[ \t]*[:=>]|[}\]]|/>|<\w|\s- \w|\n\s*\n|From""")
 _VALUE_FIRST = re.compile(
     r"""(?i)(?:[{<][^{}<>]*|- )\bvalue["']?\s?[:=]\s?(?=\S(?:(?!value| - )[^{}<>])*\Z)"""
 )
@@ -54,13 +57,15 @@ _GAP = re.compile(
 )
 _FIRST_CELL = re.compile(rf"{PREFIX.pattern}\s*[|│][\w ]*")
 _ENDS_LINE = re.compile(r"""["']?[ \t]*(?:[;|│][ \t]*)?(?:#|\r?\n|\Z)""")
-_NETRC = re.compile(r"(?:machine|login|user|username) +(?!and |or )\S+\s+(?:\S{0,40}[\t:→|+-]\s*)?\Z")
+_NETRC = re.compile(r"(?:machine|login|user|username) +(?!and |or )\S+\s+(?:[^\n]{0,80}[\t:→|)Z+-]\s*)?\Z")
+_SETS_VARIABLE = re.compile(r"\b(?:setenv|setx|set -[gxU]+|configure set) \Z")
+_NAMES_FIRST = re.compile(r"(?:#define|setenv|setx|set -[gxU]+|_header|secret set)\s+\Z")
 _PERCENT_ENCODED = re.compile(r"""%3D((?:(?!%26)[^\s&"'])++)""")
 
 
 def after_labels(text: str) -> Iterator[Finding]:
     lowered = text.encode("ascii", "replace").lower().decode()  # unlike str.lower, this keeps positions
-    position = 0
+    source, position = Source(text), 0
     while keyword := _KEYWORD.search(lowered, position):
         position = keyword.end()
         reach = max(0, keyword.start() - _LONGEST_NAME)
@@ -69,10 +74,12 @@ def after_labels(text: str) -> Iterator[Finding]:
             start += 1
         elif start and text[start - 1] == "%" and text.startswith(("3F", "26"), start):
             start += 2
+        elif in_context := _GREP_CONTEXT.match(text, start, keyword.start()):
+            start = in_context.end()
         name = text[start:position]
         if (start == reach > 0) or (label := label_of(name)) is None:
             continue
-        mention = Mention(text, start, name, label)
+        mention = Mention(source, start, name, label)
         for first, last in _values(mention):
             yield Finding(first, last, mention.label.kind, name, start)
             position = max(position, last)
@@ -99,8 +106,12 @@ def _assigned(mention: Mention) -> list[Span]:
     if found is None:
         return []
     operator = found["operator"]
-    if found[0] == "==" and mention.line.is_blank and mention.head(found.end())[:1] not in "\"'":
-        return operand(mention, found.end() - 1, "=")  # a value that starts with `=`
+    if found[0] == ":" and re.search(r"[\w/][/:]\Z", mention.line.text[-2:]) and not mention.line.is_blank:
+        return []  # a host, an image or a step of an ARN
+    if mention.name == "auth" and mention.line.text.endswith(":"):  # a script such as `test:auth`
+        return []
+    if found[0] in ("==", "===") and mention.line.is_blank and mention.head(found.end())[:1] not in "\"'":
+        return operand(mention, mention.end + 1, "=")  # a value that starts with `=`
     if operator in ("==", "===") and not mention.is_password:  # parsers compare tokens all the time
         return []
     if operator in ("=", ":", "\uff1a", ":-", "?=") or (
@@ -149,7 +160,9 @@ def _in_pair(mention: Mention) -> list[Span]:
     if not key["operator"]:
         return _element_at(mention, key.end())
     return operand(
-        Mention(text, mention.start, mention.name, mention.label, key.start()), key.end(), key["operator"]
+        Mention(mention.source, mention.start, mention.name, mention.label, key.start()),
+        key.end(),
+        key["operator"],
     )
 
 
@@ -178,8 +191,8 @@ def _after_gap(mention: Mention) -> list[Span]:
         return []
     is_flag = name.startswith("-") and mention.line.text[-1:] in " \t\"'"
     if gap[0][0] not in "'\"`" and (spans := mention.quoted_at(gap.end())):
-        directive = _says_password(mention) or mention.line.is_blank or "#define" in mention.line.text
-        prose = name == "Pass" or text[gap.end()] == "`"
+        directive = _says_password(mention) or mention.line.is_blank or _NAMES_FIRST.search(mention.line.text)
+        prose = name == "Pass" or text[gap.end()] in "`("
         return spans if is_flag or (directive and not prose) or _is_generated(text[slice(*spans[0])]) else []
     spans = mention.word_at(gap.end())
     if not spans or is_a_small_word(value := text[slice(*spans[0])]):
@@ -196,13 +209,15 @@ def _belongs_to_flag(mention: Mention, gap: re.Match[str], value: str) -> bool:
 
 def _belongs_to_name(mention: Mention, gap: re.Match[str], value: str) -> bool:
     text, name, password = mention.text, mention.name, _says_password(mention)
-    if password and not gap["bar"] and _NETRC.search(text, max(0, mention.start - 100), mention.start):
+    if password and not gap["bar"] and _NETRC.search(text, max(0, mention.start - 160), mention.start):
         return not mention.starts_prose(gap.end())
     if gap["verb"] and password and len(value) >= 6 and re.search(r"\d", value):
         return True
+    if _SETS_VARIABLE.search(mention.line.text[-40:]):
+        return not value.startswith("-")
     first = mention.line.is_blank or (gap["bar"] and _FIRST_CELL.fullmatch(mention.line.text))
     alone = first and not gap["verb"] and _ENDS_LINE.match(text, gap.end() + len(value))
-    if alone and (password or gap[0] != " " or "_" in name):
+    if alone and (password or gap[0] != " " or "_" in name or name == "masterauth"):
         directive = (name.islower() and password) or mention.line.text.endswith("ENV ")
         plain_word = value.isalpha() and not directive and not looks_random(value)
         declaration = value.endswith((";", "*")) and not name.islower()

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 
 from midline.sensitive.credentials.values import mentions_a_secret
-from midline.sensitive.words import looks_random, reads_as_words, spoken_share, words_of
+from midline.sensitive.words import is_scrambled, looks_random, reads_as_words, spoken_share, words_of
 
-_NEARBY = 400
+_STRETCH = _NEARBY = 256
 _CODE = re.compile(
     r"""(?mx)
       \b(?:def|func|fn|function)\ [\w(] | \b(?:const|let|var|val)\ \w+\ ?[=:] | \b(?:self|this)\.\w
@@ -23,20 +23,34 @@ _OWNERS = re.compile(
 )
 _KEYWORDS = frozenset({"await", "new", "not", "lambda", "function", "async", "typeof", "yield", "if", "try"})
 _TELLING_WORDS = frozenset({"password", "secret", "token", "key", "auth", "credential", "credentials"})
+_NO_SYNTAX = re.compile(r"[\w)\]][@#$%^&*+!]+[\w(]|[(\[][@#%^+=]|(?<!\[)[)\]][\w!@#$%^&]")
 _CMDLET = re.compile(r"(?:Get|Read|New|Convert(?:To|From))-[A-Z]")
 _TYPE = re.compile(
     r"(?:Secret|Option|Union|Annotated|Mapped|Maybe|List|Dict|Callable|Literal)(?:Str|[a-z]*[\[<])|\w+Array\b"
 )
 
 
-def is_code_near(text: str, position: int) -> bool:
-    return _CODE.search(text, max(0, position - _NEARBY), position + _NEARBY) is not None
+class Source:
+    """A text, which may be source code in some stretches and not in others."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._is_code: dict[int, bool] = {}
+
+    def is_code_near(self, position: int) -> bool:
+        start = position - position % _STRETCH
+        if start not in self._is_code:
+            found = _CODE.search(self.text, max(0, start - _NEARBY), start + _STRETCH + _NEARBY)
+            self._is_code[start] = found is not None
+        return self._is_code[start]
 
 
 def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
     """Whether `word`, a run without spaces, starts an expression. `in_code` settles the doubtful ones."""
     if word in _KEYWORDS or _TYPE.match(word) or _CMDLET.match(word):
         return True
+    if _is_jumble(word):
+        return False
     found = _NAME.match(word)
     if found is None:
         if word[0] in "([{":
@@ -57,6 +71,7 @@ def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
         return False
     if rest.startswith(("(", "[", "<", "{", "!(")):
         surely = rest[1:2] in "\"')" or (compound and reads_as_words(name))
+        surely |= "()" in rest or ")." in rest
         return (surely and len(name) > 2) or (
             (not generated or not looks_random(word, 12)) and len(name) > 2 and in_code()
         )
@@ -71,3 +86,9 @@ def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
     ):
         return False  # `hunter2` is far more often a password than a variable
     return in_code() or (rest[:1] in (",", ")", ";") and mentions_a_secret(name))
+
+
+def _is_jumble(word: str) -> bool:
+    """Random symbols can begin as a call or a subscript does, but do not go on like one."""
+    code = re.split("[\"'`]", word, maxsplit=1)[0]
+    return is_scrambled(word) or _NO_SYNTAX.search(code) is not None

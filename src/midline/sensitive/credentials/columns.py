@@ -3,31 +3,33 @@
 import re
 from collections.abc import Iterator
 
+from midline.sensitive.credentials.code import Source
 from midline.sensitive.credentials.labels import label_of
+from midline.sensitive.credentials.lines import PREFIX
 from midline.sensitive.credentials.values import is_prose, is_stand_in
 from midline.sensitive.findings import Finding, Span
 
 _LONGEST_HEADINGS = 600
 _KEYWORD = re.compile(r'(?i)(?:pass(?:word|wd)?|pwd|secret|token|key)"?(?=[,;\t|│]|  | [|│]|\r?\n)')
-_QUOTED_OR_PLAIN = r'"((?:[^"\n]|"")*+)"|([^{0}\r\n]*+)'
-_CELLS = {
-    "|": re.compile(r"(?:(?<=[|│])|^)[ \t]*+([^|│\r\n]*+)", re.MULTILINE),
-    ",": re.compile(rf"(?:(?<=,)|^)(?:{_QUOTED_OR_PLAIN.format(',')})", re.MULTILINE),
-    ";": re.compile(rf"(?:(?<=;)|^)(?:{_QUOTED_OR_PLAIN.format(';')})", re.MULTILINE),
-    "\t": re.compile(r"(?:(?<=\t)|^)([^\t\r\n]*+)", re.MULTILINE),
-    "  ": re.compile(r"(\S++(?: \S++)*+)"),
+_QUOTED_OR_PLAIN = r' *+(?:"((?:[^"]|""){{0,4096}}+)"|([^{0}\r\n]*+)){0}?'
+_CELLS = {  # by delimiter, in the order in which they are tried
+    "|": re.compile(r"[ \t]*+([^|│\r\n]*+)[|│]?"),
+    ",": re.compile(_QUOTED_OR_PLAIN.format(",")),
+    ";": re.compile(_QUOTED_OR_PLAIN.format(";")),
+    "\t": re.compile(r"([^\t\r\n]*+)\t?"),
+    "  ": re.compile(r"[ \t]*+((?:\S++(?: \S++)*+)?)[ \t]*+"),
 }
 _HEADING = re.compile(r"(?:[A-Za-z_#][\w.-]*(?: [\w-]+){0,3})?")
-_RULE = re.compile(r"[^\n]{0,80}?[-=─━+┼|: ]{3}[^\w\n]*")
+_RULE = re.compile(r"[^\w\n]*[-=─━+┼|:]{3}[^\w\n]*")
 
 
 def under_headings(text: str) -> Iterator[Finding]:
-    position = 0
+    source, position = Source(text), 0
     while keyword := _KEYWORD.search(text, position):
         start = text.rfind("\n", position, keyword.start()) + 1 or position
         position = _line_end(text, keyword.end())
         if position - start <= _LONGEST_HEADINGS:
-            findings, position = _table(text, start, position)
+            findings, position = _Table(source, start, position).read()
             yield from findings
 
 
@@ -35,44 +37,96 @@ def _line_end(text: str, position: int) -> int:
     return text.find("\n", position) % (len(text) + 1)
 
 
-def _cells(text: str, start: int, end: int, delimiter: str) -> list[Span]:
-    cells = []
-    for cell in _CELLS[delimiter].finditer(text, start, end):
-        group = cell.lastindex or 0
-        cells.append((cell.start(group), cell.start(group) + len(cell[group].rstrip())))
-    return cells
+class _Table:
+    """What may be a table, from the line that may have its headings."""
+
+    def __init__(self, source: Source, start: int, end: int) -> None:
+        self._source, self._text, self._line, self._end = source, source.text, start, end
+        self._prefixed = self._past_prefix(start) > start and not re.match(
+            r"\w+ +\| .*\|", self._text[start:end]
+        )
+        self._start = self._row_start(start)
+        line = self._text[self._start : end].replace("│", "|").strip()
+        self._delimiter = next((delimiter for delimiter in _CELLS if delimiter in line), "")
+
+    def read(self) -> tuple[list[Finding], int]:
+        """The secrets in it, and where it ends."""
+        text, end = self._text, self._end
+        headings = self._cells(self._start)[0] if self._delimiter else []
+        names = [text[first:last].lstrip("\ufeff") for first, last in headings]
+        labels = {column: label_of(name[-80:]) for column, name in enumerate(names)}
+        columns = {column: label.kind for column, label in labels.items() if label and label.certain}
+        if not columns or not self._are_headings(names, min(columns)):
+            return [], end
+
+        findings, blank_rows = [], 0
+        while end < len(text) and blank_rows < 2:
+            start = self._row_start(end + 1)
+            cells, row_end = self._cells(start)
+            if not text[start:row_end].strip() and self._delimiter in ",;":  # as spreadsheets save them
+                blank_rows += 1
+            elif not _RULE.fullmatch(text, start, row_end):
+                ragged = self._delimiter in ",;" and max(1, *columns) < len(cells) < len(names)
+                if len(cells) != len(names) and not ragged:
+                    break
+                for column, kind in columns.items():
+                    first, last = cells[column]
+                    aligned = self._delimiter != "  " or first - start == headings[column][0] - self._start
+                    value = text[first:last][:256]
+                    if aligned and not is_stand_in(value) and not is_prose(value, quoted=False):
+                        findings.append(Finding(first, last, kind, names[column][-80:], first))
+            end = row_end
+        return findings, end
+
+    def _are_headings(self, names: list[str], first_secret: int) -> bool:
+        named = [column for column, name in enumerate(names) if name]
+        if len(named) < 2 or not all(map(_HEADING.fullmatch, names[1:])):
+            return False
+        if self._delimiter in ",;":  # code has lists of names too
+            line = self._text[self._start : self._end]
+            spaced = ", " in line or line.rstrip().endswith(self._delimiter)
+            return not spaced or not (
+                line[0].isspace() or " " in names[0] or self._source.is_code_near(self._start)
+            )
+        if len(named) == 2 and named[0] == first_secret:  # a name beside its value
+            return False
+        above = self._text.rfind("\n", max(0, self._line - _LONGEST_HEADINGS), max(0, self._line - 1)) + 1
+        start = self._row_start(above)
+        is_a_row = above < self._line and len(self._cells(start)[0]) == len(names)
+        return not is_a_row or _RULE.fullmatch(self._text, start, self._line - 1) is not None
+
+    def _past_prefix(self, line: int) -> int:
+        prefix = PREFIX.match(self._text, line, line + 160)
+        return prefix.end() if prefix else line
+
+    def _row_start(self, line: int) -> int:
+        return self._past_prefix(line) if self._prefixed else line
+
+    def _cells(self, position: int) -> tuple[list[Span], int]:
+        """The cells of the row that starts here, and where it ends."""
+        cells = []
+        while (cell := _CELLS[self._delimiter].match(self._text, position)) and cell.end() > position:
+            group = cell.lastindex or 0
+            cells.append((cell.start(group), cell.start(group) + len(cell[group].rstrip())))
+            position = cell.end()
+        return cells, _line_end(self._text, position)
 
 
-def _table(text: str, start: int, end: int) -> tuple[list[Finding], int]:
-    """The secrets under this line if it holds headings, and where the table ends."""
-    line = text[start:end].replace("│", "|")
-    delimiter = next((delimiter for delimiter in _CELLS if delimiter in line.strip()), None)
-    if delimiter is None or (delimiter in ",;" and line.rstrip().endswith(delimiter)):  # a list in code
-        return [], end
-    headings = _cells(text, start, end, delimiter)
-    names = [text[first:last] for first, last in headings]
-    labels = {column: label_of(re.split(r"[\t:]", name)[-1][-80:]) for column, name in enumerate(names)}
-    columns = {column: label.kind for column, label in labels.items() if label and label.certain}
-    named = [column for column, name in enumerate(names) if name]
-    if not columns or not all(map(_HEADING.fullmatch, names[1:])) or len(named) < 2:
-        return [], end
-    above = text[max(0, start - _LONGEST_HEADINGS) : max(0, start - 1)].rpartition("\n")[2]
-    is_a_row = len(_cells(above, 0, len(above), delimiter)) == len(names) and not _RULE.fullmatch(above)
-    if (is_a_row and delimiter != ",") or (len(named) == 2 and named[0] in columns):  # names beside values
-        return [], end
+_INSERT = re.compile(r"(?i)insert into [^\s(]{1,128} ?\(([^()]{1,1000})\)\s+values\s*")
+_SQL_VALUE = re.compile(
+    r"\s*(?:'((?:[^'\\]|''|\\.){0,4096}+)'|(?:[^,'()]|\([^()]{0,200}\)){1,200}+)\s*([,)])"
+)
 
-    findings = []
-    while end < len(text):
-        row_end = _line_end(text, end + 1)
-        cells = _cells(text, end + 1, row_end, delimiter)
-        if not _RULE.fullmatch(text, end + 1, row_end):
-            if len(cells) != len(names):
-                break
-            for column, kind in columns.items():
-                first, last = cells[column]
-                value = text[first:last][:256]
-                aligned = delimiter != "  " or first - end - 1 == headings[column][0] - start
-                if aligned and not is_stand_in(value) and not is_prose(value, quoted=False):
-                    findings.append(Finding(first, last, kind, names[column][-80:], first))
-        end = row_end
-    return findings, end
+
+def in_insert_statements(text: str) -> Iterator[Finding]:
+    for statement in _INSERT.finditer(text):
+        names = [name.strip(' \n`"[]') for name in statement[1].split(",")]
+        position = statement.end()
+        while row := re.match(r",?\s{0,80}\(", text[position : position + 84]):
+            position += row.end()
+            for name in names:
+                if (value := _SQL_VALUE.match(text, position)) is None:
+                    break
+                position, label = value.end(), label_of(name[-80:])
+                if label and label.certain and value[1] and not is_stand_in(value[1][:256]):
+                    yield Finding(*value.span(1), label.kind, name[-80:], statement.start())

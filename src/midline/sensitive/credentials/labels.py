@@ -8,7 +8,19 @@ from midline.sensitive.words import word_set, words_of
 
 KEYWORDS = (
     *("pass", "pw", "secret", "token", "auth", "key", "cred", "bearer"),
-    *("sig=", "signature=", "sessid", "sessionid", "salt", "hub_pat", "lab_pat", "ops_pat", "_pin", "pin="),
+    *(
+        "sig=",
+        "signature=",
+        "sessid",
+        "sessionid",
+        "salt",
+        "hub_pat",
+        "lab_pat",
+        "ops_pat",
+        "_pin",
+        "pin=",
+        "psk",
+    ),
 )
 """Every label has one of these in it."""
 
@@ -19,7 +31,7 @@ class Label(NamedTuple):
     """If not, the name is also used for harmless things, and only a random value after it counts."""
 
 
-_PASSWORD = re.compile(r"pass(?:word|wd|phrase|code|wort)|(?<!old)pwd|pswd|psw")
+_PASSWORD = re.compile(r"pass(?:word|wd|phrase|code|wort)|(?<!old)pwd|pswd|psw|psk|(?:root|bind)pw")
 _ENDS_IN_PASS = word_set(
     "bypass compass surpass encompass trespass overpass lowpass highpass bandpass getpass minipass"
 )
@@ -100,6 +112,7 @@ def _by_last_word(name: str, last: str, before: str) -> Label | None:
     return Label("secret", False) if last in _DOUBTFUL else None
 
 
+_ACCOUNTS = word_set("admin root readonly ro rw app master replica db ci")
 _DESCRIBES = word_set(
     "id ids hash hashed digest sha md checksum fingerprint name names file path dir url uri endpoint arn ref "
     "type kind version accessor prefix hint length len count pattern regex re policy field header uuid etag"
@@ -109,9 +122,10 @@ _DESCRIBES = word_set(
 def _by_earlier_word(words: list[str]) -> Label | None:
     if words[-2:] == ["secret", "id"]:  # Vault's is a secret, and AWS's is a name
         return Label("secret", False)
-    if words[-1] in ("passwords", "secrets", "tokens", "keys") and len(words) > 1:
+    if words[-1] in ("passwords", "secrets", "tokens", "keys"):
         label = label_of("_".join(words).removesuffix("s"))
         return (label and label.certain and Label(label.kind, False)) or None
     if _DESCRIBES.isdisjoint(words) and len(words) > 1 and (label := label_of("_".join(words[:-1]))):
-        return Label(label.kind, False) if label.certain and words[-2] != "auth" else None
+        certain = words[-1] in _ACCOUNTS
+        return Label(label.kind, certain) if label.certain and words[-2] != "auth" else None
     return None

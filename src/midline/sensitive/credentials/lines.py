@@ -4,10 +4,11 @@ import re
 from functools import cached_property
 
 _REACH = 160
-# Line numbers, `grep`'s file names, `docker compose`'s services and a diff's signs.
+# Time stamps, `git blame`, `grep`'s file names, line numbers, `docker compose`'s services, a diff's signs.
 PREFIX = re.compile(
-    r"(?:[\w./@-]+[:-]\d+[:-]|[\w./@-]*[./][\w-]+[:-](?!//| )| *\d+(?:[\t:→-]| ?[|│] ?| )|[\w.-]+ +\| )?"
-    r"[-+<>]?"
+    r"(?:\[?\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\]? |\^?[0-9a-f]{7,40} [^(\n]{0,80}\([^)\n]{20,80}\) "
+    r"|[\w./@-]+[:-]\d+[:-]|[\w./@-]*[./][\w-]+[:-](?!//| )| *\d+(?:[\t:→-]| ?[|│] ?| )|[\w.-]+ +\| )?"
+    r"(?:[<>] |[-+<>])?"
 )
 _OPENERS = frozenset({"", "export", "set", "ENV", "ARG", "declare -x", "readonly", "local", "$env:"})
 _OPENS_STRING = re.compile(r"""(?:^|[\s(\[{,:=+])[fbrFBR$@]{0,2}(["'`])(?![,:;)\]}\s]|\Z(?<=\s.))""")

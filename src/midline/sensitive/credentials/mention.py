@@ -8,15 +8,16 @@ from midline.sensitive.credentials.labels import Label
 from midline.sensitive.credentials.lines import LineStart
 from midline.sensitive.credentials.values import is_a_name, is_an_example, is_prose, is_stand_in
 from midline.sensitive.findings import Span
-from midline.sensitive.words import is_uuid, looks_random
+from midline.sensitive.words import is_scrambled, is_uuid, looks_random
 
 HEAD = 256
 """A value is judged by its start, and read to its end only if it is kept. That keeps the search linear."""
 
+# Also through a wrapper: `SecretStr("x")`, `Field(default="x")`, `("x")`, `["x"]`.
 OPENING = re.compile(
     r"""(?x)
-    (?: (?:[\w.:\[\]]{0,24}?(?:Secret\w{0,8}|String|byte|from|Some))? \(\s{0,40}   # SecretStr("x"), ("x")
-      | \[(?=["'][^"',]{0,4096}+["']\])                                            # ["x"]
+    (?: (?:[\w.:\[\]]{0,24}?(?:Secret\w{0,8}|String|byte|from|Some|[fF]ield))? \((?:default=)?\s{0,40}
+      | \[(?=["'][^"',]{0,4096}+["']\])
     )?
     (?:[bfruNLE@]|br)? ("{3}|'{3}|["'`\u201c\u2018])
     """
@@ -34,15 +35,20 @@ _BODY = {
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token|api-?key|bot|key|ssws|negotiate|ntlm|splunk|oauth) +(?=\S)")
 _CONCATENATION = re.compile(r"""\s*[+.,%&)]\s|\s*\+\s*[a-z][\w.]{0,30}\s*\+\s*["']|[,)\]};]+(?:\s|\Z)""")
 _RUN = re.compile(r"[^\s\0]*+")
-_NEXT_FIELD = re.compile(r"""[;&,](?:[A-Za-z_][a-z_.]+(?: ?[A-Z][a-z]*){0,2}=|["'])|</\w|\\[n"]|\\\Z""")
+_NEXT_FIELD = re.compile(
+    r"""[;&,](?:(?:id|v|[A-Za-z_][a-z_.]{2,})(?: ?[A-Z][a-z]*){0,2}=|["'])|</\w|\\[n"]|\\\Z"""
+)
 
 
 class Mention:
     """Each reader gives the spans of the secret at a position, or none if there is no secret."""
 
-    def __init__(self, text: str, start: int, name: str, label: Label, line_at: int | None = None) -> None:
+    def __init__(
+        self, source: code.Source, start: int, name: str, label: Label, line_at: int | None = None
+    ) -> None:
         """`line_at` is where the value's own key stands, if it has one besides the label."""
-        self.text, self.start, self.name, self.label = text, start, name, label
+        self.source, self.text = source, source.text
+        self.start, self.name, self.label = start, name, label
         self.end = start + len(name)
         self._line_at = start if line_at is None else line_at
 
@@ -62,7 +68,7 @@ class Mention:
         return self.text[position : position + HEAD]
 
     def in_code(self) -> bool:
-        return not self.line.open_quote and code.is_code_near(self.text, self.start)
+        return not self.line.open_quote and self.source.is_code_near(self.start)
 
     def is_expression(self, position: int) -> bool:
         words = self.head(position).split(None, 1)
@@ -77,7 +83,7 @@ class Mention:
         if is_stand_in(value.strip()):
             return False
         if self.label.certain:
-            too_plain = is_an_example(value) or (len(value) < 4 and not value.isalnum())
+            too_plain = is_an_example(value) or value[0] == " " or (len(value) < 4 and not value.isalnum())
             return self.is_password or not (too_plain or (value.isdigit() and len(value) < 4))
         if self.name.lower().lstrip("-") in ("key", "sig", "signature"):  # any map has keys
             if self.in_query or self.name.isupper():
@@ -106,7 +112,9 @@ class Mention:
         if not self.literal(start, opening.end() + len(head.rstrip())):
             return []
         whole = self._match(body, opening.end())
-        if "(" in opening[0] and self.text.startswith(",", opening.end() + len(whole) + 1):
+        if opening[0].rstrip("\"' ").endswith("(") and self.text.startswith(
+            ",", opening.end() + len(whole) + 1
+        ):
             return []  # the first of several, such as a user's name
         return [(self._past_scheme(start), opening.end() + len(whole.rstrip("\r\n")))]
 
@@ -129,9 +137,9 @@ class Mention:
             word = word.partition(quote)[0]
         if self.line.is_blank and self.name.isupper():
             return word
-        if self.line.is_blank and "=" not in word.rstrip("="):
-            return word.removesuffix(";") if self.in_code() else word
-        if field := _NEXT_FIELD.search(word):
+        if self.line.is_blank and not (self.text.startswith("=", self.end) and "=" in word.rstrip("=")):
+            return word[:-1] if word.endswith(";") and self.in_code() else word
+        if (field := _NEXT_FIELD.search(word)) and not (self.line.is_blank and is_scrambled(word)):
             word = word[: field.start()]
         return word if self.line.is_blank else word.rstrip(",;.)]}'\"`")
 

@@ -22,7 +22,7 @@ _NUMBER = re.compile(r"\d{4,64}(?=\s*(?:[,}\]]|\Z)|\s*\n)")
 _REST_OF_LINE = re.compile(r"(?:[ \t](?![#;]|//)[^\s\0]{1,64}+){1,12}(?=[ \t]*(?:[#;\n]|\r\n|\Z))")
 
 _COMMAND = re.compile(r"\s(?:-|\.?/|\\|&&|psql|mysql|python|node|npm|docker|make|go|java|ba?sh|curl|pg_)|=")
-_PLAIN = re.compile(r"\W*(?:[A-Za-z][a-z]*(?:[-_.][a-z]+)*|[A-Z_]+|\d{1,3})\W*")
+_PLAIN = re.compile(r"[\W_]*(?:[A-Za-z][a-z]*(?:[-_.][a-z]+)*|[A-Z_]+|\d{1,3})\W*")
 _CLAUSE_END = re.compile(r"""[,;)}"']|\s*(?:\n|\Z)|\s+\w+[:=]""")
 _OUTCOME = re.compile(
     r"(?i)(?:\w{3,}(?:ed|ing)|ok|\w*valid|\w*correct|wrong|unknown|error|success|failure)\W*"
@@ -36,6 +36,8 @@ def operand(mention: Mention, position: int, operator: str) -> list[Span]:
         position = anchor.end()
     if OPENING.match(text, position):
         spans = mention.quoted_at(position)
+        if spans and text[position] == "`" and operator == ": " and reads_as_words(text[slice(*spans[0])]):
+            return [] if mention.in_code() else spans  # a docstring's markup
         return [] if spans and operator == ": " and _is_quoted_type(mention, spans[0]) else spans
     if block := _BLOCK_SIGN.match(text, position):
         return _lines_below(mention, block) if ":" in operator else []
@@ -80,7 +82,7 @@ def _lines_below(mention: Mention, sign: re.Match[str]) -> list[Span]:
         start, value = line.start(1), line[1].rstrip()
         if start - position <= len(mention.line.text) or value.startswith("-----"):
             break
-        token = looks_random(value, 12) and re.fullmatch(r"[\w+/=.~-]+", value)
+        token = re.fullmatch(r"[\w+/=.~!-]+", value) and (looks_random(value, 12) or re.search(r"\d", value))
         if not mention.can_be_secret(value) or not (sign["explicit"] or token):
             break
         if not sign["explicit"] and mention.is_expression(start):
@@ -149,6 +151,8 @@ def _setting(mention: Mention, value: str, start: int, end: int) -> list[Span]:
 
 def _stands_out(mention: Mention, value: str, end: int, operator: str) -> bool:
     """In the middle of a line, a plain word after a label is often just the next word of a message."""
+    if re.match(r"[a-z_]+=[^=]", value):  # a logger's name, and then its fields
+        return False
     if not _PLAIN.fullmatch(value) or looks_random(value):
         return True
     clear_label = operator != ":" and (mention.is_password or not mention.name.isalpha())

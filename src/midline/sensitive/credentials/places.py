@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from midline.sensitive.credentials.values import is_stand_in
+from midline.sensitive.credentials.values import is_an_example, is_stand_in
 from midline.sensitive.findings import Finding
 from midline.sensitive.words import looks_random, spoken_share
 
@@ -42,7 +42,8 @@ def _is_no_port(password: str) -> bool:
 def _option(programs: str, option: str, user: str = "") -> Place:
     """An option that takes a password in these programs, and something else in others."""
     names = programs.split(",")
-    command = rf"(?<![\w-])(?:{'|'.join(names)})(?![\w/:=])(?:[^\n|;&]|(?<=\\)\n){{0,240}}?\s{option}"
+    command = rf"(?<![\w-])(?:{'|'.join(names)})(?![\w/:=])"
+    command += rf"(?:[^\n|;&]|(?<=\\)\n|(?<=\\\r)\n|(?<=  )\|){{0,240}}?\s{option}"
     bare = r"""((?:(?<! )|(?!-))[^\s'"`\\][^\s'"`]{0,255}+)"""
     word = rf"""(?:'{user}([^'\n]{{1,256}})'|"{user}([^"\n]{{1,256}})"|{user}{bare})"""
     return Place("password", names, command + word)
@@ -74,7 +75,7 @@ PLACES = (
     Place(
         "password",
         [":5", ":6", ":*:"],
-        r"""(?m)(?<![\w.*/-])(?:\*|[A-Za-z][\w.-]{0,252}+|\d+\.[\d.]{5,13}):(?:[56]\d{3}|\*):"""
+        r"""(?m)(?:(?<![\w.*/-])|(?<=\d-))(?:\*|[A-Za-z][\w.-]{0,99}+|\d+\.[\d.]{5,13}):(?:[56]\d{3}|\*):"""
         r"""(?:\*|[A-Za-z_][\w-]{0,62}):(?:\*|[A-Za-z_][\w.@-]{0,62}):"""
         r"""((?:[^\s:\\"]|\\.| (?=\w)|"(?=\w)){1,256}+)(?=\r?$|")""",
     ),
@@ -113,6 +114,28 @@ PLACES = (
     Place(
         "password", ["getconnection("], rf"""getConnection\([^,\n]{{1,200}},\s*[^,\n]{{1,80}},\s*{_STRING}"""
     ),
+    # A fallback for a setting that is missing
+    Place(
+        "secret",
+        [") or ", ") || ", ") ?? "],
+        r"(?i:(?:password|secret|token|api_?key) ?= ?[\w.]{1,40}\([^()\n]{0,80}\) (?:or|\|\||\?\?) )"
+        + _STRING,
+        lambda value: not is_an_example(value),
+    ),
+    Place(
+        "password",
+        ["password"],
+        r"(?i)password (?:\(\w{1,20}\)|(?:is generated )?for [^\s:]{1,80}): +"
+        r"(?=\S{0,64}\d)(\S{6,128})\r?(?:\n|\Z)",
+    ),
+    Place("password", ['type="password"'], r'type="password"[^<>]{0,200}? value="([^"\n]{1,256})"'),
+    Place("password", ["&quot;"], r"(?i)(?:password|secret|token|key)&quot;: ?&quot;([^\s&]{1,256})&quot;"),
+    Place(
+        "password",
+        ["form-data"],
+        r'(?i)form-data; name="[\w-]{0,40}(?:password|secret|token)"(?:\r?\n){2}([^\r\n]{1,256})',
+    ),
+    _option("secret set", "(?:--body[ =]|-b )"),
     _option("mysql,mysqldump,mysqladmin,mariadb,mariadb-dump,7z,unrar", "-p"),
     _option("sshpass", r"(?<=sshpass )-p ?"),
     _option("login,mongo,mongosh,mongodump,mongorestore,rabbitmqadmin", "-p "),

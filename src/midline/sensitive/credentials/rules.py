@@ -23,6 +23,7 @@ def _rules() -> Iterator[Rule]:
     yield from (Rule(place.find, place.hints) for place in PLACES)
     yield Rule(in_cookie_headers, ["cookie", "curl "])
     yield Rule(columns.under_headings, ["pass", "pwd", "secret", "token", "key"])
+    yield Rule(columns.in_insert_statements, ["insert into"])
     yield Rule(in_kubernetes_secrets, ["kind: secret", '"secret"'])
 
 

@@ -2,20 +2,20 @@
 
 import re
 
-from midline.sensitive.words import looks_random, reads_as_words, word_set, words_of
+from midline.sensitive.words import is_scrambled, looks_random, reads_as_words, word_set, words_of
 
 _NOTHING = word_set(
     """
     null none nil undefined true false yes no on off enabled disabled required optional empty unset n/a
     string str bytes int integer number bool boolean any object text varchar todo tbd hidden redacted masked
     basic bearer digest oauth oauth2 oidc jwt saml ntlm include omit same-origin
-    asc desc read write inherit passwort contraseña
+    passed failed skipped asc desc read write inherit passwort contraseña
     """
 )
 _STAND_IN = re.compile(
     r"""(?x)
     # Blanked out or shortened
-      [\W_]{0,3}\Z | :?[*•●.#_xX-]{3,}\Z | [\w.-]{0,16}?(?:\*{3,}|\.\.\.|…|x{5,}|X{5,})[\w-]{0,8}\Z
+      [\W_]{0,3}\Z | :?[*•●.#_xX-]{3,}\Z | [\w.-]{0,16}?(?:\*{3,}|\.\.\.|…|x{5,}|X{5,})[\w-]{0,8}[,`]?\Z
     | REDACTED_ | \[(?i:hidden|redacted|filtered|masked|\w+\ removed) | \((?:sensitive|known\ after|not\ set)
     # To be filled in
     | (?i: (?:\w{1,8}[-_])?(?:your|insert|replace)[-_\ ][a-z_\ -]+\Z | [a-z_\ -]+[-_\ ]here\Z )
@@ -24,9 +24,12 @@ _STAND_IN = re.compile(
     | \$(?:2[aby]|argon2\w*|[156y]|apr1|scrypt|pbkdf2[\w-]*)\$ | pbkdf2[_:]sha | \{(?:S?SHA|bcrypt)
     # Where the secret is kept
     | (?:https?|file|op|vault|s3|gs|ref\+\w+):// | (?:arn|env|file|vault|secret|ssm|kms): | ENC[\[(]
-    | os\.environ/ | projects/[\w-]+/ | @Microsoft\.KeyVault | !(?:[A-Z][a-zA-Z]+|vault|secret|env)(?:\ |\Z)
+    | os\.environ/ | projects/[\w-]+/ | @Microsoft\.KeyVault
+    | !(?:Ref|Sub|GetAtt|Join|ImportValue|vault|secret|env)\b
     # A version, a colour, a module, a constant or a rule, under a name that only sounds secret
-    | [\^~<>=]{0,2}\d{1,3}(?:\.[\dx]{1,6}){2,}(?:-[a-z]+[.\d]*)?\Z | \d\.\d+\Z | \#[0-9A-Fa-f]{6}\Z
+    | [\^~<>=]{0,2}\d{1,3}(?:\.[\dx]{1,6}){2,}(?:-[a-z]+[.\d]*)?\Z
+    | [\^~<>=]{0,2}\d\.\d+\Z | \#[0-9A-Fa-f]{6}\Z
+    | \d{4}-\d\d-\d\d(?:[T\ ][\d:.+]+Z?)?\Z | v\d+(?:\.\d+)+\Z
     | \.[a-z_.]+\Z | 0[xX][0-9A-Fa-f]{1,8}[uUlL]*\W?\Z | (?:required|nullable)\|
     """
 )
@@ -53,6 +56,8 @@ _FUNCTION_WORDS = word_set(
 
 def is_stand_in(value: str) -> bool:
     """Whether it is nothing, a mask, an example, a hash or a reference to where the secret is kept."""
+    if is_scrambled(value) and not value.startswith(("${", "http")) and not re.match(r"\$\w+\$", value):
+        return False
     if value.lower() in _NOTHING or _STAND_IN.match(value):
         return True
     template = _TEMPLATE.search(value)
@@ -75,7 +80,13 @@ def is_a_name(value: str, label: str) -> bool:
     words, own = words_of(value), words_of(label.rpartition(".")[2])
     if len(words) == 1:
         return words == own and not (label.islower() and value.islower())
-    return reads_as_words(value) and (value.isupper() or words[0] == "x" or words[-2:] == own[-2:])
+    return reads_as_words(value) and (
+        value.isupper() or words[0] == "x" or words[-2:] == own[-2:] or _has_run(words, own)
+    )
+
+
+def _has_run(words: list[str], run: list[str]) -> bool:
+    return len(run) > 1 and " ".join(run) in " ".join(words)
 
 
 def is_prose(value: str, *, quoted: bool) -> bool:

@@ -6,7 +6,8 @@ import re
 import pytest
 
 import midline
-from midline import Assistant, Image, Tool, ToolCall, ToolResult, User, jsonio
+from midline import Assistant, Image, Tool, ToolCall, ToolResult, User
+from midline.basics import jsonio
 
 from support import (
     CLAUDE,

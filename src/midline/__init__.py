@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from midline.adapters import Adapter
+from midline.basics.lazy import lazy_exports
 from midline.errors import (
     ArchiveError,
     AuthenticationError,
@@ -28,7 +29,6 @@ from midline.errors import (
     ServerError,
     StateRejected,
     StoreError,
-    StrictError,
     Timeout,
     TransportError,
 )
@@ -59,22 +59,23 @@ from midline.ir import (
     Usage,
     User,
 )
-from midline.lazy import lazy_exports
+from midline.ir.notes import StrictError
 from midline.pipeline import AsyncStream, CallNext, Middleware, Pipeline, Step, Stream, Wire, stage
 from midline.sensitive.scrub import Scrubber, scrub
 from midline.sensitive.secret import Secret
 from midline.targets import Profile, Target
 
 if TYPE_CHECKING:
-    from midline.archive import SQLiteStore, Store, dumps, from_openai, loads, read_request
+    from midline.archive import SQLiteStore, Store, dumps, loads
     from midline.diagnostics import Explanation, explain
-    from midline.middlewares.defaults import standard
+    from midline.formats.imports import from_openai, read_request
+    from midline.middlewares.standard_pipeline import standard
 else:
     __getattr__ = lazy_exports(
         globals(),
-        archive="SQLiteStore Store dumps from_openai loads read_request",
+        archive="SQLiteStore Store dumps loads",
         diagnostics="Explanation explain",
-        **{"middlewares.defaults": "standard"},
+        **{"formats.imports": "from_openai read_request", "middlewares.standard_pipeline": "standard"},
     )
 
 __all__ = [

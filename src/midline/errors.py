@@ -1,12 +1,5 @@
 """Every error that midline raises. None holds a key, opaque state or message content."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from midline.ir.notes import Note
-
 
 class MidlineError(Exception):
     """The base of every error that midline raises."""
@@ -30,14 +23,6 @@ class LimitExceeded(MidlineError, ValueError):
 
 class MiddlewareError(MidlineError):
     """A middleware or adapter raised, or broke the protocol."""
-
-
-class StrictError(MidlineError):
-    """A strict pipeline met something that it would otherwise have noted."""
-
-    def __init__(self, note: Note) -> None:
-        super().__init__(note)
-        self.note = note
 
 
 class SensitiveData(MidlineError):

@@ -1,35 +1,25 @@
-"""Wire formats, one folder each. Adapters do no I/O and hold no policy."""
+"""What a wire format is built from. Adapters do no I/O and hold no policy."""
 
-from functools import cache
-from importlib import import_module
-
-from midline.adapters.adapter import Adapter, Assembler, Draft, ReportedFailure
-from midline.adapters.history import HISTORY
-from midline.adapters.round import Input, Round
-from midline.adapters.turn import TurnBuilder
-from midline.errors import ConfigurationError
+from midline.adapters.adapter import Adapter, Draft
+from midline.adapters.decoding.assembler import Assembler, ReportedFailure
+from midline.adapters.decoding.failure_words import FailureWords
+from midline.adapters.decoding.turn import TurnBuilder
+from midline.adapters.encoding.history import HISTORY
+from midline.adapters.encoding.round import Input, Round
+from midline.adapters.prompt import Block, Prompt
+from midline.adapters.reading import Reading
 
 __all__ = [
     "HISTORY",
     "Adapter",
     "Assembler",
+    "Block",
     "Draft",
+    "FailureWords",
     "Input",
+    "Prompt",
+    "Reading",
     "ReportedFailure",
     "Round",
     "TurnBuilder",
-    "built_in",
 ]
-
-_FORMATS = ("anthropic", "chat", "gemini", "litellm", "responses")
-
-
-@cache
-def built_in(api: str) -> Adapter:
-    if api not in _FORMATS:
-        raise ConfigurationError(
-            f"No adapter for api={api!r}. Use one of {', '.join(_FORMATS)}, "
-            "or pass your own as Pipeline(..., adapters=[...])."
-        )
-    adapter: Adapter = import_module(f"{__name__}.{api}").ADAPTER
-    return adapter

@@ -1,17 +1,22 @@
 """What a wire format has to provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from midline import jsonio
-from midline.adapters.history import Spliced, encode_history, splice
-from midline.adapters.round import Round
-from midline.adapters.settings import fit_settings
-from midline.adapters.turn import TurnBuilder
+from midline.adapters.decoding.assembler import Assembler
+from midline.adapters.decoding.failure_words import FailureWords
+from midline.adapters.decoding.turn import TurnBuilder
+from midline.adapters.encoding.history import Spliced, encode_history, splice
+from midline.adapters.encoding.round import Round
+from midline.adapters.encoding.settings import fit_settings
+from midline.adapters.prompt import Prompt
+from midline.adapters.reading import Reading
+from midline.basics import jsonio
+from midline.basics.jsonio import EMPTY, FrozenJson, Json
 from midline.errors import ConfigurationError
-from midline.ir import Assistant, Event, Note, Request, Text
-from midline.jsonio import EMPTY, FrozenJson, Json
+from midline.ir import Assistant, Note, Request, Text, Usage
+from midline.targets import Profile
 
 
 class Draft(NamedTuple):
@@ -27,6 +32,8 @@ class Draft(NamedTuple):
 
 
 class Encoded(NamedTuple):
+    """What an adapter makes of a request, before a URL and credentials are added."""
+
     path: str
     headers: dict[str, str]
     content: bytes
@@ -36,42 +43,23 @@ class Encoded(NamedTuple):
     spliced: Spliced | None = None
 
 
-class ReportedFailure(Exception):
-    """Raise this from `decode` or `feed` with the error object of a failure that came as HTTP 200."""
-
-    def __init__(self, error: Any) -> None:
-        self.error = error
-
-    def __str__(self) -> str:
-        return "The provider reported a failure."
-
-
-class Assembler(ABC):
-    """Folds a stream into the body that the same reply has when it is not streamed."""
-
-    def __init__(self, turn: TurnBuilder) -> None:
-        self.turn = turn
-        self.finished = False
-        """Set this on the terminal event. A stream that ends without it is an error."""
-        self._indices: dict[Hashable, int] = {}
-
-    def index(self, part: Hashable) -> int:
-        """The event index of a part: parts are numbered as they first appear."""
-        return self._indices.setdefault(part, len(self._indices))
-
-    @abstractmethod
-    def feed(self, data: str) -> Sequence[Event]:
-        """Take the data of one server-sent event."""
-
-    @abstractmethod
-    def body(self) -> Json: ...
-
-
 class Adapter(ABC):
-    """A wire format. Pass your own to `Pipeline(adapters=[...])` and name it in `Target(api=...)`."""
+    """A wire format: all that midline knows of it is asked through this one object.
+
+    Subclass it, pass an instance to `Pipeline(adapters=[...])`, and name its `api` in a `Target`. Four
+    methods are needed to make calls. The others add streams, `read_request` and `explain`.
+    """
 
     api: str
+    """The format's name."""
+    provider: str | None = None
+    """Whom a body in this format is most likely for."""
     key_header = "authorization"
+    """The header for the key, unless the provider has its own."""
+    state_fields: Collection[str] = ()
+    """Fields that hold opaque state, besides signatures and `encrypted_*`. Diagnostics hide them."""
+    failure_words: Sequence[FailureWords] = ()
+    """What this format's errors say, besides the built-in providers' words."""
 
     @abstractmethod
     def path(self, draft: Draft) -> str:
@@ -94,18 +82,38 @@ class Adapter(ABC):
         """The body, with `HISTORY` as the last element of the list where the rounds' messages go."""
 
     @abstractmethod
-    def decode(self, body: Any, turn: TurnBuilder) -> Assistant: ...
+    def decode(self, body: Any, turn: TurnBuilder) -> Assistant:
+        """Give `turn` the items of a parsed reply, and return what it builds."""
 
     def assembler(self, turn: TurnBuilder) -> Assembler:
+        """What folds one stream into the body that `decode` reads."""
         raise ConfigurationError(f"The {self.api!r} adapter does not stream. Use call() instead.")
 
+    def usage(self, counts: Any) -> Usage:
+        """The token counts in a reply's usage object."""
+        return Usage()
+
+    def recognises(self, body: Json) -> bool:
+        """Whether a request body is in this format."""
+        return False
+
+    def read(self, body: Json, reading: Reading) -> None:
+        """Move what `body` holds to `reading`. What is left in it becomes the request's `extra_body`."""
+        raise ConfigurationError(f"The {self.api!r} adapter does not read request bodies.")
+
+    def prompt(self, body: Json, profile: Profile) -> Prompt:
+        """A request body as the provider's cache sees it, for `explain` and the audit."""
+        raise ConfigurationError(f"The {self.api!r} adapter does not describe its cache.")
+
     def encode(self, request: Request, *, stream: bool) -> Encoded:
+        """The whole request, from the methods above."""
         history = encode_history(request, self.encode_round)
         notes = history.notes
         draft = Draft(fit_settings(request, notes), history.system, stream, history.features, notes)
         body = self.encode_body(draft)
         if defaults := request.target.profile.body:
-            body = jsonio.merge(jsonio.merge(body, defaults.thaw()), body)
+            with_defaults = jsonio.merge(body, defaults.thaw())  # new fields go last
+            body = jsonio.merge(with_defaults, body)
         if extra := draft.request.extra_body:
             body = jsonio.merge(body, extra.thaw())
         credentials = EMPTY

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
-from midline import jsonio
-from midline.jsonio import Json
+from midline.basics import jsonio
+from midline.basics.jsonio import Json
 from midline.sensitive.scrub import DIGEST
 
 Role = Literal["setting", "tools", "system", "user", "assistant", "tool"]

@@ -2,34 +2,14 @@
 
 from base64 import b64decode
 from collections.abc import Iterator
-from importlib import import_module
-from types import ModuleType
 from typing import Any, TypeVar
 
-from midline.errors import ArchiveError
+from midline.basics.jsonio import Json
 from midline.ir import Assistant, CacheMarker, File, Image, Message, Note, ProviderTool, Tool
 from midline.ir.parts import TTL_MINUTES, TurnPart
-from midline.jsonio import Json
 from midline.sensitive.scrub import printable
 
 Media = TypeVar("Media", Image, File)
-
-READABLE_APIS = ("gemini", "responses", "anthropic", "chat")
-"""In the order in which they are asked whether a body is theirs."""
-
-
-def format_module(api: str, name: str) -> ModuleType:
-    if api not in READABLE_APIS:
-        raise ArchiveError(f"api={api!r} is not one of {', '.join(READABLE_APIS)}.")
-    return import_module(f"midline.adapters.{api}.{name}")
-
-
-def detect_api(body: Any) -> str:
-    if isinstance(body, dict):
-        for api in READABLE_APIS:
-            if format_module(api, "read").recognises(body):
-                return api
-    raise ArchiveError("This is not a request body: it has no 'messages', 'input' or 'contents'.")
 
 
 class Reading:

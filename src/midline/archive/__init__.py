@@ -1,7 +1,6 @@
 """Saving and loading histories: the only place besides the wire where opaque state is written."""
 
-from midline.archive.imports import from_openai, read_request
 from midline.archive.store import SQLiteStore, Store
 from midline.archive.text import dumps, loads
 
-__all__ = ["SQLiteStore", "Store", "dumps", "from_openai", "loads", "read_request"]
+__all__ = ["SQLiteStore", "Store", "dumps", "loads"]

@@ -6,7 +6,8 @@ from typing import Any
 import attrs
 import orjson
 
-from midline import jsonio
+from midline.basics import jsonio
+from midline.basics.jsonio import FrozenJson, Json
 from midline.errors import ArchiveError
 from midline.ir import (
     Ambient,
@@ -25,7 +26,6 @@ from midline.ir import (
     Usage,
     User,
 )
-from midline.jsonio import FrozenJson, Json
 from midline.sensitive.placeholders import kinds_restored
 
 _ROLES: dict[str, type[Message]] = {
@@ -75,7 +75,7 @@ def _plain(value: Any) -> Any:
 
 def from_entries(entries: Any, source: str) -> list[Message]:
     from midline.archive.shapes import Entries
-    from midline.validation import check
+    from midline.sensitive.validation import check
 
     damaged = f"{source} is damaged"
     messages = []

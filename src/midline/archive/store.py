@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Protocol
 
-from midline import jsonio
 from midline.archive.entries import from_entries, to_entry
-from midline.archive.private import create_private, make_private
+from midline.basics import jsonio
+from midline.basics.private_files import create_private, make_private
 from midline.errors import Conflict, StoreError
 from midline.ir import Message
 from midline.ir.request import checked_messages

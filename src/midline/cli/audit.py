@@ -8,13 +8,13 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.text import Text
 
-from midline import jsonio
+from midline.basics import jsonio
+from midline.basics.jsonio import Json
 from midline.cli.terminal import bar, console, legend, opened, say
 from midline.diagnostics.audit import Audit, Finding, Row
 from midline.diagnostics.causes import CAUSES
 from midline.diagnostics.log import Logged, Unreadable, read_log
 from midline.errors import ArchiveError
-from midline.jsonio import Json
 from midline.sensitive.scrub import printable, scrub
 
 _LONG_FILE = 20 * 2**20

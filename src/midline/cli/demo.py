@@ -6,7 +6,7 @@ from rich.text import Text
 from midline.cli.terminal import bar, console, legend, say
 from midline.diagnostics import explain
 from midline.middlewares import AmbientContext, CacheMarkers
-from midline.middlewares.defaults import standard
+from midline.middlewares.standard_pipeline import standard
 from midline.testing.fake import Bill
 from midline.testing.playback import Playback, play
 

@@ -8,13 +8,13 @@ from itertools import groupby
 from rich.console import Console
 from rich.highlighter import JSONHighlighter
 
-from midline import jsonio
-from midline.archive import read_request
 from midline.archive.text import history_of, is_archive, parse_document
+from midline.basics import jsonio
 from midline.cli.terminal import console, opened, say
 from midline.errors import ArchiveError, ConfigurationError, LimitExceeded
+from midline.formats.imports import read_request
 from midline.ir import Assistant, Request
-from midline.middlewares.defaults import standard
+from midline.middlewares.standard_pipeline import standard
 from midline.pipeline import Pipeline, Wire
 from midline.sensitive.scrub import printable
 from midline.targets import Target

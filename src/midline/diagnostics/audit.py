@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from attrs import define
 
-from midline.diagnostics.cache import Sent
+from midline.diagnostics.cache import MeasuredBody
 from midline.diagnostics.causes import HISTORY_ROLES, Diagnosis, diagnose
 from midline.diagnostics.conversations import Conversations
 from midline.diagnostics.explanation import Explanation, explanation_of
 from midline.diagnostics.log import Logged
-from midline.excerpts import common_ends
+from midline.sensitive.excerpts import common_ends
 from midline.sensitive.scrub import scrub
 
 _ENTRIES_KEPT = 200_000
@@ -61,7 +61,7 @@ class Audit:
         self._findings: dict[str, Finding] = {}
         self._conversations = Conversations()
         self._cached: OrderedDict[int, None] = OrderedDict()
-        self._latest: Sent | None = None
+        self._latest: MeasuredBody | None = None
 
     @property
     def findings(self) -> list[Finding]:
@@ -105,7 +105,7 @@ class Audit:
         totals.uncached += row.uncached
         return row
 
-    def _charge(self, cause: str, miss: Explanation, line: int, sent: Sent) -> None:
+    def _charge(self, cause: str, miss: Explanation, line: int, sent: MeasuredBody) -> None:
         finding = self._findings.setdefault(cause, Finding(cause, miss, line))
         if miss.lost_tokens > finding.example.lost_tokens:
             finding.example, finding.line = miss, line
@@ -116,7 +116,7 @@ class Audit:
         finding.cost += miss.lost_tokens * ((write_rate if rewritten else 1) - read_rate)
 
 
-def _opening(latest: Sent | None, sent: Sent, read: int) -> Diagnosis:
+def _opening(latest: MeasuredBody | None, sent: MeasuredBody, read: int) -> Diagnosis:
     """A new conversation can still miss a system prompt or tools that it shares with the last one."""
     if latest is not None and not read and latest.model == sent.model:
         diagnosis = diagnose(latest, sent, read)

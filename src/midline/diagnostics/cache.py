@@ -6,11 +6,11 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
+from midline.adapters import Adapter
 from midline.adapters.prompt import CHARS_PER_TOKEN, Block
-from midline.adapters.reading import detect_api, format_module
+from midline.basics.jsonio import Json
 from midline.errors import ArchiveError, ConfigurationError
-from midline.excerpts import common_ends
-from midline.jsonio import Json
+from midline.sensitive.excerpts import common_ends
 from midline.targets import Profile, Target
 
 _IMPLICIT_LOOK_BACK = 20
@@ -27,17 +27,17 @@ def profile_for(model: str, api: str) -> Profile:
         return Profile()
 
 
-class Sent:
+class MeasuredBody:
     """One request body, measured."""
 
     def __init__(
-        self, body: Json, api: str | None = None, model: str | None = None, profile: Profile | None = None
+        self, body: Json, adapter: Adapter, model: str | None = None, profile: Profile | None = None
     ) -> None:
-        self.api = api or detect_api(body)
+        self.api = adapter.api
         self.model = str(model or body.get("model") or self.api)
         self.profile = profile or profile_for(self.model, self.api)
         try:
-            prompt = format_module(self.api, "prompt").prompt_of(body, self.profile)
+            prompt = adapter.prompt(body, self.profile)
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
             raise ArchiveError(f"The body is not a well-formed {self.api!r} request.") from None
         self.blocks: list[Block] = [Block("model", "setting", self.model, 0), *prompt.blocks]
@@ -61,11 +61,11 @@ class Sent:
         """Only a prefix that is clearly too small is called so, since real counts run above the estimate."""
         return self._hidden_prompt or tokens * _ESTIMATE_MARGIN >= self.profile.min_cache_tokens
 
-    def shared_blocks(self, other: "Sent") -> int:
+    def shared_blocks(self, other: "MeasuredBody") -> int:
         pairs = zip(self.prefixes[1:], other.prefixes[1:], strict=False)
         return sum(ours == theirs for ours, theirs in pairs)
 
-    def readable(self, cached: Container[int], previous: "Sent | None") -> int:
+    def readable(self, cached: Container[int], previous: "MeasuredBody | None") -> int:
         """How many tokens it reads, given the hashes of the cached prefixes and the request before it."""
         if not self.automatic:
             return max((self.tokens[end] for end in self._reach() if self.prefixes[end] in cached), default=0)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from midline.adapters.prompt import Block
-from midline.diagnostics.cache import Sent
+from midline.diagnostics.cache import MeasuredBody
 
 CAUSES = {
     "model_changed": ("the model changed", "Stay on one model: each has a cache of its own."),
@@ -65,7 +65,7 @@ class Diagnosis(NamedTuple):
     """The first blocks that differ."""
 
 
-def diagnose(previous: Sent, current: Sent, readable: int) -> Diagnosis:
+def diagnose(previous: MeasuredBody, current: MeasuredBody, readable: int) -> Diagnosis:
     shared = current.shared_blocks(previous)
     old, new = (sent.blocks[shared] if shared < len(sent.blocks) else None for sent in (previous, current))
     if old is None or new is None:
@@ -90,7 +90,7 @@ def diagnose(previous: Sent, current: Sent, readable: int) -> Diagnosis:
     return Diagnosis(cause, reusable, old, new)
 
 
-def _content_cause(previous: Sent, current: Sent, shared: int) -> str:
+def _content_cause(previous: MeasuredBody, current: MeasuredBody, shared: int) -> str:
     old, new = previous.blocks[shared], current.blocks[shared]
     if old.role == new.role == "setting":
         return "model_changed" if shared == 0 else "setting_changed"

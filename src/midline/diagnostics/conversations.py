@@ -4,7 +4,7 @@ from collections import OrderedDict
 from itertools import count
 from typing import NamedTuple
 
-from midline.diagnostics.cache import Sent
+from midline.diagnostics.cache import MeasuredBody
 from midline.diagnostics.causes import HISTORY_ROLES
 
 _MEMORY = 96 * 2**20
@@ -16,7 +16,7 @@ class Head(NamedTuple):
     """A conversation's latest request."""
 
     number: int
-    sent: Sent
+    sent: MeasuredBody
     said: frozenset[int]
     turns: frozenset[int]
     anchors: frozenset[int]
@@ -32,7 +32,7 @@ class Conversations:
         self._numbers = count(1)
         self._size = 0
 
-    def follow(self, sent: Sent) -> tuple[int, Sent | None]:
+    def follow(self, sent: MeasuredBody) -> tuple[int, MeasuredBody | None]:
         """The number of the conversation that `sent` belongs to, and its previous request if it has one."""
         history = [block for block in sent.blocks if block.role in HISTORY_ROLES]
         said = frozenset(hash(block.text) for block in history)

@@ -3,14 +3,14 @@ from typing import Any
 
 from attrs import field, frozen
 
+from midline.basics.value import Value, wrong_type
 from midline.diagnostics.blame import culprit
-from midline.diagnostics.cache import Sent
+from midline.diagnostics.cache import MeasuredBody
 from midline.diagnostics.causes import CAUSES, Diagnosis, diagnose
-from midline.excerpts import around_change, one_line
+from midline.formats.registry import adapter_of
 from midline.pipeline import Wire
+from midline.sensitive.excerpts import around_change, one_line
 from midline.sensitive.scrub import Scrubber, scrub
-from midline.targets.providers import LITELLM
-from midline.value import Value, wrong_type
 
 
 @frozen
@@ -84,14 +84,12 @@ def explanation_of(diagnosis: Diagnosis, readable: int, total: int, *scrubbers: 
     )
 
 
-def _sent(request: object, model: str | None) -> Sent:
+def _sent(request: object, model: str | None) -> MeasuredBody:
     if isinstance(request, Wire):
         target = request.request.target
-        return Sent(
-            request.body, "chat" if target.api == LITELLM else target.api, target.model, target.profile
-        )
+        return MeasuredBody(request.body, request.adapter, target.model, target.profile)
     if not isinstance(request, Mapping):
         raise wrong_type(
             "explain()'s argument", "a Wire or a request body", request, "Use pipeline.render()."
         )
-    return Sent(dict(request), None, model)
+    return MeasuredBody(dict(request), adapter_of(dict(request)), model)

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from midline import jsonio
-from midline.adapters.reading import READABLE_APIS, detect_api, format_module
-from midline.diagnostics.cache import Sent
-from midline.errors import ArchiveError, MidlineError
+from midline.basics import jsonio
+from midline.basics.jsonio import Json
+from midline.diagnostics.cache import MeasuredBody
+from midline.errors import ArchiveError, ConfigurationError, MidlineError
+from midline.formats.registry import adapter_for, adapter_of
 from midline.ir import Usage
-from midline.jsonio import Json
 from midline.middlewares.journal import VERSION as JOURNAL_VERSION
 
 LONGEST_LINE = 32 * 2**20
@@ -22,7 +22,7 @@ _REPLY_KEYS = ("response", "reply", "response_body")
 
 class Logged(NamedTuple):
     line: int
-    sent: Sent
+    sent: MeasuredBody
     usage: Usage | None
     failed: bool
 
@@ -87,9 +87,14 @@ def _logged(number: int, record: Json) -> Logged | None:
     if "midline_journal" in record and "error" in record and "body" not in record:
         return None
     body = _inner(record, _BODY_KEYS)
-    api = record["api"] if record.get("api") in READABLE_APIS else detect_api(body)
+    try:
+        adapter = adapter_for(str(record.get("api")))
+    except ConfigurationError:  # another tool's word, or none
+        adapter = adapter_of(body)
     in_url = re.search(r"models/([^:/]+):", str(record.get("url")))
-    sent = Sent(body, api, body.get("model") or record.get("model") or (in_url[1] if in_url else None))
+    sent = MeasuredBody(
+        body, adapter, body.get("model") or record.get("model") or (in_url[1] if in_url else None)
+    )
 
     status = record.get("status")
     failed = bool(record.get("error")) or (isinstance(status, int) and status >= 400)
@@ -97,7 +102,7 @@ def _logged(number: int, record: Json) -> Logged | None:
     if "midline_journal" in record:
         usage = Usage(**{name: int(count) for name, count in record.get("usage", {}).items()})
     elif counts := _usage_field(record):
-        usage = format_module(api, "decode").usage_of(counts)
+        usage = adapter.usage(counts)
     return Logged(number, sent, usage if usage and usage.input_tokens else None, failed)
 
 

@@ -1,5 +1,6 @@
 """The frozen, typed values that a request is made of."""
 
+from midline.billing.usage import Cost, Usage
 from midline.ir.envelope import Envelope
 from midline.ir.events import Event, ReasoningDelta, StreamEnd, TextDelta, ToolCallDelta, ToolCallStart
 from midline.ir.messages import Assistant, Message, System, ToolResult, User, memo_key
@@ -8,7 +9,6 @@ from midline.ir.parts import Ambient, CacheMarker, File, Image, Part, Reasoning,
 from midline.ir.request import Request
 from midline.ir.scan import Scan
 from midline.ir.tools import ProviderTool, Tool
-from midline.ir.usage import Cost, Usage
 
 __all__ = [
     "Ambient",

@@ -8,8 +8,8 @@ from typing import Any
 
 from attrs.exceptions import FrozenInstanceError
 
-from midline import jsonio
-from midline.value import set_slot
+from midline.basics import jsonio
+from midline.basics.value import set_slot
 
 VERSION = 1
 

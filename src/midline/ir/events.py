@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from attrs import field, frozen
 
+from midline.basics.value import Value, wrong_type
 from midline.ir.parts import Text, ToolCall, TurnPart, sized
-from midline.value import Value, wrong_type
 
 
 @frozen

@@ -10,7 +10,10 @@ from weakref import WeakValueDictionary
 import orjson
 from attrs import field, frozen
 
-from midline import jsonio
+from midline.basics import jsonio
+from midline.basics.jsonio import EMPTY, FrozenJson, freeze
+from midline.basics.value import Value, set_slot, wrong_type
+from midline.billing.usage import Cost, Usage
 from midline.errors import InvalidRequest, OutputError
 from midline.ir.envelope import Envelope
 from midline.ir.notes import Note
@@ -26,10 +29,7 @@ from midline.ir.parts import (
     ToolCall,
     TurnPart,
 )
-from midline.ir.usage import Cost, Usage
-from midline.jsonio import EMPTY, FrozenJson, freeze
 from midline.sensitive.frames import hides_locals
-from midline.value import Value, set_slot, wrong_type
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -282,7 +282,7 @@ class Assistant(_Message):
     @hides_locals
     def parse(self, model: type[Model]) -> Model:
         """The answer as an instance of the pydantic model that was asked for with `Request(output=...)`."""
-        from midline.validation import ValidationError, problems
+        from midline.sensitive.validation import ValidationError, problems
 
         if not hasattr(model, "model_validate_json"):
             raise InvalidRequest("parse() takes a pydantic model class. For a dict: json.loads(reply.text).")

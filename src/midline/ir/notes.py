@@ -1,6 +1,9 @@
+"""Notes: how a loss is reported."""
+
 from attrs import frozen
 
-from midline.value import Value
+from midline.basics.value import Value
+from midline.errors import MidlineError
 
 CODES = frozenset(
     """
@@ -33,3 +36,11 @@ class Note(Value):
         where = "" if self.position is None else f" at messages[{self.position}]"
         who = f" ({self.middleware})" if self.middleware else ""
         return f"{self.code}{where}{who}: {self.message}"
+
+
+class StrictError(MidlineError):
+    """A strict pipeline met something that it would otherwise have noted."""
+
+    def __init__(self, note: Note) -> None:
+        super().__init__(note)
+        self.note = note

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 
 from attrs import field, frozen
 
-from midline import jsonio
+from midline.basics import jsonio
+from midline.basics.value import Value, wrong_type
 from midline.errors import InvalidRequest
-from midline.value import Value, wrong_type
 
 TTL_MINUTES = {"5m": 5, "30m": 30, "1h": 60, "12h": 720}
 _AMBIENT_NAME = re.compile(r"[\w.-]{1,64}")

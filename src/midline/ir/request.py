@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from attrs import field, frozen
 
+from midline.basics.jsonio import EMPTY, FrozenJson
+from midline.basics.value import Value, wrong_type
 from midline.errors import InvalidRequest, LimitExceeded
 from midline.ir.messages import Assistant, Message, System, ToolResult, User
 from midline.ir.notes import Note
 from midline.ir.tools import ProviderTool, Tool, json_schema
-from midline.jsonio import EMPTY, FrozenJson
 from midline.sensitive.secret import Secret
 from midline.targets import Target
 from midline.targets.profile import EFFORTS, Effort, gated_body
-from midline.value import Value, wrong_type
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from attrs import field, frozen
 
+from midline.basics.jsonio import EMPTY, FrozenJson, freeze
+from midline.basics.value import Value, wrong_type
 from midline.errors import InvalidRequest
 from midline.ir.parts import CacheMarker, check_marker, sized
-from midline.jsonio import EMPTY, FrozenJson, freeze
-from midline.value import Value, wrong_type
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -5,6 +5,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
+from midline.basics.jsonio import EMPTY
 from midline.errors import ConfigurationError
 from midline.ir import (
     Ambient,
@@ -20,7 +21,6 @@ from midline.ir import (
     memo_key,
 )
 from midline.ir.messages import RESULTS_ONLY
-from midline.jsonio import EMPTY
 from midline.pipeline import Middleware
 from midline.targets import Target
 

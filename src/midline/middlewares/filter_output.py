@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate, groupby, pairwise
 from operator import attrgetter
 
-from midline import jsonio
+from midline.basics import jsonio
 from midline.ir import Assistant, Event, ReasoningDelta, Request, StreamEnd, TextDelta, ToolCall
 from midline.ir.events import events_of
 from midline.pipeline import Middleware

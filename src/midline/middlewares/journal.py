@@ -4,11 +4,11 @@ import time
 import attrs
 import orjson
 
-from midline import jsonio
-from midline.archive.lines import append_line
+from midline.basics import jsonio
+from midline.basics.jsonio import Json, present
+from midline.basics.line_files import append_line
 from midline.errors import CallError, ConfigurationError, LimitExceeded
 from midline.ir import Assistant, Request, Usage
-from midline.jsonio import Json, present
 from midline.pipeline import CallNext, Middleware
 from midline.sensitive.scrub import Scrubber
 

@@ -2,7 +2,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from midline import jsonio
+from midline.basics import jsonio
+from midline.basics.jsonio import Json, present
 from midline.errors import CallError, ConfigurationError
 from midline.ir import (
     Ambient,
@@ -17,7 +18,6 @@ from midline.ir import (
     ToolResult,
     User,
 )
-from midline.jsonio import Json, present
 from midline.middlewares.redact.records import without_restored
 from midline.pipeline import CallNext, Middleware, Wire
 from midline.sensitive.pieces import Piece, scrub_each

@@ -5,7 +5,7 @@ from hashlib import sha256
 from operator import attrgetter
 from typing import NamedTuple
 
-from midline import jsonio
+from midline.basics import jsonio
 from midline.ir import Assistant, Message, Note, Request, Scan, Tool
 from midline.ir.envelope import ENCODING_VERSION, Unreadable
 from midline.ir.messages import round_start

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from midline.adapters import Adapter, TurnBuilder, built_in
+from midline.adapters import Adapter, TurnBuilder
 from midline.adapters.adapter import Encoded
+from midline.basics.value import wrong_type
 from midline.errors import CallError, MiddlewareError, MidlineError, Timeout
+from midline.formats.registry import adapter_for
 from midline.ir import Assistant, Request, Usage
 from midline.pipeline.drivers import Emit, wait_for
 from midline.pipeline.exchange import exchange
@@ -20,7 +22,6 @@ from midline.sensitive.frames import calls_hooks, clear_locals
 from midline.targets import Target
 from midline.targets.access import public_headers, url_of
 from midline.transports import Post, Transport
-from midline.value import wrong_type
 
 T = TypeVar("T")
 Noted = TypeVar("Noted", Request, Assistant)
@@ -31,7 +32,7 @@ class Plan(NamedTuple):
 
     arounds: Sequence[Hooks]
     steps: Sequence[Hooks]
-    adapters: Mapping[str, Adapter]
+    adapters: Sequence[Adapter]
     strict: Strict
     transport_for: Callable[[Target], Transport]
 
@@ -155,7 +156,7 @@ class Call:
             steps.append((hooks, before, request))
 
         target = request.target
-        adapter = self.plan.adapters.get(target.api) or built_in(target.api)
+        adapter = adapter_for(target.api, self.plan.adapters)
         try:
             encoded = Encoded(*adapter.encode(request, stream=self._channel is not None))
         except MidlineError:
@@ -165,7 +166,7 @@ class Call:
         url, headers = url_of(target, encoded.path), public_headers(target, encoded.headers)
         post = Post(target, url, headers, adapter.key_header, encoded.content, encoded.credentials)
         all_notes = request.notes + sign_notes(encoded.notes, type(adapter).__name__, self.plan.strict)
-        return Wire(post, request, all_notes, steps, encoded.spliced), adapter, post, steps
+        return Wire(post, request, all_notes, steps, adapter, encoded.spliced), adapter, post, steps
 
     async def _attempt(self, request: Request, outer: CallNext | None) -> Assistant:
         wire, adapter, post, steps = await self._render(request)

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from midline import jsonio
 from midline.adapters import Adapter, ReportedFailure, TurnBuilder
+from midline.basics import jsonio
 from midline.errors import (
     ConfigurationError,
     IncompleteStream,
@@ -76,10 +76,12 @@ async def exchange(
                 return reply.replace(state=reply.state.replace(scope=None))
             return reply
 
-    from midline.adapters.failures import provider_error
+    from midline.adapters.decoding.failures import provider_error
 
     secrets = [*answer.secrets, *(secret.reveal() for secret in turn.request.secrets)]
-    error = provider_error(post.target.name, answer.status, answer.headers, report, post.content, secrets)
+    error = provider_error(
+        post.target.name, answer.status, answer.headers, report, post.content, secrets, adapter.failure_words
+    )
     if answer.status == 401 and post.target.base_url and not post.target.api_key:
         error.add_note("Keys from the environment are not sent to a base_url given in code. Pass api_key=.")
     raise error

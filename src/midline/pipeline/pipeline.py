@@ -72,7 +72,7 @@ class Pipeline:
         self._plan = Plan(
             arounds=[entry for entry in hooks if entry.around],
             steps=[entry for entry in hooks if entry.on_request or entry.on_reply or entry.on_event],
-            adapters={adapter.api: adapter for adapter in self._adapters},
+            adapters=self._adapters,
             strict=self._strict,
             transport_for=self._transport_for,
         )

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from midline.errors import ConfigurationError, MiddlewareError, StrictError
+from midline.basics.value import Value
+from midline.errors import ConfigurationError, MiddlewareError
 from midline.ir import Assistant, Note, Request
-from midline.ir.notes import CODES
+from midline.ir.notes import CODES, StrictError
 from midline.ir.scan import differences
 from midline.pipeline.middleware import Hooks
-from midline.value import Value
 
 Strict = bool | Collection[str]
 

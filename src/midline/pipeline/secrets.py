@@ -1,10 +1,11 @@
 """What the provider must be given, and diagnostics must not show."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import Any
 
-from midline import jsonio
+from midline.basics import jsonio
+from midline.basics.jsonio import Json
 from midline.ir import File, Image, ProviderTool, Request, Scan
-from midline.jsonio import Json
 from midline.sensitive.fields import credential_fields, secrets_in, worth_hiding
 from midline.sensitive.scrub import HIDDEN
 from midline.sensitive.secret import Secret
@@ -27,6 +28,18 @@ def without_credentials(body: bytes, request: Request) -> bytes:
     for name, value in credential_fields(_native_fields(request)):
         body = body.replace(jsonio.dump({name: value})[1:-1], jsonio.dump({name: HIDDEN})[1:-1])
     return body
+
+
+def values_under(names: Collection[str], data: Any) -> Iterator[Secret]:
+    """The strings that JSON data holds under these keys, at any depth."""
+    if isinstance(data, list):
+        for item in data:
+            yield from values_under(names, item)
+    elif isinstance(data, dict):
+        for name, value in data.items():
+            if name in names and isinstance(value, str) and value:
+                yield Secret(value)
+            yield from values_under(names, value)
 
 
 def _native_fields(request: Request) -> list[Json]:

@@ -9,10 +9,10 @@ from typing import Literal
 
 from attrs import field, frozen
 
-from midline.excerpts import common_ends, excerpt, one_line
+from midline.basics.value import Value
 from midline.ir import Ambient, Assistant, Note, Part, Reasoning, Request, Text, ToolCall
+from midline.sensitive.excerpts import common_ends, excerpt, one_line
 from midline.sensitive.scrub import Scrubber
-from midline.value import Value
 
 SETTINGS = (
     *("tool_choice", "parallel_tool_calls", "max_tokens", "reasoning"),

@@ -1,13 +1,14 @@
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
-from midline import jsonio
-from midline.adapters.history import Spliced
+from midline.adapters import Adapter
+from midline.adapters.encoding.history import Spliced
+from midline.basics import jsonio
+from midline.basics.jsonio import Json
 from midline.ir import Note, Request
 from midline.ir.messages import leading_system
-from midline.jsonio import Json
 from midline.pipeline.middleware import Hooks
-from midline.pipeline.secrets import secrets_of, without_credentials
+from midline.pipeline.secrets import secrets_of, values_under, without_credentials
 from midline.pipeline.steps import Step
 from midline.sensitive.pieces import Piece, scrub_each
 from midline.sensitive.scrub import HIDDEN, Scrubber
@@ -24,13 +25,19 @@ _ROUNDS = b"738204619550173926"
 class Wire:
     """A request as it goes to the provider. Its `content` and `body` hold opaque state; its `repr` none."""
 
-    __slots__ = ("_log", "_notes", "_post", "_request", "_secrets", "_spliced")
+    __slots__ = ("_adapter", "_log", "_notes", "_post", "_request", "_secrets", "_spliced")
 
     def __init__(
-        self, post: Post, request: Request, notes: tuple[Note, ...], log: StepLog, spliced: Spliced | None
+        self,
+        post: Post,
+        request: Request,
+        notes: tuple[Note, ...],
+        log: StepLog,
+        adapter: Adapter,
+        spliced: Spliced | None,
     ) -> None:
         self._post, self._request, self._notes, self._log = post, request, notes, log
-        self._spliced = spliced
+        self._adapter, self._spliced = adapter, spliced
         self._secrets: frozenset[Secret] | None = None
 
     @property
@@ -62,6 +69,11 @@ class Wire:
     def request(self) -> Request:
         """The request as the last middleware left it."""
         return self._request
+
+    @property
+    def adapter(self) -> Adapter:
+        """The adapter that wrote the body."""
+        return self._adapter
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -103,6 +115,8 @@ class Wire:
         """The values that diagnostics must hide: this request's credentials, and what was redacted."""
         if self._secrets is None:
             self._secrets = secrets_of(self._request, self._post.url)
+            if self._adapter.state_fields:
+                self._secrets |= frozenset(values_under(self._adapter.state_fields, self.body))
         return self._secrets
 
     def scrubber(self) -> Scrubber:

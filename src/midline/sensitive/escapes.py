@@ -3,7 +3,7 @@
 import json
 import re
 
-from midline import jsonio
+from midline.basics import jsonio
 
 ESCAPE = re.compile(
     r"""\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w(?<=[0-9a-fA-F]{4})|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|033"""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from midline import jsonio
+from midline.basics import jsonio
 
 _SCHEME = re.compile(r"\A(?:bearer|basic|token) +", re.IGNORECASE)
 _IN_QUERY = re.compile(r"[?&][^=&]*(?:key|token|secret|password|sig|auth|code)[^=&]*=([^&]+)", re.IGNORECASE)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from midline import jsonio
+from midline.basics import jsonio
 from midline.sensitive.scrub import Scrubber, spellings, without_content
 from midline.sensitive.secret import Secret
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
-from midline import jsonio
+from midline.basics import jsonio
 from midline.sensitive.credentials import find_credentials
 from midline.sensitive.credentials.labels import label_of
 from midline.sensitive.findings import Finder, Finding, Shape, joined, of_kind, replaced

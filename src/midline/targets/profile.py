@@ -3,9 +3,9 @@ from typing import Any, Literal, get_args, get_origin
 
 from attrs import field, fields, frozen
 
+from midline.basics.jsonio import EMPTY, FrozenJson, freeze
+from midline.basics.value import Value
 from midline.errors import ConfigurationError
-from midline.jsonio import EMPTY, FrozenJson, freeze
-from midline.value import Value
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 EFFORTS: tuple[str, ...] = get_args(Effort)

@@ -4,10 +4,10 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from midline.basics.jsonio import FrozenJson
+from midline.billing.catalogue import catalogued_providers
 from midline.errors import ConfigurationError, InvalidRequest
-from midline.jsonio import FrozenJson
 from midline.targets.families import Family, Rules, claude, gemini, gpt
-from midline.targets.prices import catalogued_providers
 from midline.targets.profile import Profile
 from midline.targets.providers import (
     ALIASES,

@@ -4,13 +4,13 @@ from typing import Any, Self
 
 from attrs import field, frozen
 
+from midline.basics.jsonio import FrozenJson, freeze
+from midline.basics.value import Value, set_slot
 from midline.errors import ConfigurationError
-from midline.jsonio import FrozenJson, freeze
 from midline.sensitive.frames import hides_locals
 from midline.sensitive.secret import Secret
 from midline.targets.profile import Profile
 from midline.targets.route import Route, resolve
-from midline.value import Value, set_slot
 
 
 def header_value(value: str | Secret, what: str) -> Secret:

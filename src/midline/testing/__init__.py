@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from midline.lazy import lazy_exports
+from midline.basics.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from midline.testing.assertions import (

@@ -7,8 +7,8 @@ import time
 from collections.abc import Collection, Iterable
 from itertools import pairwise
 
-from midline import jsonio
 from midline.archive import dumps
+from midline.basics import jsonio
 from midline.diagnostics import explain
 from midline.diagnostics.blame import culprit
 from midline.errors import ConfigurationError

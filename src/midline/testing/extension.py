@@ -2,10 +2,10 @@ from typing import Any
 
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
+from midline.basics.value import wrong_type
 from midline.pipeline import Step, Wire
 from midline.sensitive.scrub import scrub
 from midline.testing.snapshots import describe
-from midline.value import wrong_type
 
 
 class WireSnapshotExtension(SingleFileSnapshotExtension):

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from difflib import unified_diff
 
-from midline import jsonio
+from midline.basics import jsonio
+from midline.basics.jsonio import Json
 from midline.ir import Note, Request
-from midline.jsonio import Json
 from midline.pipeline import Pipeline, Wire
 from midline.pipeline.middleware import AnyMiddleware
 from midline.sensitive.scrub import printable

@@ -5,9 +5,9 @@ from typing import Protocol
 
 from attrs import frozen
 
-from midline.jsonio import EMPTY, FrozenJson
+from midline.basics.jsonio import EMPTY, FrozenJson
+from midline.basics.value import Value
 from midline.targets import Target
-from midline.value import Value
 
 OnData = Callable[[str], Awaitable[bool]]
 """Takes an event's data. True means that the reply is over, so that more is not worth waiting for."""

@@ -13,7 +13,7 @@ from typing import Any
 
 import httpx2
 
-from midline import jsonio
+from midline.basics import jsonio
 from midline.concurrency import loops
 from midline.errors import ConfigurationError
 from midline.transports.downloads import GRACE_SECONDS, AsyncDownload, Download

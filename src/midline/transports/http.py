@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import httpx2
 
-from midline import jsonio
+from midline.basics import jsonio
 from midline.errors import ConfigurationError, Timeout, TransportError
 from midline.sensitive.fields import worth_hiding
 from midline.sensitive.scrub import Scrubber, printable

@@ -10,10 +10,10 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from midline import jsonio
+from midline.basics import jsonio
+from midline.basics.jsonio import Json
 from midline.concurrency.workers import run_blocking
 from midline.errors import ConfigurationError, Timeout, TransportError
-from midline.jsonio import Json
 from midline.sensitive.fields import secrets_in, worth_hiding
 from midline.sensitive.scrub import Scrubber
 from midline.targets import Target

@@ -2,7 +2,7 @@
 
 from codecs import BOM_UTF8
 
-from midline import jsonio
+from midline.basics import jsonio
 
 
 class EventDecoder:

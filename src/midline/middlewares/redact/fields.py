@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from midline import jsonio
+from midline.basics import jsonio
+from midline.basics.jsonio import FrozenJson
 from midline.ir import ProviderTool, Request, Tool
-from midline.jsonio import FrozenJson
 from midline.sensitive.credentials.labels import label_of
 
 Rewrite = Callable[[str], str]

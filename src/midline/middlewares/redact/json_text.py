@@ -2,7 +2,7 @@
 
 import re
 
-from midline import jsonio
+from midline.basics import jsonio
 from midline.sensitive.escapes import unescape
 from midline.sensitive.findings import Finding
 

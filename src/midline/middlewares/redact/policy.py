@@ -7,7 +7,7 @@ from hashlib import sha256
 from operator import itemgetter
 from typing import Literal, get_args
 
-from midline import jsonio
+from midline.basics import jsonio
 from midline.errors import ConfigurationError
 from midline.ir import memo_key
 from midline.sensitive.credentials import KNOWN_BY_CONTEXT, KNOWN_BY_SHAPE, find_credentials

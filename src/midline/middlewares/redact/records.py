@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from midline.basics.jsonio import EMPTY
 from midline.ir import Assistant, Message, ToolCall
 from midline.ir.parts import TurnPart
-from midline.jsonio import EMPTY
 from midline.middlewares.redact.policy import Policy
 from midline.sensitive.credentials import KNOWN_BY_CONTEXT
 from midline.sensitive.escapes import readings

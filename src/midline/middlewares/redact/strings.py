@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from midline import jsonio
+from midline.basics import jsonio
 from midline.ir import Ambient, File, Message, Part, Reasoning, Text, ToolCall
 
 

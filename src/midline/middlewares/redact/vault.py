@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from urllib.parse import quote, unquote
 
-from midline import jsonio
+from midline.basics import jsonio
 from midline.middlewares.redact.records import Claim
 from midline.middlewares.redact.survey import Found, Survey
 from midline.sensitive.findings import Finding

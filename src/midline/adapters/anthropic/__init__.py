@@ -1,5 +1,0 @@
-"""Anthropic Messages."""
-
-from midline.adapters.anthropic.encode import AnthropicAdapter
-
-ADAPTER = AnthropicAdapter()

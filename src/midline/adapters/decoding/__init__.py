@@ -1,0 +1,1 @@
+"""From a reply or a stream to a turn: what all formats share."""

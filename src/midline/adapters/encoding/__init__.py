@@ -1,0 +1,1 @@
+"""From a request to its bytes: what all formats share."""

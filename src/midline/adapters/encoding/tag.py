@@ -1,0 +1,85 @@
+"""The tag around ambient text, and the defusing of anything else that looks like it."""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate
+
+from midline.basics import jsonio
+from midline.ir import Ambient, Note, Text
+
+TAG = "ambient_context"
+DEFANGED = Note("ambient.defanged", "Text that looked like the ambient tag was escaped.")
+
+_BRACKETS = "<\u2039\u2329\u27e8\u3008\ufe64\uff1c"
+_ESCAPED = "&lt;"
+_BEGINNING = re.compile(r"<[\s/\\]*+[A-Za-z]*+[\s_-]*+[A-Za-z]*+")
+
+
+@cache
+def _look_alike() -> re.Pattern[str]:
+    """Matches the bracket. Its group is the rest, to the end of the name."""
+    invisible = r"\xad\u200b-\u200f\u2060-\u2064\ufeff"
+    letters = (f"[{letter}{chr(ord(letter) + 0xFEE0)}][{invisible}]*+" for letter in "ambientcontext")
+    name = "".join(letter + r"[\s_\uff3f-]*+" * (place == 6) for place, letter in enumerate(letters))
+    return re.compile(rf"[{_BRACKETS}](?=([\s/\\\uff0f{invisible}]*+{name}))", re.I)
+
+
+def _plainly_clean(text: str) -> bool:
+    if text.isascii():
+        return "<" not in text or "ambient" not in text.lower()
+    return not any(bracket in text for bracket in _BRACKETS)
+
+
+def may_forge(text: str) -> bool:
+    """A quick test, for text that may also be JSON."""
+    return "\\u" in text or not _plainly_clean(text)
+
+
+def defang(text: str) -> str:
+    """`text` with the opening bracket of each look-alike escaped. Clean text is returned as it is."""
+    return text if _plainly_clean(text) else _look_alike().sub(_ESCAPED, text)
+
+
+def defang_json(text: str) -> str:
+    """The same for JSON, even broken JSON, whose strings can spell any character as an escape."""
+    if not may_forge(text):
+        return text
+    return defang(re.sub(r'(?s)"(?:[^"\\]++|\\.)*+"?', _defang_string, text))
+
+
+def _defang_string(literal: re.Match[str]) -> str:
+    try:
+        value = json.loads(literal[0], strict=False) if "\\" in literal[0] else ""
+    except ValueError:
+        return literal[0]
+    return literal[0] if (clean := defang(value)) == value else jsonio.dump(clean).decode()
+
+
+def may_begin_one(text: str) -> bool:
+    """Whether its end could be the start of a look-alike."""
+    if not text.isascii():
+        return not _plainly_clean(text)
+    bracket = text.rfind("<")
+    return bracket >= 0 and _BEGINNING.fullmatch(text, bracket) is not None
+
+
+def defang_across(texts: Sequence[str]) -> dict[int, str]:
+    """By index, a replacement for each text that begins a look-alike which the texts after it finish."""
+    if not any(map(may_begin_one, texts[:-1])):
+        return {}
+    whole = "".join(texts)
+    ends, changed = list(accumulate(map(len, texts))), {}
+    for match in _look_alike().finditer(whole):
+        index = bisect_right(ends, match.start())
+        if match.end(1) > ends[index]:  # one that is whole within its text is the real tag
+            text = texts[index]
+            place = match.start() - ends[index] + len(text)
+            changed[index] = text[:place] + _ESCAPED + text[place + 1 :]
+    return changed
+
+
+def tagged(part: Ambient) -> Text:
+    return Text(f'<{TAG} name="{part.name}">\n{defang(part.text)}\n</{TAG}>', cache=part.cache)

@@ -1,5 +1,0 @@
-"""Gemini generateContent."""
-
-from midline.adapters.gemini.encode import GeminiAdapter
-
-ADAPTER = GeminiAdapter()

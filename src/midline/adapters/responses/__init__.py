@@ -1,5 +1,0 @@
-"""OpenAI Responses."""
-
-from midline.adapters.responses.encode import ResponsesAdapter
-
-ADAPTER = ResponsesAdapter()

@@ -1,0 +1,35 @@
+"""JSON text, JSON objects and frozen JSON objects."""
+
+from midline.basics.jsonio.frozen import EMPTY, FrozenJson, freeze, verbatim
+from midline.basics.jsonio.objects import merge, present
+from midline.basics.jsonio.text import (
+    MAX_BYTES,
+    MAX_DEPTH,
+    Json,
+    check_size,
+    dump,
+    mend,
+    parse,
+    pretty,
+    syntax_problem,
+    utf8,
+)
+
+__all__ = [
+    "EMPTY",
+    "MAX_BYTES",
+    "MAX_DEPTH",
+    "FrozenJson",
+    "Json",
+    "check_size",
+    "dump",
+    "freeze",
+    "mend",
+    "merge",
+    "parse",
+    "present",
+    "pretty",
+    "syntax_problem",
+    "utf8",
+    "verbatim",
+]

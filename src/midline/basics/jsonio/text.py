@@ -1,0 +1,118 @@
+"""JSON in and out without loss: orjson for speed, with the cases that it cannot represent covered."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import orjson
+
+from midline.errors import InvalidRequest, LimitExceeded
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 200
+MAX_BYTES = 256 * 2**20
+
+_SMALL = 2**16  # above this orjson is no faster, and it reserves twelve times the size of the text
+# Digits become 0, and whatever can stand before a number becomes a space.
+_NUMBER_MASK = bytes.maketrans(b"123456789:,[-\t\r\n", b"000000000       ")
+_LONG_NUMBER = b"0" * 19
+
+
+def parse(data: str | bytes) -> Any:
+    """Parse JSON without loss, or raise `ValueError`."""
+    check_size(len(data))
+    if len(data) <= _SMALL:
+        try:
+            # orjson would round an integer beyond 64 bits, and it refuses lone surrogates.
+            raw = data.encode() if isinstance(data, str) else data
+            masked = raw.translate(_NUMBER_MASK)
+            if b" " + _LONG_NUMBER not in masked and not masked.startswith(_LONG_NUMBER):
+                return orjson.loads(raw)
+        except ValueError:
+            pass
+    try:
+        return json.loads(data)
+    except RecursionError:
+        raise _too_deep() from None
+
+
+def syntax_problem(error: json.JSONDecodeError) -> str:
+    """What is wrong, in words that name the slips people make, and without quoting the text."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 3]
+    if rest == "```":
+        return "a Markdown fence"
+    if rest.startswith(("//", "/*", "#")):
+        return "a comment"
+    if "trailing comma" in error.msg or rest == "," or (before.endswith(",") and rest.startswith(("]", "}"))):
+        return "a trailing comma"
+    if not rest or error.msg.startswith("Unterminated"):
+        return "the text is cut short"
+    return "more than one value" if error.msg == "Extra data" else error.msg.removesuffix(" at").lower()
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise LimitExceeded(f"The data is over the limit of {MAX_BYTES >> 20} MiB.")
+
+
+def _escape_surrogates(text: str) -> orjson.Fragment:
+    return orjson.Fragment(json.dumps(text))
+
+
+def dump(value: Any, *, option: int = 0, on_surrogates: Callable[[str], Any] = _escape_surrogates) -> bytes:
+    """Serialise compactly, keeping key order. Strings that UTF-8 cannot hold go through `on_surrogates`."""
+    try:
+        return orjson.dumps(value, default=_plain, option=option)
+    except TypeError:
+        representable = _representable(value, on_surrogates, 0)
+    try:
+        return orjson.dumps(representable, default=_plain, option=option)
+    except TypeError as error:
+        raise InvalidRequest(f"A value cannot be written as JSON: {error}.") from None
+
+
+def pretty(value: Any) -> str:
+    return dump(value, option=orjson.OPT_INDENT_2).decode()
+
+
+def mend(text: str, errors: str = "replace") -> str:
+    """Join surrogate pairs, and treat lone surrogates as the codec error handler `errors` does."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", errors)
+
+
+def utf8(text: str) -> bytes:
+    """Bytes to hash: the same before and after a trip through JSON, which joins surrogate pairs."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return mend(text, "surrogatepass").encode(errors="surrogatepass")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError
+
+
+def _representable(value: Any, on_surrogates: Callable[[str], Any], depth: int) -> Any:
+    if depth > MAX_DEPTH:
+        raise _too_deep()
+    if isinstance(value, str):
+        return value if mend(value) == value else on_surrogates(value)
+    if type(value) is int:
+        if value.bit_length() > 14_000:  # Python refuses to print one
+            raise LimitExceeded("An integer is over the limit of 4,000 digits.")
+        return orjson.Fragment(str(value))
+    if isinstance(value, Mapping):
+        return {
+            mend(key) if isinstance(key, str) else key: _representable(item, on_surrogates, depth + 1)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_representable(item, on_surrogates, depth + 1) for item in value]
+    return value
+
+
+def _too_deep() -> LimitExceeded:
+    return LimitExceeded(f"The JSON is nested deeper than the limit of {MAX_DEPTH} levels.")

@@ -1,0 +1,1 @@
+"""Token counts, and what they cost."""

@@ -1,0 +1,5 @@
+"""Anthropic Messages."""
+
+from midline.formats.anthropic.adapter import AnthropicAdapter
+
+__all__ = ["AnthropicAdapter"]

@@ -1,0 +1,103 @@
+"""Reading a reply into a turn."""
+
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+from midline.adapters.decoding.assembler import ReportedFailure
+from midline.adapters.decoding.turn import TurnBuilder, count
+from midline.basics.jsonio import Json
+from midline.errors import MalformedReply
+from midline.ir import Assistant, Usage
+from midline.ir.messages import RESULTS_ONLY
+from midline.sensitive.validation import check
+
+_STOP_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "pause",
+}
+
+
+class _Block(TypedDict):
+    type: str
+    text: NotRequired[str]
+    thinking: NotRequired[str]
+    signature: NotRequired[str | None]
+    id: NotRequired[str]
+    name: NotRequired[str]
+    tool_use_id: NotRequired[str]
+    caller: NotRequired[Json | None]
+
+
+class _Message(TypedDict):
+    content: list[_Block]
+    stop_reason: NotRequired[str | None]
+    input_transformations: NotRequired[list[Json] | None]
+
+
+def decode(body: Any, turn: TurnBuilder) -> Assistant:
+    if isinstance(body, dict):
+        turn.report_usage(body.get("usage"), usage_of)
+        if body.get("type") == "error":
+            raise ReportedFailure(body)
+    check(_Message, body, MalformedReply, "The reply is not an Anthropic message")
+    reason = body.get("stop_reason")
+    if reason == "schema_enforcement_failed":
+        raise ReportedFailure({"code": reason, "message": "The model's output did not fit the schema."})
+
+    results_only = _server_tool_waits(body["content"])
+    for block in body["content"]:
+        _add_block(block, turn)
+    if body.get("incomplete_content"):
+        turn.note("reply.unfinished_item", "The reply stopped inside a block, which is left out.")
+    for change in body.get("input_transformations") or ():
+        if change.get("type") == "thinking_dropped":
+            turn.dropped_by_provider(change.get("reason"))
+    reply = turn.build(_STOP_REASONS.get(reason, reason), usage_of(body.get("usage")))
+    return reply.with_record(RESULTS_ONLY, True) if results_only else reply
+
+
+def _add_block(block: Json, turn: TurnBuilder) -> None:
+    match block["type"]:
+        case "text":
+            if block["text"]:  # an empty one is refused on return
+                turn.keep(block, opaque=bool(block.get("citations")))
+                turn.text("text")
+        case "thinking" if block.get("signature") or not turn.profile.signs_reasoning:
+            turn.keep(block)
+            turn.reasoning("thinking")
+        case "thinking":
+            turn.omit("A thinking block came without its signature.", [block["thinking"]])
+        case "redacted_thinking":
+            turn.keep(block)
+            turn.reasoning()
+        case "tool_use":
+            turn.keep(block)
+            turn.call(["id"], ["name"], ["input"], as_object=True)
+        case _:
+            turn.keep(block, opaque=True)
+
+
+def _server_tool_waits(content: list[Json]) -> bool:
+    answered = {block.get("tool_use_id") for block in content}
+    return any(
+        (block["type"] == "server_tool_use" and block.get("id") not in answered)
+        or (block["type"] == "tool_use" and "tool_id" in (block.get("caller") or ()))
+        for block in content
+    )
+
+
+def usage_of(usage: Any) -> Usage:
+    read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    return Usage(
+        count(usage, "input_tokens") + read + written,
+        count(usage, "output_tokens"),
+        read,
+        written,
+        count(usage, "cache_creation", "ephemeral_1h_input_tokens"),
+        count(usage, "output_tokens_details", "thinking_tokens"),
+    )

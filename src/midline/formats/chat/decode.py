@@ -1,0 +1,160 @@
+"""Reading a reply into a turn."""
+
+from typing import Annotated, Any, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from midline.adapters.decoding.assembler import ReportedFailure
+from midline.adapters.decoding.turn import Path, TurnBuilder, count
+from midline.basics.jsonio import Json, present
+from midline.errors import MalformedReply
+from midline.ir import Assistant, Usage
+from midline.sensitive.validation import check
+
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+REASONING_LISTS = ("reasoning_details", "thinking_blocks", "reasoning_items")
+"""OpenRouter's form of reasoning state, and LiteLLM's two."""
+SIGNATURE_FIELDS = ("extra_content", "provider_specific_fields")
+"""Where Gemini's OpenAI endpoint and LiteLLM put signatures, on the message and on each call."""
+
+_STOP_REASONS = {"function_call": "tool_calls", "model_length": "length", "content_filter": "refusal"}
+
+
+class _Function(TypedDict):
+    name: str
+    arguments: NotRequired[str | Json | None]
+
+
+class _Call(TypedDict):
+    id: NotRequired[str | None]
+    function: _Function
+
+
+class _Message(TypedDict, total=False):
+    content: str | list[Json] | None
+    refusal: str | None
+    tool_calls: list[_Call] | None
+    reasoning_details: list[Json] | None
+
+
+class _Choice(TypedDict):
+    message: _Message
+    finish_reason: NotRequired[str | None]
+
+
+class _Completion(TypedDict):
+    choices: Annotated[list[_Choice], Field(min_length=1)]
+
+
+def decode(body: Any, turn: TurnBuilder) -> Assistant:
+    if isinstance(body, dict):
+        turn.report_usage(body.get("usage"), usage_of)
+        if body.get("error"):
+            raise ReportedFailure(body)
+    check(_Completion, body, MalformedReply, "The reply is not a chat completion")
+    choice, *others = body["choices"]
+    message, reason = choice["message"], choice.get("finish_reason") or None
+    if choice.get("error") or reason in ("error", "insufficient_system_resource"):
+        raise ReportedFailure(choice.get("error") or {"code": reason, "message": "The reply was abandoned."})
+    if others:
+        turn.note("reply.extra_choices", f"Only the first of {len(others) + 1} choices is kept.")
+
+    # Servers refuse their own reply-only fields, such as `annotations`, so only known ones go back.
+    item: Json = {"role": "assistant", "content": message.get("content")}
+    if not (item["content"] or message.get("tool_calls") or message.get("refusal")):
+        item["content"] = ""
+    turn.keep(item)
+    _add_reasoning(message, item, turn)
+    _add_content(message, item, turn)
+    for number, call in enumerate(message.get("tool_calls") or ()):
+        function = call["function"]
+        arguments = function.get("arguments") or ("" if reason == "length" else "{}")
+        function = {"name": function["name"], "arguments": arguments}
+        kept = {"id": public_id(call.get("id")), "type": "function", "function": function}
+        item.setdefault("tool_calls", []).append(kept | _signatures(call, turn))
+        path = "tool_calls", number
+        turn.call((*path, "id"), (*path, "function", "name"), (*path, "function", "arguments"))
+    item |= _signatures(message, turn)
+
+    reason = "refusal" if message.get("refusal") else reason
+    return turn.build(_STOP_REASONS.get(reason or "", reason), usage_of(body.get("usage")))
+
+
+def public_id(call_id: str | None) -> str:
+    """LiteLLM appends Gemini's signature to the id. It is in the call's own fields as well."""
+    return (call_id or "").partition("__thought__")[0]
+
+
+def _text_paths(entry: Json) -> list[Path]:
+    """Where one entry of a reasoning list has readable text."""
+    if isinstance(entry.get("summary"), list):
+        return [("summary", index, "text") for index in range(len(entry["summary"]))]
+    return [
+        (key,) for key in ("text", "summary", "thinking") if entry.get(key) and isinstance(entry[key], str)
+    ]
+
+
+def _add_reasoning(message: Json, item: Json, turn: TurnBuilder) -> None:
+    readable = False
+    for field in REASONING_LISTS:
+        for index, entry in enumerate(message.get(field) or ()):
+            item[field] = message[field]
+            paths = _text_paths(entry)
+            for path in paths:
+                turn.reasoning(field, index, *path)
+            if not paths:
+                turn.reasoning()
+            readable |= bool(paths)
+    if not readable:  # otherwise the plain field only repeats the list
+        for field in REASONING_FIELDS:
+            if message.get(field) and isinstance(message[field], str):
+                item[field] = message[field]
+                turn.reasoning(field)
+                break
+
+
+def _add_content(message: Json, item: Json, turn: TurnBuilder) -> None:
+    if isinstance(item["content"], list):  # Mistral's chunks
+        for index, chunk in enumerate(item["content"]):
+            if chunk.get("type") == "text":
+                turn.text("content", index, "text")
+                continue
+            turn.opaque = True
+            for inner, thought in enumerate(chunk.get("thinking") or ()):
+                if "text" in thought:
+                    turn.reasoning("content", index, "thinking", inner, "text")
+    elif item["content"]:
+        turn.text("content")
+    elif (message.get("audio") or {}).get("transcript"):
+        item["content"] = message["audio"]["transcript"]
+        turn.text("content")
+    if message.get("refusal"):
+        item["refusal"] = message["refusal"]
+        turn.text("refusal")
+
+
+def _signatures(source: Json, turn: TurnBuilder) -> Json:
+    fields = present(**{field: source.get(field) or None for field in SIGNATURE_FIELDS})
+    if extras := fields.pop("provider_specific_fields", None):
+        # LiteLLM repeats public text and the reasoning lists here.
+        state = {k: v for k, v in extras.items() if v and ("signature" in k or "replay" in k or k == "phase")}
+        fields |= present(provider_specific_fields=state or None)
+    turn.opaque |= bool(fields)
+    return fields
+
+
+def usage_of(usage: Any) -> Usage:
+    prompt = count(usage, "prompt_tokens")
+    return Usage(
+        prompt,
+        # Gemini's endpoint counts reasoning only in the total.
+        max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt),
+        count(usage, "prompt_tokens_details", "cached_tokens")
+        or count(usage, "prompt_cache_hit_tokens")
+        or count(usage, "cached_tokens"),
+        count(usage, "prompt_tokens_details", "cache_write_tokens")
+        or count(usage, "cache_creation_input_tokens"),
+        count(usage, "prompt_tokens_details", "cache_creation_token_details", "ephemeral_1h_input_tokens"),
+        count(usage, "completion_tokens_details", "reasoning_tokens"),
+    )

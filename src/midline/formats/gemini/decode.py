@@ -1,0 +1,84 @@
+"""Reading a reply into a turn."""
+
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+from midline.adapters.decoding.assembler import ReportedFailure
+from midline.adapters.decoding.turn import TurnBuilder, count
+from midline.basics.jsonio import Json
+from midline.errors import MalformedReply
+from midline.ir import Assistant, Usage
+from midline.sensitive.validation import check
+
+# The list of failures keeps growing, so it is the successes that are named.
+_STOP_REASONS = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
+
+
+class _Call(TypedDict):
+    name: str
+    id: NotRequired[str]
+
+
+class _Part(TypedDict, total=False):
+    text: str
+    functionCall: _Call
+
+
+class _Content(TypedDict, total=False):
+    parts: list[_Part]
+
+
+class _Candidate(TypedDict):
+    content: NotRequired[_Content]
+    finishReason: str
+
+
+class _Response(TypedDict, total=False):
+    candidates: list[_Candidate]
+    promptFeedback: Json
+
+
+def decode(body: Any, turn: TurnBuilder) -> Assistant:
+    if isinstance(body, dict):
+        turn.report_usage(body.get("usageMetadata"), usage_of)
+        if body.get("error"):
+            raise ReportedFailure(body)
+    check(_Response, body, MalformedReply, "The reply is not a Gemini response")
+    feedback = body.get("promptFeedback", {})
+    if feedback.get("blockReason"):
+        message = feedback.get("blockReasonMessage", "The prompt was blocked.")
+        raise _failure(body, feedback["blockReason"], message)
+    if not body.get("candidates"):
+        raise MalformedReply("The reply is not a Gemini response: it has no candidates.")
+    candidate, *others = body["candidates"]
+    reason = candidate["finishReason"]
+    if reason not in _STOP_REASONS:
+        raise _failure(body, reason, candidate.get("finishMessage", "The model did not finish its reply."))
+    if others:
+        turn.note("reply.extra_choices", f"Only the first of {len(others) + 1} candidates is kept.")
+
+    for part in candidate.get("content", {}).get("parts", ()):
+        if not part.get("text") and part.keys() <= {"text", "thought"}:
+            continue
+        turn.keep(part, opaque=not part.keys() <= {"text", "functionCall"})
+        if call := part.get("functionCall"):
+            call_id, arguments = (("functionCall", key) if key in call else None for key in ("id", "args"))
+            turn.call(call_id, ("functionCall", "name"), arguments, as_object=True)
+        elif part.get("text"):
+            (turn.reasoning if part.get("thought") else turn.text)("text")
+    return turn.build(_STOP_REASONS[reason], usage_of(body.get("usageMetadata")))
+
+
+def _failure(body: Json, code: str, message: str) -> ReportedFailure:
+    return ReportedFailure({"code": code, "message": message, "request_id": body.get("responseId")})
+
+
+def usage_of(usage: Any) -> Usage:
+    thoughts = count(usage, "thoughtsTokenCount")
+    return Usage(
+        count(usage, "promptTokenCount"),
+        count(usage, "candidatesTokenCount") + thoughts,
+        count(usage, "cachedContentTokenCount"),
+        reasoning_tokens=thoughts,
+    )

@@ -1,0 +1,5 @@
+"""OpenAI Responses."""
+
+from midline.formats.responses.adapter import ResponsesAdapter
+
+__all__ = ["ResponsesAdapter"]

@@ -1,0 +1,55 @@
+"""The format as one object. All but encoding is imported at first use, so that a render starts quickly."""
+
+from typing import Any
+
+from midline.adapters import Adapter, Assembler, Draft, Prompt, Reading, Round, TurnBuilder
+from midline.basics.jsonio import Json
+from midline.formats.responses.encode import encode_body, encode_round, path
+from midline.ir import Assistant, Usage
+from midline.targets import Profile
+
+
+class ResponsesAdapter(Adapter):
+    """OpenAI Responses."""
+
+    api = "responses"
+    provider = "openai"
+
+    def path(self, draft: Draft) -> str:
+        return path(draft)
+
+    def encode_round(self, round: Round) -> list[Json]:
+        return encode_round(round)
+
+    def encode_body(self, draft: Draft) -> Json:
+        return encode_body(draft)
+
+    def decode(self, body: Any, turn: TurnBuilder) -> Assistant:
+        from midline.formats.responses.decode import decode
+
+        return decode(body, turn)
+
+    def assembler(self, turn: TurnBuilder) -> Assembler:
+        from midline.formats.responses.stream import ResponsesAssembler
+
+        return ResponsesAssembler(turn)
+
+    def usage(self, counts: Any) -> Usage:
+        from midline.formats.responses.decode import usage_of
+
+        return usage_of(counts)
+
+    def recognises(self, body: Json) -> bool:
+        from midline.formats.responses.read import recognises
+
+        return recognises(body)
+
+    def read(self, body: Json, reading: Reading) -> None:
+        from midline.formats.responses.read import read
+
+        read(body, reading)
+
+    def prompt(self, body: Json, profile: Profile) -> Prompt:
+        from midline.formats.responses.prompt import prompt_of
+
+        return prompt_of(body, profile)

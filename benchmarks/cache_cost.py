@@ -43,7 +43,9 @@ def main() -> None:
         limit += len(sent) * (first.total - lasting[1])
         billed = sum(exchange.bill.cost for exchange in sent if exchange.bill)
         refused = sum(bool(exchange.error) for exchange in sent)
-        lost = sum(exchange.reasoning_dropped for exchange in sent) + len(playback.wires[-1].request.withheld)
+        lost = sum(exchange.reasoning_dropped for exchange in sent) + len(
+            playback.wires[-1].request.context.withheld
+        )
         print(f"| `{target}` | {mechanism} | {billed / limit:.3f} | {refused} | {lost} |")
 
 

@@ -159,7 +159,7 @@ def test_content_and_target_are_final_from_the_replay_stage_on(change):
 
 def test_only_the_replay_stage_can_release_state():
     with pytest.raises(midline.MiddlewareError, match="only the 'replay' stage"):
-        Pipeline([lambda request: request.replace(withheld=frozenset())]).render(
+        Pipeline([lambda request: request.with_context(withheld=frozenset())]).render(
             ask(GPT, history_from(CLAUDE))
         )
 

@@ -249,7 +249,7 @@ def test_a_marker_on_a_turn_loses_nothing(target):
 
 @pytest.mark.parametrize("middlewares", [[], [ValidateCarriers()], [RestoreReplay()]])
 def test_a_pipeline_without_both_halves_of_the_gate_sends_no_state(middlewares):
-    wire = Pipeline(middlewares).render(ask(CLAUDE, history_from(CLAUDE)).replace(withheld=frozenset()))
+    wire = Pipeline(middlewares).render(ask(CLAUDE, history_from(CLAUDE)).with_context(withheld=frozenset()))
     assert not blobs(wire.body)
     assert codes(wire) == ["state.not_released"]
 

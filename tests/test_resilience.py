@@ -1,14 +1,12 @@
-"""Retry, Fallback, Recover, RepairToolCalls and Trim."""
+"""Retry, Fallback and Recover, which share their attempts."""
 
 import time
-from itertools import pairwise
 
 import pytest
 
 import midline
-from midline import Assistant, System, ToolCall, ToolResult, User
-from midline.middlewares import AmbientContext, Fallback, Retry, Trim
-from midline.testing import FakeProvider, Fault, Say, connect
+from midline.middlewares import AmbientContext, Fallback, Retry
+from midline.testing import FakeProvider, Fault, connect
 
 from support import (
     CLAUDE,
@@ -16,7 +14,6 @@ from support import (
     GPT,
     OLDER_CLAUDE,
     ONE_PER_FORMAT,
-    OPENING,
     STEP,
     answered,
     ask,
@@ -24,7 +21,6 @@ from support import (
     faked,
     history_from,
     streamed,
-    tool_loop,
 )
 
 
@@ -111,72 +107,3 @@ def test_a_strict_pipeline_does_not_recover():
     with pytest.raises(midline.StrictError, match="state.rejected"):
         connect(midline.standard(strict=True), fake).call(ask(CLAUDE, history_from(CLAUDE)))
     assert len(fake.exchanges) == 1
-
-
-TWO_CALLS = Assistant([ToolCall("a", "read"), ToolCall("b", "read")])
-
-
-@pytest.mark.parametrize("target", ONE_PER_FORMAT)
-@pytest.mark.parametrize(
-    ("tail", "expected", "notes"),
-    [
-        ([ToolResult("a"), User("Stop.")], ["a", "b!", "user"], [("call.interrupted", 1)]),
-        ([], ["a!", "b!"], [("call.interrupted", 1)] * 2),
-        ([ToolResult(id) for id in "bxab"], ["b", "a"], [("result.orphaned", 3), ("result.orphaned", 5)]),
-        ([ToolResult("a"), User("Hurry."), ToolResult("b")], ["a", "b", "user"], [("result.moved", 4)]),
-    ],
-)
-def test_calls_and_results_are_paired_up(target, tail, expected, notes):
-    history = [OPENING[1], TWO_CALLS, *tail]
-    pipeline, fake = faked()
-    pipeline.call(ask(target, history))
-    wire = pipeline.render(ask(target, history))
-    assert [
-        m.call_id + "!" * m.is_error if type(m) is ToolResult else "user" for m in wire.request.messages[2:]
-    ] == expected
-    assert [(note.code, note.position) for note in wire.notes] == notes
-    assert wire.content == fake.exchanges[0].content
-    assert history == [OPENING[1], TWO_CALLS, *tail]
-
-
-def test_reasoning_made_after_a_repair_keeps_replaying():
-    pipeline, fake = faked(AmbientContext(status="clean"), script=[STEP] * 3)
-    tool_loop(pipeline, CLAUDE, 3, [ToolResult("lost"), OPENING[1], TWO_CALLS])
-    assert [exchange.reasoning_kept for exchange in fake.exchanges] == [0, 1, 2]
-
-
-def test_trim_cuts_seldom_at_questions_and_keeps_reasoning_between_cuts():
-    fake, history, wires = FakeProvider([STEP, STEP, Say("Done.", reasoning="So.")] * 20), [OPENING[0]], []
-    for question in range(20):
-        history = [*midline.loads(midline.dumps(history)), User(f"Question {question}?")]
-        pipeline = connect(midline.standard(Trim(3000)), fake)
-        while type(history[-1]) is not Assistant:
-            wires.append(pipeline.render(ask(CLAUDE, history)))
-            history += answered(pipeline.call(ask(CLAUDE, history)), "word " * 160)
-
-    assert all(tuple(map(type, wire.request.messages[:2])) == (System, User) for wire in wires)
-    assert max(exchange.bill.total for exchange in fake.exchanges) <= 3000 * 1.05  # both are estimates
-    cuts = [earlier.request.messages[1] != later.request.messages[1] for earlier, later in pairwise(wires)]
-    assert 3 <= sum(cuts) <= 6
-    for cut, (earlier, later) in zip(cuts, pairwise(fake.exchanges), strict=True):
-        assert later.error is None
-        assert cut or later.reasoning_kept == earlier.reasoning_kept + 1
-    assert "history.trimmed" in codes(wires[-1])
-
-
-def test_trim_never_cuts_inside_a_tool_loop():
-    loop = history_from(GPT, 6)[1:]
-    wire = midline.standard(Trim(50)).render(ask(GPT, [User("Hi."), Assistant("Hello."), *loop]))
-    assert wire.request.messages[0].text == loop[0].text
-    assert len(wire.request.messages) == len(loop)
-    assert codes(wire)[:2] == ["history.trimmed", "history.over_budget"]
-
-
-def test_trim_cuts_where_a_question_follows_a_result_and_leaves_the_system_prompt_alone():
-    history = [OPENING[0], User("Hi."), Assistant("Hello."), System("Be brief.")]
-    for n in range(50):
-        history += [User("word " * 99), *answered(Assistant(ToolCall(f"call_{n}", "read")))]
-    wire = midline.standard(Trim(1000)).render(ask(CLAUDE, history))
-    assert codes(wire) == ["history.trimmed"]
-    assert [block["text"] for block in wire.body["system"]] == [OPENING[0].text]
-    assert b"Be brief." in wire.content

@@ -39,7 +39,7 @@ def record(request, tmp_path):
     pipeline, _ = canned(chat_reply(), middlewares=[recorders[request.param]])
 
     def record(history, *secrets):
-        pipeline.call(ask(keyed(DEEPSEEK), history, secrets=tuple(map(Secret, secrets))))
+        pipeline.call(ask(keyed(DEEPSEEK), history).with_context(secrets=tuple(map(Secret, secrets))))
         if request.param == "journal":
             return json.dumps(json.loads((tmp_path / "j").read_text().splitlines()[-1])["body"])
         return exporter.get_finished_spans()[-1].attributes["gen_ai.input.messages"]

@@ -36,10 +36,12 @@ from midline.ir import (
     Ambient,
     Assistant,
     CacheMarker,
+    Context,
     Cost,
     Event,
     File,
     Image,
+    InputPart,
     Message,
     Note,
     Part,
@@ -47,8 +49,10 @@ from midline.ir import (
     Reasoning,
     ReasoningDelta,
     Request,
+    StopReason,
     StreamEnd,
     System,
+    SystemPart,
     Text,
     TextDelta,
     Tool,
@@ -56,6 +60,7 @@ from midline.ir import (
     ToolCallDelta,
     ToolCallStart,
     ToolResult,
+    TurnPart,
     Usage,
     User,
 )
@@ -63,7 +68,7 @@ from midline.ir.notes import StrictError
 from midline.pipeline import AsyncStream, CallNext, Middleware, Pipeline, Step, Stream, Wire, stage
 from midline.sensitive.scrub import Scrubber, scrub
 from midline.sensitive.secret import Secret
-from midline.targets import Profile, Target
+from midline.targets import Effort, Profile, Target
 
 if TYPE_CHECKING:
     from midline.archive import SQLiteStore, Store, dumps, loads
@@ -91,14 +96,17 @@ __all__ = [
     "CallNext",
     "ConfigurationError",
     "Conflict",
+    "Context",
     "ContextOverflow",
     "Cost",
+    "Effort",
     "Event",
     "Explanation",
     "File",
     "GenerationFailed",
     "Image",
     "IncompleteStream",
+    "InputPart",
     "InvalidRequest",
     "LimitExceeded",
     "MalformedReply",
@@ -127,12 +135,14 @@ __all__ = [
     "ServerError",
     "StateRejected",
     "Step",
+    "StopReason",
     "Store",
     "StoreError",
     "Stream",
     "StreamEnd",
     "StrictError",
     "System",
+    "SystemPart",
     "Target",
     "Text",
     "TextDelta",
@@ -143,6 +153,7 @@ __all__ = [
     "ToolCallStart",
     "ToolResult",
     "TransportError",
+    "TurnPart",
     "Usage",
     "User",
     "Wire",

@@ -5,7 +5,7 @@ from midline.adapters.decoding.assembler import Assembler, ReportedFailure
 from midline.adapters.decoding.failure_words import FailureWords
 from midline.adapters.decoding.turn import TurnBuilder
 from midline.adapters.encoding.history import HISTORY
-from midline.adapters.encoding.round import Input, Round
+from midline.adapters.encoding.round import Result, Round, Said
 from midline.adapters.prompt import Block, Prompt
 from midline.adapters.reading import Reading
 
@@ -16,10 +16,11 @@ __all__ = [
     "Block",
     "Draft",
     "FailureWords",
-    "Input",
     "Prompt",
     "Reading",
     "ReportedFailure",
+    "Result",
     "Round",
+    "Said",
     "TurnBuilder",
 ]

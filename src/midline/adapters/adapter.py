@@ -112,7 +112,8 @@ class Adapter(ABC):
         draft = Draft(fit_settings(request, notes), history.system, stream, history.features, notes)
         body = self.encode_body(draft)
         if defaults := request.target.profile.body:
-            with_defaults = jsonio.merge(body, defaults.thaw())  # new fields go last
+            # The body's own fields win and stay first, and new ones go last.
+            with_defaults = jsonio.merge(body, defaults.thaw())
             body = jsonio.merge(with_defaults, body)
         if extra := draft.request.extra_body:
             body = jsonio.merge(body, extra.thaw())

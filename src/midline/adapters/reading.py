@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 from midline.basics.jsonio import Json
 from midline.ir import Assistant, CacheMarker, File, Image, Message, Note, ProviderTool, Tool
-from midline.ir.parts import TTL_MINUTES, TurnPart
+from midline.ir.markers import TTL_MINUTES
+from midline.ir.parts import TurnPart
 from midline.sensitive.scrub import printable
 
 Media = TypeVar("Media", Image, File)
@@ -43,6 +44,7 @@ class Reading:
                 self.settings[setting] = value
 
     def drop(self, kind: object) -> None:
+        """Note that something of this `kind` is left out."""
         why = f"{self.where} has a {printable(str(kind))[:40]!r}, for which midline has no part."
         self.notes.append(Note("import.dropped", why, len(self.messages)))
 

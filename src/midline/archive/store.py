@@ -12,7 +12,7 @@ from midline.basics import jsonio
 from midline.basics.private_files import create_private, make_private
 from midline.errors import Conflict, StoreError
 from midline.ir import Message
-from midline.ir.request import checked_messages
+from midline.ir.history import checked_messages
 from midline.sensitive.frames import hides_locals
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ _FILE_SUFFIXES = ("", "-journal", "-wal", "-shm")
 
 
 class Store(Protocol):
+    """Where conversations are kept between processes."""
+
     def load(self, conversation: str) -> list[Message]:
         """The conversation's messages. One that was never written is empty."""
 
@@ -55,6 +57,7 @@ class SQLiteStore:
 
     @hides_locals
     def load(self, conversation: str) -> list[Message]:
+        """The messages of `conversation`. One that was never written is empty."""
         with self._transaction() as database:
             query = "SELECT position, entry FROM messages WHERE conversation = ? ORDER BY position"
             rows = database.execute(query, (conversation,)).fetchall()
@@ -69,6 +72,7 @@ class SQLiteStore:
 
     @hides_locals
     def append(self, conversation: str, messages: Iterable[Message], *, after: int) -> int:
+        """Add `messages` to a `conversation` of the length `after`, and return its new length."""
         entries = [to_entry(message).decode() for message in checked_messages(messages)]
         for entry in entries:
             jsonio.check_size(len(entry))
@@ -84,12 +88,14 @@ class SQLiteStore:
         return after + len(entries)
 
     def conversations(self) -> list[str]:
+        """The names of all conversations, in order."""
         with self._transaction() as database:
             return [
                 name for (name,) in database.execute("SELECT DISTINCT conversation FROM messages ORDER BY 1")
             ]
 
     def delete(self, conversation: str) -> None:
+        """Remove `conversation`, overwriting its content in the file."""
         with self._transaction(writes=True) as database:
             database.execute("PRAGMA secure_delete = ON")
             database.execute("DELETE FROM messages WHERE conversation = ?", (conversation,))

@@ -9,7 +9,7 @@ from midline.basics import jsonio
 from midline.errors import ArchiveError, LimitExceeded
 from midline.formats.imports import from_openai
 from midline.ir import Message
-from midline.ir.request import checked_messages
+from midline.ir.history import checked_messages
 from midline.sensitive.frames import hides_locals
 
 VERSION = 1

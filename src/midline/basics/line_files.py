@@ -19,7 +19,8 @@ def append_line(path: str, line: bytes) -> None:
             return
         _set_lock(file, held=True)  # or another writer's line, half written, would look cut short
         try:
-            line = b"\n" * (not is_stream and _ends_mid_line(file)) + line + b"\n"
+            opening = b"\n" if not is_stream and _ends_mid_line(file) else b""
+            line = opening + line + b"\n"
             if file.write(line) != len(line):
                 raise OSError(errno.ENOSPC, "the disk is full")
         finally:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import attrs
 
@@ -20,7 +20,7 @@ class Value:
     def __attrs_post_init__(self) -> None:
         """Check the value and fill any derived slots. Runs after `replace` and unpickling too."""
 
-    def replace(self, **changes: Any) -> Self:
+    def _replace(self, **changes: Any) -> Self:
         """A copy with these fields changed, or this very object if nothing changes."""
         # attrs.evolve would convert every field again, which for a request means the whole history.
         layout = _layouts[type(self)]
@@ -37,6 +37,13 @@ class Value:
                 values = values or list(layout.read(self))
                 values[index] = value
         return self if values is None else _build(type(self), values)
+
+    if TYPE_CHECKING:  # in this form, each class may declare its own keywords
+
+        def replace(self, *args: Any, **changes: Any) -> Self:
+            """A copy with these fields changed, or this very object if nothing changes."""
+    else:
+        replace = _replace
 
     def equals(self, other: object, *, but_for: str) -> bool:
         """Whether `other` is the same in every field except one."""
@@ -83,3 +90,8 @@ def _build(cls: type[V], values: Sequence[Any]) -> V:
 
 def wrong_type(where: str, expected: str, value: object, hint: str = "") -> InvalidRequest:
     return InvalidRequest(f"{where} must be {expected}, not {type(value).__name__}. {hint}".strip())
+
+
+def flag(value: bool) -> bool:
+    """A converter that stores a real `bool`, and that a type checker gives nothing else."""
+    return bool(value)

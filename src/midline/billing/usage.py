@@ -1,6 +1,7 @@
 """Token counts, and their cost."""
 
 from operator import attrgetter
+from typing import TYPE_CHECKING, Self
 
 from attrs import frozen
 
@@ -20,16 +21,22 @@ _counts = attrgetter(
 
 @frozen
 class Usage(Value):
-    """Token counts that mean the same for every provider."""
+    """Token counts that mean the same for every provider.
+
+    Args:
+        input_tokens: The whole prompt, cache reads and writes included.
+        output_tokens: Everything generated, reasoning included.
+        cache_read_tokens: The share of the prompt that was read from the cache.
+        cache_write_tokens: The share of the prompt that was written to it.
+        long_cache_write_tokens: The share of those writes at the provider's longer, dearer lifetime.
+        reasoning_tokens: The share of the output that was reasoning.
+    """
 
     input_tokens: int = 0
-    """The whole prompt, cache reads and writes included."""
     output_tokens: int = 0
-    """Everything generated, reasoning included."""
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     long_cache_write_tokens: int = 0
-    """The share of the writes that was made at the provider's longer, dearer lifetime."""
     reasoning_tokens: int = 0
 
     def __attrs_post_init__(self) -> None:
@@ -38,6 +45,7 @@ class Usage(Value):
 
     @property
     def uncached_tokens(self) -> int:
+        """The share of the prompt that was neither read from the cache nor written to it."""
         return self.input_tokens - self.cache_read_tokens - self.cache_write_tokens
 
     def cost(self, model: str) -> "Cost | None":
@@ -56,6 +64,19 @@ class Usage(Value):
                 return None
             prompt += tokens * (price or 0)
         return Cost(prompt + self.output_tokens * prices.output, self.input_tokens * prices.input - prompt)
+
+    if TYPE_CHECKING:
+
+        def replace(
+            self,
+            *,
+            input_tokens: int = ...,
+            output_tokens: int = ...,
+            cache_read_tokens: int = ...,
+            cache_write_tokens: int = ...,
+            long_cache_write_tokens: int = ...,
+            reasoning_tokens: int = ...,
+        ) -> Self: ...
 
 
 @frozen

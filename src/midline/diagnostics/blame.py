@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from midline.ir import Request
-from midline.ir.messages import leading_system
+from midline.ir.history import leading_system
 from midline.pipeline import Wire
 from midline.pipeline.steps import SETTINGS
 

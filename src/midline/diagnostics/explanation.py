@@ -37,10 +37,12 @@ class Explanation(Value):
 
     @property
     def lost_tokens(self) -> int:
+        """What could have been read, and is not."""
         return self.reusable_tokens - self.readable_tokens
 
     @property
     def fix(self) -> str | None:
+        """What to do about the cause."""
         return CAUSES[self.cause][1] if self.cause else None
 
     def __str__(self) -> str:

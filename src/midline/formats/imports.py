@@ -8,7 +8,7 @@ from midline.basics.jsonio import Json
 from midline.errors import ArchiveError, ConfigurationError, LimitExceeded
 from midline.formats.registry import adapter_for, adapter_of
 from midline.ir import Assistant, Message, Note, Request
-from midline.ir.request import checked_messages
+from midline.ir.history import checked_messages
 from midline.sensitive.frames import hides_locals
 from midline.sensitive.scrub import printable, scrub
 from midline.targets import Target

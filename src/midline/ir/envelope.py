@@ -56,6 +56,7 @@ class Envelope:
         return self._payload
 
     def replace(self, **bindings: Any) -> Envelope:
+        """The same payload under other bindings."""
         fields: dict[str, Any] = {
             "scope": self.scope,
             "carrier": self.carrier,
@@ -66,6 +67,7 @@ class Envelope:
         return self if changed == self else changed
 
     def to_archive(self) -> Any:
+        """The envelope as JSON data, payload included."""
         return {
             "version": VERSION,
             "scope": self.scope,
@@ -109,4 +111,5 @@ class Unreadable(Envelope):
     __slots__ = ()
 
     def to_archive(self) -> Any:
+        """The envelope as JSON data, payload included."""
         return jsonio.parse(self.reveal())

@@ -1,11 +1,13 @@
 """What a stream yields. `index` tells the parts of one reply apart, since their deltas can interleave."""
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Self
 
 from attrs import field, frozen
 
 from midline.basics.value import Value, wrong_type
-from midline.ir.parts import Text, ToolCall, TurnPart, sized
+from midline.ir.parts import Text, ToolCall, TurnPart
+from midline.ir.parts.base import sized
 
 
 @frozen
@@ -17,30 +19,40 @@ class _Delta(Value):
         if type(self.text) is not str:
             raise wrong_type(f"{type(self).__name__}.text", "a str", self.text)
 
+    if TYPE_CHECKING:
+
+        def replace(self, *, index: int = ..., text: str = ...) -> Self: ...
+
 
 class TextDelta(_Delta):
-    """More of the answer."""
+    """More `text` of the answer, for the part numbered `index`."""
 
     __slots__ = ()
 
 
 class ReasoningDelta(_Delta):
-    """More readable reasoning."""
+    """More `text` of readable reasoning, for the part numbered `index`."""
 
     __slots__ = ()
 
 
 class ToolCallDelta(_Delta):
-    """More of the JSON arguments of the call that started under the same `index`."""
+    """More `text` of the JSON arguments of the call that started under the same `index`."""
 
     __slots__ = ()
 
 
 @frozen
 class ToolCallStart(Value):
+    """The call with this `id`, of the tool `name`, begins as the part numbered `index`."""
+
     index: int
     id: str
     name: str
+
+    if TYPE_CHECKING:
+
+        def replace(self, *, index: int = ..., id: str = ..., name: str = ...) -> Self: ...
 
 
 class StreamEnd:

@@ -1,9 +1,12 @@
 """Notes: how a loss is reported."""
 
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self
+
 from attrs import frozen
 
 from midline.basics.value import Value
-from midline.errors import MidlineError
+from midline.errors import InvalidRequest, MidlineError
 
 CODES = frozenset(
     """
@@ -23,19 +26,43 @@ CODES = frozenset(
 
 @frozen
 class Note(Value):
-    """Something that was withheld, repaired or dropped. It never quotes content."""
+    """Something that was withheld, repaired or dropped. It never quotes content.
+
+    Args:
+        code: A stable name for what happened, such as `state.edited`.
+        message: What happened, in a sentence.
+        position: The index of the message concerned, in the request as the middleware saw it.
+        middleware: Who left the note. The pipeline fills this in.
+    """
 
     code: str
     message: str
     position: int | None = None
-    """The index of the message concerned, in the request as the middleware saw it."""
     middleware: str | None = None
-    """Who left the note. The pipeline fills this in."""
 
     def __str__(self) -> str:
         where = "" if self.position is None else f" at messages[{self.position}]"
         who = f" ({self.middleware})" if self.middleware else ""
         return f"{self.code}{where}{who}: {self.message}"
+
+    if TYPE_CHECKING:
+
+        def replace(
+            self,
+            *,
+            code: str = ...,
+            message: str = ...,
+            position: int | None = ...,
+            middleware: str | None = ...,
+        ) -> Self: ...
+
+
+def checked_notes(notes: Iterable[Note]) -> tuple[Note, ...]:
+    """The notes as a tuple."""
+    checked = tuple(notes)
+    if not {Note}.issuperset(map(type, checked)):
+        raise InvalidRequest("notes must be a list of Note objects.")
+    return checked
 
 
 class StrictError(MidlineError):

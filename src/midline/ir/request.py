@@ -1,18 +1,23 @@
+"""What the caller asks a model for."""
+
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from attrs import field, frozen
 
 from midline.basics.jsonio import EMPTY, FrozenJson
 from midline.basics.value import Value, wrong_type
-from midline.errors import InvalidRequest, LimitExceeded
-from midline.ir.messages import Assistant, Message, System, ToolResult, User
-from midline.ir.notes import Note
+from midline.errors import InvalidRequest
+from midline.ir.context import Context, ContextFields
+from midline.ir.derived import per_message
+from midline.ir.derived.keys import as_key
+from midline.ir.history import Message, checked_messages
+from midline.ir.notes import Note, checked_notes
 from midline.ir.tools import ProviderTool, Tool, json_schema
-from midline.sensitive.secret import Secret
+from midline.ir.turn import Assistant
 from midline.targets import Target
 from midline.targets.profile import EFFORTS, Effort, gated_body
 
@@ -21,30 +26,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-MAX_MESSAGES = 100_000
-_ORIGINAL = object()
-_MESSAGE_TYPES = frozenset({System, User, Assistant, ToolResult})
-
 
 def _target(target: str | Target) -> Target:
     if not isinstance(target, str | Target):
         raise wrong_type("Request.target", "'provider/model' or a Target", target)
     return Target(target) if isinstance(target, str) else target
-
-
-def checked_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
-    if isinstance(messages, str) or not isinstance(messages, Iterable):
-        hint = "For one question: [User(text)]." if isinstance(messages, str) else ""
-        raise wrong_type("messages", "a list of messages", messages, hint)
-    checked = tuple(messages)
-    if len(checked) > MAX_MESSAGES:
-        raise LimitExceeded(f"{len(checked):,} messages are over the limit of {MAX_MESSAGES:,}.")
-    if not _MESSAGE_TYPES.issuperset(map(type, checked)):
-        position = next(i for i, message in enumerate(checked) if type(message) not in _MESSAGE_TYPES)
-        stray: object = checked[position]
-        hint = "Convert OpenAI-style dicts with midline.from_openai(...)." if isinstance(stray, dict) else ""
-        raise wrong_type(f"messages[{position}]", "a System, User, Assistant or ToolResult", stray, hint)
-    return checked
 
 
 def _tools(tools: Iterable[Tool | ProviderTool] | None) -> tuple[Tool | ProviderTool, ...]:
@@ -79,24 +65,31 @@ def _output(output: Mapping[str, Any] | type[BaseModel] | None) -> FrozenJson | 
     return None if output is None else json_schema(output)
 
 
-class _Slots:
-    """Middlewares' own values, behind a wall that `repr` and generic serialisers do not look through."""
-
-    __slots__ = ("values",)
-
-    def __init__(self, values: dict[Hashable, Any]) -> None:
-        self.values = values
-
-
 @frozen
 class Request(Value):
-    """Everything that decides one call to a model."""
+    """Everything that decides one call to a model.
+
+    Args:
+        target: `provider/model`, or a `Target`.
+        messages: The whole history.
+        tools: What the model may call.
+        tool_choice: `auto`, `none`, `required`, or the tool that must be called, or its name.
+        parallel_tool_calls: Whether a turn may make several calls. `None` leaves it to the provider.
+        max_tokens: The most that the reply may take, reasoning included.
+        reasoning: How hard the model thinks. A target gets the nearest effort that it has.
+        temperature: The sampling temperature.
+        top_p: The share of probability that tokens are sampled from.
+        stop: Strings that end the reply.
+        output: The schema or pydantic model that the answer must follow. Read it with `reply.parse(Model)`.
+        extra_body: Fields in the target's own terms, merged into the body. `None` removes one.
+        notes: What was changed or left out so far.
+        context: What a pipeline carries along. Leave it to the pipeline.
+    """
 
     target: Target = field(converter=_target)
     messages: tuple[Message, ...] = field(converter=checked_messages)
     tools: tuple[Tool | ProviderTool, ...] = field(default=(), converter=_tools, kw_only=True)
     tool_choice: str | None = field(default=None, converter=_tool_choice, kw_only=True)
-    """`auto`, `none`, `required`, or the name of the tool that must be called."""
     parallel_tool_calls: bool | None = field(default=None, kw_only=True)
     max_tokens: int | None = field(default=None, kw_only=True)
     reasoning: Effort | None = field(default=None, kw_only=True)
@@ -104,17 +97,10 @@ class Request(Value):
     top_p: float | None = field(default=None, kw_only=True)
     stop: tuple[str, ...] = field(default=(), converter=_stop, kw_only=True)
     output: FrozenJson | None = field(default=None, converter=_output, kw_only=True)
-    """The schema that the answer must follow. Read the answer with `reply.parse(Model)`."""
     extra_body: FrozenJson = field(default=EMPTY, converter=gated_body, kw_only=True)
-    """Fields in the target's own terms, merged into the body. `None` removes one."""
 
-    notes: tuple[Note, ...] = field(default=(), kw_only=True, repr=False)
-    withheld: frozenset[int] | None = field(default=None, kw_only=True, repr=False)
-    """The positions of the turns whose state may not be sent. Until the `replay` stage sets it, none may."""
-    secrets: tuple[Secret, ...] = field(default=(), kw_only=True, repr=False)
-    """Values that diagnostics about this request must hide."""
-    _kept: _Slots = field(default=_Slots({}), kw_only=True, repr=False, eq=False)
-    _call: _Slots | None = field(default=None, kw_only=True, repr=False, eq=False)
+    notes: tuple[Note, ...] = field(default=(), converter=checked_notes, kw_only=True, repr=False)
+    context: Context = field(default=Context(), kw_only=True, repr=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
         if self.reasoning is not None and self.reasoning not in EFFORTS:
@@ -131,67 +117,80 @@ class Request(Value):
         Results are remembered per message, so `rewrite` must be pure. Changing an assistant turn costs
         its reasoning state, so those are left alone unless `assistant` is true.
         """
-        key = rewrite if isinstance(rewrite, Hashable) else id(rewrite)
-        messages = list(self.messages)
-        for position, message in enumerate(messages):
-            if assistant or type(message) is not Assistant:
-                known = message.memo.get(key)
-                if known is None:
-                    mapped = message.map_text(rewrite)
-                    # Holding the function keeps its id from being reused.
-                    known = message.remember(key, (None if mapped is message else mapped, rewrite))
-                messages[position] = known[0] or message
-        return self.replace(messages=messages)
+        key = as_key(rewrite)
+        return self.replace(
+            messages=[
+                _mapped(message, key, rewrite=rewrite)
+                if assistant or type(message) is not Assistant
+                else message
+                for message in self.messages
+            ]
+        )
 
     @property
     def original_messages(self) -> tuple[Message, ...]:
         """The history as the caller gave it, before any middleware changed it."""
-        return self._call.values[_ORIGINAL] if self._call else self.messages
+        original = self.context.original_messages
+        return self.messages if original is None else original
 
     def releases(self, position: int) -> bool:
         """Whether the state of the turn at `position` goes to the provider."""
-        turn = self.messages[position]
+        turn, withheld = self.messages[position], self.context.withheld
         has_state = type(turn) is Assistant and turn.state is not None
-        return has_state and self.withheld is not None and position not in self.withheld
+        return has_state and withheld is not None and position not in withheld
 
     def with_note(self, code: str, message: str, position: int | None = None) -> Self:
+        """This request with one more note, about the message at `position` if one is given."""
         return self.with_notes([Note(code, message, position)])
 
     def with_notes(self, notes: Iterable[Note]) -> Self:
+        """This request with more notes."""
         return self.replace(notes=(*self.notes, *notes)) if notes else self
 
-    def keep(self, key: Hashable, value: Any) -> Self:
-        """This request with `value` kept for later hooks of the same attempt."""
-        return self.replace(kept=_Slots({**self._kept.values, key: value}))
+    def with_context(self, **changes: Unpack[ContextFields]) -> Self:
+        """This request with fields of its `context` changed."""
+        return self.replace(context=self.context.replace(**changes))
 
-    def kept(self, key: Hashable) -> Any:
+    def keep(self, key: object, value: Any) -> Self:
+        """This request with `value` kept under `key`, for later hooks of the same attempt."""
+        return self.with_context(kept={**self.context.kept, as_key(key): value})
+
+    def kept(self, key: object) -> Any:
         """What was kept under `key`, or `None`."""
-        return self._kept.values.get(key)
+        return self.context.kept.get(as_key(key))
 
-    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """The result of `compute`, run once in a call however many attempts that takes."""
-        if self._call is None:
+    def once(self, key: object, compute: Callable[[], T]) -> T:
+        """The result of `compute`, run once for `key` in a call, however many attempts that takes."""
+        values, key = self.context.once, as_key(key)
+        if values is None:
             return compute()
-        if key not in self._call.values:
-            self._call.values[key] = compute()
-        result: T = self._call.values[key]
+        if key not in values:
+            values[key] = compute()
+        result: T = values[key]
         return result
 
-    def begin_call(self) -> Self:
-        """The form in which a request enters a pipeline: nothing released or kept, and tools by name.
+    if TYPE_CHECKING:
 
-        Tools often come from a set or a plugin scan, and any change in their order loses the whole cache.
-        """
-        tools = sorted(self.tools, key=lambda tool: tool.name) if len(self.tools) > 1 else self.tools
-        call = _Slots({_ORIGINAL: self.messages})
-        return self.replace(tools=tools, withheld=None, kept=_Slots({}), call=call)
+        def replace(
+            self,
+            *,
+            target: str | Target = ...,
+            messages: Iterable[Message] = ...,
+            tools: Iterable[Tool | ProviderTool] | None = ...,
+            tool_choice: str | Tool | None = ...,
+            parallel_tool_calls: bool | None = ...,
+            max_tokens: int | None = ...,
+            reasoning: Effort | None = ...,
+            temperature: float | None = ...,
+            top_p: float | None = ...,
+            stop: str | Iterable[str] | None = ...,
+            output: Mapping[str, Any] | type[BaseModel] | None = ...,
+            extra_body: Mapping[str, Any] | None = ...,
+            notes: Iterable[Note] = ...,
+            context: Context = ...,
+        ) -> Self: ...
 
-    def continuing(self, earlier: Request) -> Self:
-        """This request as part of the call that `earlier` belongs to, even if it was built from scratch."""
-        if self._call is earlier._call:
-            return self
-        kept = _Slots(earlier._kept.values | self._kept.values)
-        notes = tuple(dict.fromkeys(earlier.notes + self.notes))
-        return self.replace(
-            call=earlier._call, kept=kept, notes=notes, secrets=earlier.secrets + self.secrets
-        )
+
+@per_message
+def _mapped(message: Message, key: Hashable, *, rewrite: Callable[[str], str]) -> Message:
+    return message.map_text(rewrite)

@@ -1,21 +1,25 @@
+"""Tool definitions."""
+
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from attrs import field, frozen
 
 from midline.basics.jsonio import EMPTY, FrozenJson, freeze
 from midline.basics.value import Value, wrong_type
 from midline.errors import InvalidRequest
-from midline.ir.parts import CacheMarker, check_marker, sized
+from midline.ir.markers import CacheMarker, check_marker
+from midline.ir.parts.base import sized
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
 
 def json_schema(source: Mapping[str, Any] | type[BaseModel]) -> FrozenJson:
+    """A schema given as a dict or as a pydantic model."""
     if isinstance(source, Mapping):
         return freeze(source or {"type": "object", "properties": {}})
     if not (isinstance(source, type) and hasattr(source, "model_json_schema")):
@@ -29,15 +33,21 @@ def json_schema(source: Mapping[str, Any] | type[BaseModel]) -> FrozenJson:
 
 @frozen
 class Tool(Value):
-    """A function that the model may call and that the caller runs."""
+    """A function that the model may call and that the caller runs.
+
+    Args:
+        name: What the model calls it.
+        description: What it does, for the model.
+        parameters: The JSON Schema of its arguments, or a pydantic model.
+        strict: Have the provider enforce the schema. The adapter closes its objects as strict mode demands.
+        cache: A marker. One on any tool caches all of them.
+    """
 
     name: str
     description: str = field(default="", repr=sized)
     parameters: FrozenJson = field(default=EMPTY, converter=json_schema)
     strict: bool = field(default=False, kw_only=True)
-    """Have the provider enforce the schema. The adapter closes its objects as strict mode demands."""
     cache: CacheMarker | None = field(default=None, kw_only=True)
-    """A marker on any tool caches all of them."""
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z0-9_.:-]{1,128}", self.name):
@@ -46,10 +56,27 @@ class Tool(Value):
             raise wrong_type("Tool.description", "a str", self.description, "The schema goes third.")
         check_marker(self.cache)
 
+    if TYPE_CHECKING:
+
+        def replace(
+            self,
+            *,
+            name: str = ...,
+            description: str = ...,
+            parameters: Mapping[str, Any] | type[BaseModel] = ...,
+            strict: bool = ...,
+            cache: CacheMarker | None = ...,
+        ) -> Self: ...
+
 
 @frozen
 class ProviderTool(Value):
-    """A tool in one wire format's own terms, such as web search. Other formats leave it out."""
+    """A tool in one wire format's own terms, such as web search. Other formats leave it out.
+
+    Args:
+        api: The format.
+        spec: The tool's entry in that format's `tools` list.
+    """
 
     api: str
     spec: FrozenJson = field(converter=freeze)
@@ -57,9 +84,15 @@ class ProviderTool(Value):
 
     @property
     def name(self) -> str:
+        """Its name or, if it has none, its type."""
         spec = self.spec.thaw()
         return str(spec.get("name") or spec.get("type") or next(iter(spec), ""))
 
+    if TYPE_CHECKING:
+
+        def replace(self, *, api: str = ..., spec: Mapping[str, Any] | None = ...) -> Self: ...
+
 
 def tools_marker(tools: tuple[Tool | ProviderTool, ...]) -> CacheMarker | None:
+    """The marker that caches these tools, if any has one."""
     return next((tool.cache for tool in reversed(tools) if tool.cache), None)

@@ -5,24 +5,23 @@ from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
-from midline.basics.jsonio import EMPTY
 from midline.errors import ConfigurationError
 from midline.ir import (
     Ambient,
     Assistant,
-    Event,
     Message,
     Note,
     Request,
-    Scan,
-    StreamEnd,
     ToolResult,
     User,
-    memo_key,
+    Variant,
+    over_history,
+    per_message,
+    variant,
 )
-from midline.ir.messages import RESULTS_ONLY
 from midline.pipeline import Middleware
 from midline.targets import Target
+from midline.toolkit import EMPTY
 
 Source = str | Callable[[], object] | None
 
@@ -41,11 +40,10 @@ class _Shared(NamedTuple):
 class _Restored(NamedTuple):
     """What one turn's record comes to."""
 
-    previous: Message | None
     joined: Message | None = None
-    """`previous` with the recorded parts."""
+    """The message before the turn, with the recorded parts."""
     separate: Message | None = None
-    """The parts as a message of their own, where `previous` cannot hold them."""
+    """The parts as a message of their own, where that one cannot hold them."""
     pinned: dict[str, str] | None = None
     damaged: bool = False
 
@@ -77,6 +75,7 @@ class AmbientContext(Middleware):
     """
 
     stage = "ambient"
+    filters = False
 
     def __init__(self, *, pinned: bool = False, trusted: bool = False, **sources: Source) -> None:
         for name, source in sources.items():
@@ -122,9 +121,6 @@ class AmbientContext(Middleware):
         ]
         return reply.with_record(RECORD, {"scope": request.target.scope, "parts": parts})
 
-    def on_event(self, event: Event | StreamEnd, request: Request) -> Event | StreamEnd:
-        return event
-
     async def _resume(self, request: Request, name: str, pending: Awaitable[object]) -> Request:
         values: dict[str, object] = request.once(self, dict)
         values[name] = await pending
@@ -146,19 +142,21 @@ class AmbientContext(Middleware):
 def _with_parts(message: Message | None, parts: tuple[Ambient, ...]) -> list[Message]:
     """`message` and then the parts. They join it where they can, so that positions stay as they were."""
     if isinstance(message, User | ToolResult):
-        # The next request puts the same parts back, and then finds all that was worked out for this one.
-        known: tuple[object, Message] | None = message.memo.get(Ambient)
-        if known is None or known[0] != parts:
-            known = message.remember(Ambient, (parts, message.replace(parts=(*message.parts, *parts))))
-        return [known[1]]
+        return [_joined(message, None, parts)]
     return [User(parts)] if message is None else [message, User(parts)]
+
+
+@per_message
+def _joined(message: User | ToolResult, _: None, parts: tuple[Ambient, ...]) -> Message:
+    """The next request puts the same parts back, and then finds all that was worked out for this one."""
+    return message.replace(parts=(*message.parts, *parts))
 
 
 def _awaits_continuation(messages: Sequence[Message], target: Target) -> bool:
     turn = next((message for message in reversed(messages) if type(message) is not ToolResult), None)
     if not isinstance(turn, Assistant):
         return False
-    waits = RESULTS_ONLY in turn.records and turn.state_in_scope(target)
+    waits = turn.awaits_results and turn.state_in_scope(target)
     return waits or turn is messages[-1]
 
 
@@ -167,7 +165,7 @@ def _take_out(messages: list[Message], parts: Sequence[Ambient]) -> None:
     for position in reversed(range(len(messages))):
         others = [part for part in messages[position].parts if not any(part is ours for ours in parts)]
         if len(others) < len(messages[position].parts):
-            messages[position] = messages[position].replace(parts=others)
+            messages[position] = messages[position].with_parts(others)
             if not others and type(messages[position]) is User:
                 del messages[position]
             return
@@ -175,50 +173,46 @@ def _take_out(messages: list[Message], parts: Sequence[Ambient]) -> None:
 
 def _put_back(request: Request) -> tuple[list[Message], dict[str, str], list[Note]]:
     """The messages with each turn's recorded parts before it again, and the latest pinned values."""
-    given, key = request.messages, memo_key(AmbientContext, request.target.route.readable_scopes)
-    scan: Scan[_Stretch] = Scan(given, key)
-    for position in scan:
+    given = request.messages
+    stretches = _stretches(given, variant(request.target.route.readable_scopes))
+    last = stretches[-1] if stretches else _START
+    messages = [*chain.from_iterable(map(attrgetter("messages"), stretches)), *given[last.end :]]
+    return messages, last.pinned, list(last.notes)
+
+
+@over_history
+def _stretches(
+    given: Sequence[Message], start: int, found: list[_Stretch], scopes: Variant[frozenset[str]]
+) -> None:
+    for position in range(start, len(given)):
         turn = given[position]
-        if type(turn) is Assistant and turn.records is not EMPTY:
-            previous = given[position - 1] if position else None
-            restored: _Restored | None = turn.memo.get(key)
-            if restored is None or restored.previous is not previous:
-                restored = turn.remember(key, _restore(turn, previous, request.target))
-            start, _, pinned, notes = scan.entries[-1] if scan.entries else _START
-            messages = list(given[start:position])
-            if restored.joined:
-                messages[-1] = restored.joined
-            elif restored.separate:
-                messages.append(restored.separate)
-            elif restored.damaged:
-                notes += (
-                    Note("ambient.malformed", "The turn's record of ambient text is damaged.", position),
-                )
-            scan.entries.append(
-                _Stretch(position, messages, pinned | restored.pinned if restored.pinned else pinned, notes)
-            )
-
-    start, _, pinned, notes = scan.entries[-1] if scan.entries else _START
-    return (
-        [*chain.from_iterable(map(attrgetter("messages"), scan.entries)), *given[start:]],
-        pinned,
-        list(notes),
-    )
+        if type(turn) is not Assistant or turn.records is EMPTY:
+            continue
+        restored = _restore(turn, scopes, given[position - 1] if position else None)
+        begin, _, pinned, notes = found[-1] if found else _START
+        messages = list(given[begin:position])
+        if restored.joined:
+            messages[-1] = restored.joined
+        elif restored.separate:
+            messages.append(restored.separate)
+        elif restored.damaged:
+            notes += (Note("ambient.malformed", "The turn's record of ambient text is damaged.", position),)
+        if restored.pinned:
+            pinned = pinned | restored.pinned
+        found.append(_Stretch(position, messages, pinned, notes))
 
 
-def _restore(turn: Assistant, previous: Message | None, target: Target) -> _Restored:
+@per_message
+def _restore(turn: Assistant, scopes: Variant[frozenset[str]], previous: Message | None) -> _Restored:
     record = turn.records.thaw().get(RECORD, {"scope": None, "parts": ()})
     try:
-        in_scope = target.reads(record["scope"])
+        in_scope = record["scope"] in scopes.value
         parts = tuple([Ambient(**part) for part in record["parts"] if in_scope or part["pinned"]])
     except (KeyError, TypeError, ValueError):
-        return _Restored(previous, damaged=True)
+        return _Restored(damaged=True)
     if not parts:
-        return _Restored(previous)
+        return _Restored()
     pinned = {part.name: part.text for part in parts if part.pinned} or None
-    *before, holder = _with_parts(previous, parts)
-    return (
-        _Restored(previous, None, holder, pinned)
-        if before or not previous
-        else _Restored(previous, holder, None, pinned)
-    )
+    if isinstance(previous, User | ToolResult):
+        return _Restored(joined=_joined(previous, None, parts), pinned=pinned)
+    return _Restored(separate=User(parts), pinned=pinned)

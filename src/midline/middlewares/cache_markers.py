@@ -1,6 +1,6 @@
 """Placing cache markers so that each request's entry is readable by the next."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
 
@@ -11,18 +11,19 @@ from midline.ir import (
     Message,
     Note,
     Part,
+    ProviderTool,
     Reasoning,
     Request,
-    Scan,
     System,
     Text,
     Tool,
     User,
+    leading_system,
+    over_history,
+    per_message,
 )
-from midline.ir.messages import leading_system
-from midline.ir.parts import TTL_MINUTES
-from midline.ir.tools import tools_marker
 from midline.pipeline import Middleware
+from midline.toolkit import TTL_MINUTES, Json, tools_marker
 
 Spot = tuple[int, int]
 """A message's position and a part's. Spots sort in the order of the provider's prefix."""
@@ -80,7 +81,7 @@ class CacheMarkers(Middleware):
 
         if markers:
             body = profile.marker_body.thaw() | body
-        return _marked(request, layout.given, markers, extra_body=body).with_notes(notes)
+        return _marked(request, layout.given, markers, body).with_notes(notes)
 
 
 class _Layout:
@@ -92,12 +93,7 @@ class _Layout:
         self._end: Spot = (len(self._messages), 0)
         self.given = {_TOOLS: marker} if (marker := tools_marker(request.tools)) else {}
         self._first_volatile: Spot | None = None
-        scan: Scan[tuple[int, bool]] = Scan(request.messages, CacheMarkers)
-        for position in scan:
-            message = request.messages[position]
-            if message.hinted or type(message) is User:
-                scan.entries.append((position, message.hinted))
-        self._notable = scan.entries
+        self._notable = _notable(request.messages)
         for position, _ in filter(itemgetter(1), self._notable):
             for index, part in enumerate(self._messages[position].parts):
                 if part.cache:
@@ -200,6 +196,15 @@ class _Layout:
         return type(part) is not Reasoning
 
 
+@over_history
+def _notable(messages: Sequence[Message], start: int, found: list[tuple[int, bool]]) -> None:
+    """The user messages, and those with a marker or a volatile part, and which they are."""
+    for position in range(start, len(messages)):
+        message = messages[position]
+        if message.hinted or type(message) is User:
+            found.append((position, message.hinted))
+
+
 def _position(spot: Spot) -> int | None:
     return None if spot == _TOOLS else spot[0]
 
@@ -239,25 +244,26 @@ def _order_lifetimes(
 
 
 def _marked(
-    request: Request, given: dict[Spot, CacheMarker], markers: dict[Spot, CacheMarker], **changes: object
+    request: Request, given: dict[Spot, CacheMarker], markers: dict[Spot, CacheMarker], body: Json
 ) -> Request:
     edits: dict[int, list[tuple[int, CacheMarker | None]]] = {}
     for spot in given.keys() | markers.keys():
         if given.get(spot) is not markers.get(spot):
             edits.setdefault(spot[0], []).append((spot[1], markers.get(spot)))
+    tools: Sequence[Tool | ProviderTool] = request.tools
     if edits.pop(_TOOLS[0], None):
-        changes["tools"] = [
-            t.replace(cache=markers.get(_TOOLS)) if isinstance(t, Tool) else t for t in request.tools
-        ]
+        tools = [t.replace(cache=markers.get(_TOOLS)) if isinstance(t, Tool) else t for t in request.tools]
 
     messages = list(request.messages)
     for position, edit in edits.items():
-        message = messages[position]
-        known = message.memo.get(CacheMarkers)
-        if known is None or known[0] != edit:
-            parts = list(message.parts)
-            for index, marker in edit:
-                parts[index] = parts[index].replace(cache=marker)
-            known = message.remember(CacheMarkers, (edit, message.replace(parts=parts)))
-        messages[position] = known[1]
-    return request.replace(messages=messages, **changes)
+        messages[position] = _with_markers(messages[position], None, edit)
+    return request.replace(messages=messages, tools=tools, extra_body=body)
+
+
+@per_message
+def _with_markers(message: Message, _: None, markers: list[tuple[int, CacheMarker | None]]) -> Message:
+    parts = list(message.parts)
+    for index, marker in markers:
+        if not isinstance(part := parts[index], Reasoning):
+            parts[index] = part.replace(cache=marker)
+    return message.with_parts(parts)

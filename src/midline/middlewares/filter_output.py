@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate, groupby, pairwise
 from operator import attrgetter
 
-from midline.basics import jsonio
 from midline.ir import Assistant, Event, ReasoningDelta, Request, StreamEnd, TextDelta, ToolCall
-from midline.ir.events import events_of
 from midline.pipeline import Middleware
+from midline.toolkit import events_of, jsonio
 
 _Delta = TextDelta | ReasoningDelta
 _Kind = type[TextDelta] | type[ReasoningDelta]

@@ -4,13 +4,10 @@ import time
 import attrs
 import orjson
 
-from midline.basics import jsonio
-from midline.basics.jsonio import Json, present
-from midline.basics.line_files import append_line
 from midline.errors import CallError, ConfigurationError, LimitExceeded
 from midline.ir import Assistant, Request, Usage
 from midline.pipeline import CallNext, Middleware
-from midline.sensitive.scrub import Scrubber
+from midline.toolkit import Json, Scrubber, append_line, jsonio, present
 
 VERSION = 1
 _FAILED = "The journal could not be written."

@@ -1,6 +1,5 @@
 from midline.errors import StateRejected
 from midline.ir import Assistant, Request
-from midline.middlewares.validate_carriers import REJECTED
 from midline.pipeline import CallNext, Middleware
 
 
@@ -16,7 +15,9 @@ class Recover(Middleware):
     async def around(self, request: Request, call_next: CallNext) -> Assistant:
         refused: set[str] = request.once(Recover, set)  # so that an outer retry does not offer it again
         try:
-            reply = await call_next(request.keep(REJECTED, frozenset(refused)) if refused else request)
+            reply = await call_next(
+                request.with_context(refused_scopes=frozenset(refused)) if refused else request
+            )
         except StateRejected as error:
             sent = call_next.wire
             if (
@@ -26,9 +27,9 @@ class Recover(Middleware):
             ):
                 raise
             refused.add(sent.request.target.scope)
-            reply = await call_next(request.keep(REJECTED, frozenset(refused)))
+            reply = await call_next(request.with_context(refused_scopes=frozenset(refused)))
         if refused and call_next.wire and call_next.wire.request.target.scope in refused:
-            reply = reply.with_record(REJECTED, call_next.wire.request.target.scope)
+            reply = reply.after_refusal(call_next.wire.request.target.scope)
             return reply.with_note(
                 "state.recovered", "The provider refused state, so it was left out for good."
             )

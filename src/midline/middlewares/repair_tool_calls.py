@@ -2,8 +2,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from midline.ir import Assistant, Message, Note, Request, Scan, ToolCall, ToolResult
-from midline.ir.messages import round_start
+from midline.ir import Assistant, Message, Note, Request, ToolCall, ToolResult, over_history, round_start
 from midline.pipeline import Middleware
 
 INTERRUPTED = "The tool call was interrupted before it returned a result."
@@ -21,11 +20,7 @@ class RepairToolCalls(Middleware):
 
     def on_request(self, request: Request) -> Request:
         messages = request.messages
-        scan: Scan[_Repair] = Scan(messages, RepairToolCalls)
-        for position in scan:
-            if type(messages[position]) is Assistant:
-                scan.entries += _repair_before(messages, position)
-        repairs = scan.entries + _repair_before(messages, len(messages))
+        repairs = _repairs(messages) + _repair_before(messages, len(messages))
         if not repairs:
             return request
 
@@ -37,6 +32,13 @@ class RepairToolCalls(Middleware):
             notes += repair_notes
             done = end
         return request.replace(messages=(*repaired, *messages[done:])).with_notes(notes)
+
+
+@over_history
+def _repairs(messages: Sequence[Message], start: int, found: list[_Repair]) -> None:
+    for position in range(start, len(messages)):
+        if type(messages[position]) is Assistant:
+            found += _repair_before(messages, position)
 
 
 def _repair_before(messages: Sequence[Message], end: int) -> list[_Repair]:

@@ -1,4 +1,4 @@
-from midline.ir import Assistant, Event, Request, StreamEnd
+from midline.ir import Assistant, Request
 from midline.middlewares.validate_carriers import ValidateCarriers, Verdicts
 from midline.pipeline import Middleware
 
@@ -8,18 +8,16 @@ class RestoreReplay(Middleware):
 
     stage = "replay"
     after = (ValidateCarriers,)
+    filters = False
 
     def on_request(self, request: Request) -> Request:
         verdicts: Verdicts | None = request.kept(ValidateCarriers)
         if verdicts is None:
             return request
-        return request.replace(withheld=verdicts.withheld).with_notes(verdicts.notes)
+        return request.with_context(withheld=verdicts.withheld).with_notes(verdicts.notes)
 
     def on_reply(self, reply: Assistant, request: Request) -> Assistant:
         verdicts: Verdicts | None = request.kept(ValidateCarriers)
         if verdicts is None or reply.state is None:
             return reply
         return reply.replace(state=reply.state.replace(prefix=verdicts.prefix))
-
-    def on_event(self, event: Event | StreamEnd, request: Request) -> Event | StreamEnd:
-        return event

@@ -2,8 +2,7 @@ from typing import Unpack
 
 from midline import middlewares as built
 from midline.pipeline import STAGES, Pipeline
-from midline.pipeline.middleware import AnyMiddleware, hooks_of
-from midline.pipeline.pipeline import Options
+from midline.toolkit import AnyMiddleware, Options, hooks_of
 
 # Each built-in in its place, and whether `standard` supplies one.
 _SLOTS: dict[type, bool] = {

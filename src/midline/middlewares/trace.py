@@ -1,13 +1,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, assert_never
 
-from midline.basics import jsonio
-from midline.basics.jsonio import Json, present
 from midline.errors import CallError, ConfigurationError
 from midline.ir import (
     Ambient,
     Assistant,
+    File,
+    Image,
     Message,
     Part,
     Reasoning,
@@ -17,10 +17,11 @@ from midline.ir import (
     ToolCall,
     ToolResult,
     User,
+    per_message,
 )
 from midline.middlewares.redact.records import without_restored
 from midline.pipeline import CallNext, Middleware, Wire
-from midline.sensitive.pieces import Piece, scrub_each
+from midline.toolkit import Json, Piece, jsonio, present, scrub_each
 
 _ROLES = {System: "system", User: "user", Assistant: "assistant", ToolResult: "tool"}
 
@@ -90,7 +91,7 @@ class Trace(Middleware):
                 "gen_ai.usage.reasoning.output_tokens": reply.usage.reasoning_tokens,
             }
         if self._content:
-            sent = [m.memo.get(Trace) or m.remember(Trace, _piece(m)) for m in wire.request.messages]
+            sent = [_piece(message, None) for message in wire.request.messages]
             attributes["gen_ai.input.messages"] = _messages(sent, wire)
             if reply:
                 # A password that is an ordinary word cannot be told from other text once it is put back.
@@ -117,7 +118,8 @@ def _messages(pieces: Sequence[Piece], wire: Wire) -> str:
     return f"[{b','.join(scrub_each(pieces, wire.secrets)).decode()}]"
 
 
-def _piece(message: Message, finish_reason: str | None = None) -> Piece:
+@per_message
+def _piece(message: Message, finish_reason: str | None) -> Piece:
     if isinstance(message, ToolResult):
         parts = [{"type": "tool_call_response", "id": message.call_id, "response": message.text}]
     else:
@@ -132,4 +134,6 @@ def _part(part: Part) -> Json:
         return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": part.arguments}
     if isinstance(part, Text | Ambient | Reasoning):
         return {"type": "reasoning" if isinstance(part, Reasoning) else "text", "content": part.text}
-    return present(type=type(part).__name__.lower(), mime_type=part.media_type)
+    if isinstance(part, Image | File):
+        return present(type=type(part).__name__.lower(), mime_type=part.media_type)
+    assert_never(part)

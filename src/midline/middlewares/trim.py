@@ -1,9 +1,23 @@
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from itertools import accumulate
 
 from midline.errors import ConfigurationError
-from midline.ir import Assistant, File, Image, Message, Request, System, Tool, ToolCall, User, memo_key
-from midline.ir.messages import leading_system
+from midline.ir import (
+    Assistant,
+    File,
+    Image,
+    Message,
+    Part,
+    Request,
+    System,
+    Tool,
+    ToolCall,
+    User,
+    as_key,
+    leading_system,
+    memo_key,
+    per_message,
+)
 from midline.pipeline import Middleware
 
 _MEDIA_TOKENS = 1600
@@ -33,11 +47,11 @@ class Trim(Middleware):
         if not isinstance(max_tokens, int) or max_tokens < 1 or not 0 < keep <= 1:
             raise ConfigurationError("Trim needs max_tokens above 0, and keep above 0 and at most 1.")
         self._budget, self._keep, self._count = max_tokens, keep, count
-        self._key = memo_key(Trim, count)
+        self._key = memo_key(as_key(count))
 
     def on_request(self, request: Request) -> Request:
         messages, key = request.messages, self._key
-        sizes = [message.memo.get(key) or message.remember(key, self._size(message)) for message in messages]
+        sizes = [_size(message, key, count=self._count) for message in messages]
         tools = sum(
             self._count(
                 f"{t.name} {t.description} {t.parameters.raw.decode()}" if isinstance(t, Tool) else t.name
@@ -78,17 +92,20 @@ class Trim(Middleware):
             request = request.with_note("history.over_budget", why, cut)
         return request
 
-    def _size(self, message: Message) -> int:
-        size = _PART_TOKENS * len(message.parts) + 1
-        if isinstance(message, Assistant):
-            # Hidden reasoning and recorded ambient text are sent with the turn.
-            size += max(0, message.usage.reasoning_tokens - self._count(message.reasoning))
-            size += self._count(message.records.raw.decode())
-        for part in message.parts:
-            if isinstance(part, ToolCall):
-                size += self._count(part.name + part.arguments)
-            elif isinstance(part, Image) or (isinstance(part, File) and part.text is None):
-                size += _MEDIA_TOKENS
-            else:
-                size += self._count(part.text or "")
-        return size
+
+@per_message
+def _size(message: Message, counter: Hashable, *, count: Callable[[str], int]) -> int:
+    size = _PART_TOKENS * len(message.parts) + 1
+    if isinstance(message, Assistant):
+        # Hidden reasoning and recorded ambient text are sent with the turn.
+        size += max(0, message.usage.reasoning_tokens - count(message.reasoning))
+        size += count(message.records.raw.decode())
+    return size + sum(_part_size(part, count) for part in message.parts)
+
+
+def _part_size(part: Part, count: Callable[[str], int]) -> int:
+    if isinstance(part, ToolCall):
+        return count(part.name + part.arguments)
+    if isinstance(part, File):
+        return _MEDIA_TOKENS if part.text is None else count(part.text)
+    return _MEDIA_TOKENS if isinstance(part, Image) else sum(map(count, part.strings()))

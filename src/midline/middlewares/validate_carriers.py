@@ -5,15 +5,10 @@ from hashlib import sha256
 from operator import attrgetter
 from typing import NamedTuple
 
-from midline.basics import jsonio
-from midline.ir import Assistant, Message, Note, Request, Scan, Tool
-from midline.ir.envelope import ENCODING_VERSION, Unreadable
-from midline.ir.messages import round_start
+from midline.ir import Assistant, Message, Note, Request, Tool, Variant, over_history, round_start, variant
 from midline.pipeline import Middleware
-from midline.targets import Target
-
-REJECTED = "state_rejected"
-"""A record on a turn, or a value kept on a request: the scope that refused all state before it."""
+from midline.targets import Route
+from midline.toolkit import EMPTY, ENCODING_VERSION, Unreadable, jsonio
 
 _TRAIL_LENGTH = 16
 
@@ -57,12 +52,13 @@ class ValidateCarriers(Middleware):
     def on_request(self, request: Request) -> Request:
         target, messages = request.target, request.messages
         tools = _fold_tools(request)
-        refused_now = target.scope in (request.kept(REJECTED) or ())
+        refused_now = target.scope in request.context.refused_scopes
         turns = _fold_turns(request, tools, len(messages) if refused_now else 0)
         if turns and turns[-1].refusal and not refused_now:
             turns = _fold_turns(request, tools, turns[-1].refusal)
         start, prefix = (turns[-1].position + 1, turns[-1].prefix) if turns else (0, tools)
-        prefix = _fold_inputs(messages[start:], prefix, target)
+        for message in messages[start:]:
+            prefix = _fold_input(message, prefix, target.profile.resends_ambient)
 
         withheld, notes, cause = [], [], ""
         firsts: set[int] = set()
@@ -99,52 +95,63 @@ def _fold_tools(request: Request) -> str:
     return fold.hexdigest()[:32]
 
 
-def _lasting_digest(message: Message, target: Target) -> str | None:
+def _lasting_digest(message: Message, binds_volatile: bool) -> str | None:
     """Volatile parts count only where the provider binds reasoning to them."""
-    return message.digest if target.profile.resends_ambient else message.lasting_digest
+    return message.digest if binds_volatile else message.lasting_digest
 
 
 def _fold_turns(request: Request, tools: str, refused_before: int) -> list[_Folded]:
-    target, messages = request.target, request.messages
-    key = ValidateCarriers, target.scope, target.route.readable_scopes, bool(refused_before)
-    context = tools, refused_before, target.profile.prefix_binding, target.profile.resends_ambient
-    scan: Scan[_Folded] = Scan(messages, key, context)
-    for position in scan:
-        turn = messages[position]
-        if type(turn) is Assistant:
-            last, prefix, _, refusal = scan.entries[-1] if scan.entries else (-1, tools, None, 0)
-            prefix = _fold_inputs(messages[last + 1 : position], prefix, target)
-            prefix, verdict = _fold(turn, prefix, target, position < refused_before)
-            if REJECTED in turn.records and turn.records[REJECTED] == target.scope:
-                refusal = position
-            scan.entries.append(_Folded(position, prefix, verdict, refusal))
-    return scan.entries
+    # A history with a refusal in it is folded twice on every request, so each fold keeps its own progress.
+    return _folded(
+        request.messages, variant((request.target.route, bool(refused_before))), tools, refused_before
+    )
 
 
-def _fold_inputs(messages: Sequence[Message], prefix: str, target: Target) -> str:
-    for message in messages:
-        if digest := _lasting_digest(message, target):
-            prefix = _hash(prefix + digest)
-    return prefix
+@over_history
+def _folded(
+    messages: Sequence[Message],
+    start: int,
+    found: list[_Folded],
+    way: Variant[tuple[Route, bool]],
+    tools: str,
+    refused_before: int,
+) -> None:
+    route, _ = way.value
+    binds_volatile = route.profile.resends_ambient
+    last, prefix, _verdict, refusal = found[-1] if found else _Folded(-1, tools, None, 0)
+    for position in range(last + 1, len(messages)):
+        message = messages[position]
+        if type(message) is not Assistant:
+            prefix = _fold_input(message, prefix, binds_volatile)
+            continue
+        prefix, verdict = _fold_turn(message, prefix, route, position < refused_before)
+        if message.records is not EMPTY and message.refused_scope == route.scope:
+            refusal = position
+        found.append(_Folded(position, prefix, verdict, refusal))
 
 
-def _fold(message: Assistant, prefix: str, target: Target, refused: bool) -> tuple[str, _Verdict | None]:
+def _fold_input(message: Message, prefix: str, binds_volatile: bool) -> str:
+    digest = _lasting_digest(message, binds_volatile)
+    return _hash(prefix + digest) if digest else prefix
+
+
+def _fold_turn(turn: Assistant, prefix: str, route: Route, refused: bool) -> tuple[str, _Verdict | None]:
     """The prefix after this turn, and any objection to sending its state."""
-    if message.state is None:
-        return _fold_inputs([message], prefix, target), None
-    verdict = _judge(message, prefix, target, refused)
-    if verdict and not message.state.opaque:
+    if turn.state is None:
+        return _fold_input(turn, prefix, route.profile.resends_ambient), None
+    verdict = _judge(turn, prefix, route, refused)
+    if verdict and not turn.state.opaque:
         # There is no reasoning to be unbound, and nothing to tell the caller.
         verdict = _SENT_QUIETLY if verdict in (_UNBOUND, _AT_RISK) else _WITHHELD_QUIETLY
-    sent = message.state.checksum if message.state.opaque and (not verdict or verdict.released) else ""
-    return _hash(f"{prefix}{message.digest}{sent}"), verdict
+    sent = turn.state.checksum if turn.state.opaque and (not verdict or verdict.released) else ""
+    return _hash(f"{prefix}{turn.digest}{sent}"), verdict
 
 
-def _judge(turn: Assistant, prefix: str, target: Target, refused: bool) -> _Verdict | None:
+def _judge(turn: Assistant, prefix: str, route: Route, refused: bool) -> _Verdict | None:
     state = turn.state
     if state is None or isinstance(state, Unreadable):
         return _MALFORMED
-    if not target.reads(state.scope):
+    if state.scope not in route.readable_scopes:
         return _Verdict(
             False, "state.out_of_scope", f"State is withheld: it is for {state.scope or 'an unknown model'}."
         )
@@ -154,7 +161,7 @@ def _judge(turn: Assistant, prefix: str, target: Target, refused: bool) -> _Verd
         return _REFUSED
     if state.prefix.startswith(prefix):
         return None
-    return _UNBOUND if target.profile.prefix_binding == "rejects" else _AT_RISK
+    return _UNBOUND if route.profile.prefix_binding == "rejects" else _AT_RISK
 
 
 def _first_positions(messages: Sequence[Message]) -> set[int]:
@@ -168,7 +175,8 @@ def _trail(request: Request, end: int, tools: str) -> tuple[Sequence[int], str]:
     start = round_start(request.messages, end)
     positions = range(max(0, start - 1), end)[:_TRAIL_LENGTH]
     digests = [
-        _lasting_digest(request.messages[position], request.target) or "----" for position in positions
+        _lasting_digest(request.messages[position], request.target.profile.resends_ambient) or "----"
+        for position in positions
     ]
     return positions, "".join(digest[:4] for digest in (tools, *digests))
 

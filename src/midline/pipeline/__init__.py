@@ -1,7 +1,7 @@
 """The middleware protocol, the order check, the runner and the step trace."""
 
-from midline.pipeline.call import CallNext
-from midline.pipeline.middleware import STAGES, Middleware, Stage, stage
+from midline.pipeline.hooks import STAGES, Stage
+from midline.pipeline.middleware import CallNext, Middleware, stage
 from midline.pipeline.pipeline import Pipeline
 from midline.pipeline.steps import Change, Step
 from midline.pipeline.streams import AsyncStream, Stream

@@ -11,16 +11,18 @@ from midline.adapters.adapter import Encoded
 from midline.basics.value import wrong_type
 from midline.errors import CallError, MiddlewareError, MidlineError, Timeout
 from midline.formats.registry import adapter_for
-from midline.ir import Assistant, Request, Usage
+from midline.ir import Assistant, Context, Request, Usage
+from midline.pipeline.blame import blame, wrong_return
+from midline.pipeline.checks import check_step
 from midline.pipeline.drivers import Emit, wait_for
 from midline.pipeline.exchange import exchange
-from midline.pipeline.middleware import Hooks, blame, wrong_return
+from midline.pipeline.hooks import Hooks
+from midline.pipeline.notes import Strict, abridged, check_arrival, sign_notes
 from midline.pipeline.relay import Channel, Relay
-from midline.pipeline.rules import Strict, abridged, check_arrival, check_step, sign_notes
 from midline.pipeline.wire import StepLog, Wire
 from midline.sensitive.frames import calls_hooks, clear_locals
 from midline.targets import Target
-from midline.targets.access import public_headers, url_of
+from midline.targets.endpoint import public_headers, url_of
 from midline.transports import Post, Transport
 
 T = TypeVar("T")
@@ -37,22 +39,19 @@ class Plan(NamedTuple):
     transport_for: Callable[[Target], Transport]
 
 
-class CallNext:
-    """The rest of the pipeline, as an `around` hook gets it."""
+class _Next:
+    """The `CallNext` that one `around` hook gets."""
 
-    def __init__(self, call: Call, depth: int, request: Request, outer: CallNext | None) -> None:
+    def __init__(self, call: Call, depth: int, request: Request, outer: _Next | None) -> None:
         self._call, self._depth, self._request, self._outer = call, depth, request, outer
         self.wire: Wire | None = None
-        """What the latest attempt through here sent, or `None` if it failed before that."""
         self._turn: TurnBuilder | None = None
 
     @property
     def usage(self) -> Usage | None:
-        """What the provider reported for the latest attempt, even if that then failed or was cancelled."""
         return self._turn.usage if self._turn else None
 
     async def __call__(self, request: Request, *, delay: float = 0) -> Assistant:
-        """Wait `delay` seconds, make the call and return the finished turn. Deltas go to the caller."""
         try:
             request = self._checked(request)
             self.wire = self._turn = None
@@ -71,11 +70,13 @@ class CallNext:
         if call.delivered:
             raise MiddlewareError(f"{name} tried again after part of a reply had reached the caller.")
         if request is not self._request:
-            request = call.signed(request.continuing(self._request).replace(withheld=None), name)
+            request = call.signed(_continuing(request, self._request).with_context(withheld=None), name)
         return request
 
 
 class Call:
+    """Runs one request through a plan."""
+
     def __init__(self, plan: Plan, *, blocking: bool, emit: Emit | None = None) -> None:
         self.plan, self.blocking = plan, blocking
         self._channel = Channel(emit) if emit else None
@@ -95,13 +96,13 @@ class Call:
         return (await self._render(_begin(request)))[0]
 
     @calls_hooks
-    async def enter(self, depth: int, request: Request, outer: CallNext | None) -> Assistant:
+    async def enter(self, depth: int, request: Request, outer: _Next | None) -> Assistant:
         if depth == len(self.plan.arounds):
             return await self._attempt(request, outer)
         hooks = self.plan.arounds[depth]
         assert hooks.around is not None
         try:
-            reply = await hooks.around(request, CallNext(self, depth, request, outer))
+            reply = await hooks.around(request, _Next(self, depth, request, outer))
         except MidlineError:
             raise
         except TimeoutError as error:
@@ -137,7 +138,7 @@ class Call:
             error.add_note(f"Raised in {hook} of {hooks.name}.")
             raise
         except Exception as error:
-            raise blame(hooks.name, hook, error, args[-1].secrets) from error
+            raise blame(hooks.name, hook, error, args[-1].context.secrets) from error
         if not isinstance(result, returns):
             raise wrong_return(hooks.name, hook, returns.__name__, result)
         return result
@@ -151,7 +152,7 @@ class Call:
             if hooks.on_request:
                 request = await self._hook(hooks, "on_request", Request, before)
                 if request is not before:
-                    request = self.signed(request.continuing(before), hooks.name)
+                    request = self.signed(_continuing(request, before), hooks.name)
                     check_step(hooks, before, request)
             steps.append((hooks, before, request))
 
@@ -162,13 +163,13 @@ class Call:
         except MidlineError:
             raise
         except Exception as error:
-            raise blame(type(adapter).__name__, "encode", error, request.secrets) from error
+            raise blame(type(adapter).__name__, "encode", error, request.context.secrets) from error
         url, headers = url_of(target, encoded.path), public_headers(target, encoded.headers)
         post = Post(target, url, headers, adapter.key_header, encoded.content, encoded.credentials)
         all_notes = request.notes + sign_notes(encoded.notes, type(adapter).__name__, self.plan.strict)
         return Wire(post, request, all_notes, steps, adapter, encoded.spliced), adapter, post, steps
 
-    async def _attempt(self, request: Request, outer: CallNext | None) -> Assistant:
+    async def _attempt(self, request: Request, outer: _Next | None) -> Assistant:
         wire, adapter, post, steps = await self._render(request)
         turn = TurnBuilder(wire.request)
         while outer is not None:
@@ -185,7 +186,7 @@ class Call:
         except MidlineError:
             raise
         except Exception as error:
-            raise blame("The transport", "send", error, wire.request.secrets) from error
+            raise blame("The transport", "send", error, wire.request.context.secrets) from error
         if relay:
             await relay.finish(reply)
 
@@ -197,6 +198,21 @@ class Call:
 
 
 def _begin(request: Request) -> Request:
+    """The form in which a request enters a pipeline: with a fresh context, and tools by name."""
     if not isinstance(request, Request):
         raise wrong_type("A pipeline's input", "a Request", request, "Write Request(target, messages).")
-    return request.begin_call()
+    # Tools often come from a set or a plugin scan, and any change in their order loses the whole cache.
+    tools = sorted(request.tools, key=lambda tool: tool.name) if len(request.tools) > 1 else request.tools
+    context = Context(original_messages=request.messages, secrets=request.context.secrets, once={})
+    return request.replace(tools=tools, context=context)
+
+
+def _continuing(request: Request, earlier: Request) -> Request:
+    """`request` as part of the call that `earlier` belongs to, even if it was built from scratch."""
+    own, before = request.context, earlier.context
+    if own.once is before.once:
+        return request
+    context = before.replace(
+        withheld=own.withheld, kept={**before.kept, **own.kept}, secrets=before.secrets + own.secrets
+    )
+    return request.replace(context=context, notes=tuple(dict.fromkeys(earlier.notes + request.notes)))

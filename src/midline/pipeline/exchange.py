@@ -14,7 +14,7 @@ from midline.errors import (
     TransportError,
 )
 from midline.ir import Assistant, Event, Request
-from midline.pipeline.middleware import wrong_return
+from midline.pipeline.blame import wrong_return
 from midline.transports import Answer, Post, Transport
 
 T = TypeVar("T")
@@ -78,7 +78,7 @@ async def exchange(
 
     from midline.adapters.decoding.failures import provider_error
 
-    secrets = [*answer.secrets, *(secret.reveal() for secret in turn.request.secrets)]
+    secrets = [*answer.secrets, *(secret.reveal() for secret in turn.request.context.secrets)]
     error = provider_error(
         post.target.name, answer.status, answer.headers, report, post.content, secrets, adapter.failure_words
     )

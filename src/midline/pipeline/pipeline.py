@@ -1,16 +1,19 @@
+"""The pipeline: what callers hold."""
+
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from midline.adapters import Adapter
 from midline.errors import ConfigurationError
 from midline.ir import Assistant, Request
 from midline.pipeline.call import Call, Plan
 from midline.pipeline.drivers import Driven, by_hand, finish, on_loop
-from midline.pipeline.middleware import AnyMiddleware, in_order
-from midline.pipeline.rules import strict_codes
+from midline.pipeline.middleware import AnyMiddleware
+from midline.pipeline.notes import strict_codes
+from midline.pipeline.order import in_order
 from midline.pipeline.streams import AsyncStream, Stream
 from midline.pipeline.wire import Wire
 from midline.sensitive.frames import hides_locals
@@ -80,10 +83,12 @@ class Pipeline:
         if client is not None:
             self._http  # noqa: B018 (a wrong client is refused now, not at the first call)
 
-    def replace(self, **changes: Any) -> Pipeline:
+    def replace(
+        self, *, middlewares: Iterable[AnyMiddleware] | None = None, **changes: Unpack[Options]
+    ) -> Pipeline:
         """A pipeline like this one, with some of the constructor's arguments changed."""
         current: dict[str, Any] = {name: getattr(self, f"_{name}") for name in Options.__annotations__}
-        return Pipeline(changes.pop("middlewares", self.middlewares), **current | changes)
+        return Pipeline(self.middlewares if middlewares is None else middlewares, **{**current, **changes})
 
     @hides_locals
     def call(self, request: Request) -> Assistant:
@@ -92,6 +97,7 @@ class Pipeline:
 
     @hides_locals
     async def acall(self, request: Request) -> Assistant:
+        """`call`, for asyncio or trio."""
         return await Call(self._plan, blocking=False).run(request)
 
     def stream(self, request: Request) -> Stream:
@@ -99,6 +105,7 @@ class Pipeline:
         return Stream(self._drive(request, stream=True))
 
     def astream(self, request: Request) -> AsyncStream:
+        """`stream`, for asyncio or trio. Open it with `async with`."""
         return AsyncStream(lambda emit: Call(self._plan, blocking=False, emit=emit).run(request))
 
     @hides_locals
@@ -108,6 +115,7 @@ class Pipeline:
 
     @hides_locals
     async def arender(self, request: Request) -> Wire:
+        """`render`, for asyncio or trio."""
         return await Call(self._plan, blocking=False).render(request)
 
     def _drive(self, request: Request, *, stream: bool) -> Driven[Assistant]:

@@ -6,14 +6,14 @@ from typing import Any
 from midline.errors import MiddlewareError, MidlineError
 from midline.ir import Assistant, Event, StreamEnd
 from midline.ir.events import events_of
+from midline.pipeline.blame import blame, wrong_return
 from midline.pipeline.drivers import Emit
-from midline.pipeline.middleware import blame, wrong_return
 from midline.pipeline.wire import StepLog
 from midline.sensitive.frames import calls_hooks
 
 
 class Channel:
-    """One call's way to the caller."""
+    """Sends stream events to the caller, and records which attempt has begun to stream."""
 
     def __init__(self, emit: Emit) -> None:
         self.emit = emit
@@ -30,7 +30,7 @@ class Channel:
 
 
 class Relay:
-    """One attempt's events."""
+    """Takes one attempt's events through the `on_event` hooks."""
 
     def __init__(self, channel: Channel, steps: StepLog) -> None:
         self._channel, self.steps, self._fed = channel, steps, False
@@ -38,7 +38,7 @@ class Relay:
             (hooks.name, hooks.on_event, kept) for hooks, _, kept in reversed(steps) if hooks.on_event
         ]
         # Streaming must not be a way round an output filter that sees only whole replies.
-        self.live = not any(hooks.on_reply and not hooks.on_event for hooks, _, _ in steps)
+        self.live = not any(hooks.holds_stream for hooks, _, _ in steps)
 
     async def finish(self, reply: Assistant) -> None:
         """End the stream. A reply that came whole is passed on as events first."""
@@ -59,7 +59,7 @@ class Relay:
                 except MidlineError:
                     raise
                 except Exception as error:
-                    raise blame(name, "on_event", error, request.secrets) from error
+                    raise blame(name, "on_event", error, request.context.secrets) from error
             events = passed
         for event in events:
             if channel.speaker not in (None, self):
@@ -70,7 +70,9 @@ class Relay:
 
 @calls_hooks
 def _as_events(name: str, result: Any) -> list[Event]:
-    results = list(result) if isinstance(result, Iterable) else [] if result is None else [result]
+    if result is None:
+        return []
+    results = list(result) if isinstance(result, Iterable) else [result]
     for event in results:
         if not isinstance(event, Event | StreamEnd):
             raise wrong_return(name, "on_event", "events", event)

@@ -1,11 +1,11 @@
 """What the provider must be given, and diagnostics must not show."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.ir import File, Image, ProviderTool, Request, Scan
+from midline.ir import File, Image, Message, ProviderTool, Request, over_history
 from midline.sensitive.fields import credential_fields, secrets_in, worth_hiding
 from midline.sensitive.scrub import HIDDEN
 from midline.sensitive.secret import Secret
@@ -13,12 +13,13 @@ from midline.sensitive.secret import Secret
 
 def secrets_of(request: Request, url: str) -> frozenset[Secret]:
     target = request.target
-    credentials = (target.api_key, *target.private_headers.values(), *_media_queries(request))
+    queries = (query for _, query in _media_queries(request.messages))
+    credentials = (target.api_key, *target.private_headers.values(), *queries)
     return frozenset(
         (
             *map(Secret, worth_hiding((secret.reveal() for secret in credentials if secret), url)),
             *map(Secret, secrets_in(_native_fields(request))),
-            *request.secrets,
+            *request.context.secrets,
         )
     )
 
@@ -47,11 +48,10 @@ def _native_fields(request: Request) -> list[Json]:
     return [fields.thaw() for fields in (request.target.profile.body, request.extra_body, *specs)]
 
 
-def _media_queries(request: Request) -> Iterator[Secret]:
+@over_history
+def _media_queries(messages: Sequence[Message], start: int, found: list[tuple[int, Secret]]) -> None:
     """Whoever has a signed URL can fetch the file, and each store names its signature differently."""
-    scan: Scan[tuple[int, Secret]] = Scan(request.messages, _media_queries)
-    for position in scan:
-        for part in request.messages[position].parts:
+    for position in range(start, len(messages)):
+        for part in messages[position].parts:
             if isinstance(part, Image | File) and part.url and (query := part.url.partition("?")[2]):
-                scan.entries.append((position, Secret(query)))
-    return (query for _, query in scan.entries)
+                found.append((position, Secret(query)))

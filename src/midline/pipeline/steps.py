@@ -10,8 +10,8 @@ from typing import Literal
 from attrs import field, frozen
 
 from midline.basics.value import Value
-from midline.ir import Ambient, Assistant, Note, Part, Reasoning, Request, Text, ToolCall
-from midline.sensitive.excerpts import common_ends, excerpt, one_line
+from midline.ir import Ambient, Assistant, Note, Part, Request, Text, ToolCall
+from midline.sensitive.excerpts import common_ends, counted, excerpt, one_line
 from midline.sensitive.scrub import Scrubber
 
 SETTINGS = (
@@ -24,6 +24,8 @@ _SHOWN = 5
 
 @frozen
 class Change(Value):
+    """One difference between two requests. `str()` gives it as a line."""
+
     kind: Literal["added", "removed", "changed"]
     where: str
     """Such as `messages[3]` or `tools`. A removal counts in the earlier request, all else in the later."""
@@ -35,6 +37,8 @@ class Change(Value):
 
 @frozen
 class Step(Value):
+    """One middleware's `name` and `stage`, and the request `before` and `after` it."""
+
     name: str
     stage: str
     before: Request = field(repr=False)
@@ -43,10 +47,12 @@ class Step(Value):
 
     @property
     def notes(self) -> tuple[Note, ...]:
+        """The notes that it added."""
         return self.after.notes[len(self.before.notes) :]
 
     @property
     def changes(self) -> tuple[Change, ...]:
+        """What it changed."""
         return (*self._setting_changes(), *self._message_changes())
 
     def lines(self, limit: int | None = _SHOWN) -> list[str]:
@@ -73,15 +79,17 @@ class Step(Value):
             if name not in old:
                 yield Change("added", "tools", name)
             elif tool != old[name]:
-                yield Change("changed", "tools", name + ": cache marker" * (tool.cache != old[name].cache))
+                yield Change(
+                    "changed", "tools", name if tool.cache == old[name].cache else f"{name}: cache marker"
+                )
         if [name for name in old if name in new] != [name for name in new if name in old]:
             yield Change("changed", "tools", "reordered")
 
-        if before.withheld is None and after.withheld is not None:
+        if before.context.withheld is None and after.context.withheld is not None:
             turns = (turn for position, turn in enumerate(after.messages) if after.releases(position))
             count = sum(isinstance(t, Assistant) and t.state is not None and t.state.opaque for t in turns)
             if count:
-                yield Change("added", "state", f"of {count} turn{'s' * (count != 1)} released for replay")
+                yield Change("added", "state", f"of {counted(count, 'turn')} released for replay")
 
     def _message_changes(self) -> Iterator[Change]:
         old, new = self.before.messages, self.after.messages
@@ -93,14 +101,13 @@ class Step(Value):
                 if old[i] is not new[j] and old[i] != new[j]:
                     edits = "; ".join(self._edits(old[i].parts, new[j].parts)) or "metadata"
                     yield Change("changed", f"messages[{j}]", f"{type(new[j]).__name__}: {edits}")
-            if removed := gone[len(pairs) :]:
-                several = len(removed) > 1
-                where = f"messages[{removed.start}{f':{removed.stop}' * several}]"
+            removed = gone[len(pairs) :]
+            if len(removed) > 1:
                 yield Change(
-                    "removed",
-                    where,
-                    f"{len(removed)} messages" if several else type(old[removed[0]]).__name__,
+                    "removed", f"messages[{removed.start}:{removed.stop}]", f"{len(removed)} messages"
                 )
+            elif removed:
+                yield Change("removed", f"messages[{removed.start}]", type(old[removed.start]).__name__)
             for j in come[len(pairs) :]:
                 parts = ", ".join(map(self._describe, new[j].parts))
                 yield Change("added", f"messages[{j}]", f"{type(new[j]).__name__}: {parts}")
@@ -117,7 +124,7 @@ class Step(Value):
             yield from (f"+ {self._describe(new[j])}" for j in come[len(pairs) :])
 
     def _edit(self, old: Part, new: Part) -> str:
-        was, now = _text_of(old), _text_of(new)
+        was, now = "\n".join(old.strings()), "\n".join(new.strings())
         if was == now:
             if old.cache == new.cache:
                 return f"{type(new).__name__} changed"
@@ -135,12 +142,6 @@ class Step(Value):
         if isinstance(part, ToolCall):
             return f"call {part.name}"
         return f'"{excerpt(self._scrub(part.text))}"' if isinstance(part, Text) else type(part).__name__
-
-
-def _text_of(part: Part) -> str:
-    if isinstance(part, ToolCall):
-        return part.arguments
-    return part.text if isinstance(part, Text | Ambient | Reasoning) else ""
 
 
 def _unmatched(

@@ -1,3 +1,5 @@
+"""A rendered request."""
+
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
@@ -5,9 +7,9 @@ from midline.adapters import Adapter
 from midline.adapters.encoding.history import Spliced
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.ir import Note, Request
-from midline.ir.messages import leading_system
-from midline.pipeline.middleware import Hooks
+from midline.ir import Message, Note, Request, per_message
+from midline.ir.history import leading_system
+from midline.pipeline.hooks import Hooks
 from midline.pipeline.secrets import secrets_of, values_under, without_credentials
 from midline.pipeline.steps import Step
 from midline.sensitive.pieces import Piece, scrub_each
@@ -63,6 +65,7 @@ class Wire:
 
     @property
     def notes(self) -> tuple[Note, ...]:
+        """All that was withheld, repaired or dropped on the way."""
         return self._notes
 
     @property
@@ -107,8 +110,7 @@ class Wire:
         source = without_credentials(source, self._request)
         # Not on the system prompt, which conversations with other tools may share.
         holder = self._request.messages[leading_system(self._request.messages)]
-        known: Piece | None = holder.memo.get(Wire)
-        return known if known and known.source == source else holder.remember(Wire, Piece(source))
+        return _frame_piece(holder, None, source)
 
     @property
     def secrets(self) -> frozenset[Secret]:
@@ -133,3 +135,8 @@ class Wire:
 
     def __repr__(self) -> str:
         return f"<Wire {self._request.target.name}: {len(self.content)} bytes, {len(self._notes)} notes>"
+
+
+@per_message
+def _frame_piece(holder: Message, _: None, source: bytes) -> Piece:
+    return Piece(source)

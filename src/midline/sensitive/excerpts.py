@@ -26,5 +26,10 @@ def common_ends(old: str, new: str) -> tuple[int, int]:
 def around_change(old: str, new: str, width: int = 64) -> tuple[str, str]:
     """Both texts from a little before their first difference."""
     start = max(0, _common_start(old, new) - width // 3)
-    lead = "…" * (start > 0)
+    lead = "…" if start > 0 else ""
     return lead + excerpt(old[start:], width), lead + excerpt(new[start:], width)
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as `1 turn` or `3 turns`."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

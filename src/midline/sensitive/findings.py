@@ -47,6 +47,7 @@ class Shape:
 
 
 def of_kind(kind: str, detect: Detector) -> Finder:
+    """A finder that reports a detector's spans as findings of `kind`."""
     return lambda text: (Finding(start, end, kind) for start, end in detect(text) if start < end)
 
 

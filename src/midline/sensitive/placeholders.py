@@ -13,6 +13,7 @@ levels of escaping it has."""
 
 
 def placeholder(kind: str, digest: str) -> str:
+    """The text that stands for a value of this kind."""
     return f"{PREFIX}{kind.upper()}_{digest[:12]}"
 
 

@@ -1,3 +1,5 @@
+"""What a model accepts."""
+
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args, get_origin
 
@@ -8,6 +10,7 @@ from midline.basics.value import Value
 from midline.errors import ConfigurationError
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+"""How hard a model thinks."""
 EFFORTS: tuple[str, ...] = get_args(Effort)
 
 # Any of these would send content that no middleware saw, or move the call out of its scope.

@@ -140,6 +140,24 @@ ALIASES = {
     "vertex": "vertex_ai",
 }
 
+
+class Carrier(NamedTuple):
+    """A library that takes a request as arguments, and finds the URL and signs in by itself."""
+
+    speaks: str
+    """The wire format that its arguments follow."""
+    rules: Rules
+    """Profile fields that override all others."""
+
+
+CARRIERS = {
+    # It picks the upstream API, supplies placeholder signatures, and has its own effort field.
+    LITELLM: Carrier(
+        "chat", {"tools_with_reasoning": True, "signs_calls": False, "reasoning_style": "effort"}
+    )
+}
+"""By the name that a target gives as its API."""
+
 NATIVE_FAMILIES: dict[str, tuple[Family, ...]] = {"anthropic": (claude,), "gemini": (gemini,)}
 """A gateway that speaks a vendor's own format for that vendor's model is held to the model's rules."""
 

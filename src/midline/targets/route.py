@@ -2,7 +2,8 @@
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
+
+from attrs import field, frozen
 
 from midline.basics.jsonio import FrozenJson
 from midline.billing.catalogue import catalogued_providers
@@ -11,6 +12,7 @@ from midline.targets.families import Family, Rules, claude, gemini, gpt
 from midline.targets.profile import Profile
 from midline.targets.providers import (
     ALIASES,
+    CARRIERS,
     FORMAT_RULES,
     LITELLM,
     MODEL_RULES,
@@ -20,16 +22,17 @@ from midline.targets.providers import (
 )
 
 
-class Route(NamedTuple):
+@frozen(cache_hash=True)
+class Route:
+    """What a target's name comes to. It holds no URL and no key, so derived work can be keyed by it."""
+
     provider: str
     model: str
     api: str
     profile: Profile
-    entry: Provider
+    entry: Provider = field(eq=False)
     scope: str
     readable_scopes: frozenset[str]
-    profile_identity: frozenset[Profile]
-    """Stands for the profile in a key. A frozenset remembers its hash, and the profile's is slow."""
 
 
 @lru_cache(maxsize=1024)
@@ -57,22 +60,19 @@ def resolve(name: str, api: str | None, has_url: bool, given: Profile | FrozenJs
         for pattern, exceptions in MODEL_RULES.items():
             if re.match(pattern, f"{provider}/{model}"):
                 rules |= exceptions
-        if api == LITELLM:
-            # LiteLLM picks the upstream API, supplies placeholder signatures, and has its own effort field.
-            rules |= {"tools_with_reasoning": True, "signs_calls": False, "reasoning_style": "effort"}
+        if api in CARRIERS:
+            rules |= CARRIERS[api].rules
         try:
             profile = Profile(**rules).replace(**(given.thaw() if isinstance(given, FrozenJson) else {}))
         except InvalidRequest as error:
             raise ConfigurationError(str(error)) from None
 
     scope, *others = (f"{provider}:{api}:{name}" for name in (model, *profile.reads_state_of))
-    return Route(
-        provider, model, api, profile, entry, scope, frozenset({scope, *others}), frozenset({profile})
-    )
+    return Route(provider, model, api, profile, entry, scope, frozenset({scope, *others}))
 
 
 def _family_rules(families: tuple[Family, ...], model: str, api: str) -> Rules:
-    spoken = "chat" if api == LITELLM else api
+    spoken = CARRIERS[api].speaks if api in CARRIERS else api
     return next(filter(None, (family(model.lower(), spoken) for family in families)), {})
 
 

@@ -1,6 +1,8 @@
+"""A model, and how to reach it."""
+
 import re
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from attrs import field, frozen
 
@@ -61,16 +63,21 @@ class _Routed(Value):
     __slots__ = ("route",)
     route: Route
 
-    @hides_locals
-    def replace(self, **changes: Any) -> Self:
-        return super().replace(**changes)
+    if not TYPE_CHECKING:
+        replace = hides_locals(Value.replace)
 
 
 @frozen(repr=False)
 class Target(_Routed):
     """A model, and how to reach it.
 
-    `profile` is a whole `Profile`, a dict of fields to change, or the name of a model whose rules apply.
+    Args:
+        name: `provider/model`.
+        api: The wire format. By default it is the provider's first.
+        base_url: In place of the provider's. Keys from the environment are never sent to it.
+        api_key: In place of the one in the environment.
+        headers: More headers for every request.
+        profile: A whole `Profile`, a dict of fields to change, or the name of a model whose rules apply.
     """
 
     name: str
@@ -87,18 +94,22 @@ class Target(_Routed):
 
     @property
     def provider(self) -> str:
+        """The name's first half, with any alias resolved."""
         return self.route.provider
 
     @property
     def model(self) -> str:
+        """The name's second half."""
         return self.route.model
 
     @property
     def api(self) -> str:
+        """The wire format."""
         return self.route.api
 
     @property
     def profile(self) -> Profile:
+        """What the model accepts on this API."""
         return self.route.profile
 
     @property
@@ -117,6 +128,19 @@ class Target(_Routed):
 
     def __repr__(self) -> str:
         return f"Target({self.name!r}, api={self.api!r})"
+
+    if TYPE_CHECKING:
+
+        def replace(
+            self,
+            *,
+            name: str = ...,
+            api: str | None = ...,
+            base_url: str | None = ...,
+            api_key: str | Secret | None = ...,
+            headers: Mapping[str, str] | Headers | None = ...,
+            profile: Profile | Mapping[str, Any] | str | None = ...,
+        ) -> Self: ...
 
 
 Target.__init__ = hides_locals(Target.__init__)  # type: ignore[method-assign]

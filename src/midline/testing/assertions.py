@@ -14,7 +14,7 @@ from midline.diagnostics.blame import culprit
 from midline.errors import ConfigurationError
 from midline.ir import Assistant, Request, Tool
 from midline.pipeline import Pipeline, Wire
-from midline.pipeline.middleware import hooks_of
+from midline.pipeline.hooks import hooks_of
 from midline.sensitive.scrub import scrub
 from midline.targets import Target
 from midline.testing.leaks import eavesdrop, state_blobs

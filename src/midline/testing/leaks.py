@@ -10,7 +10,7 @@ from traceback import walk_stack
 from typing import NamedTuple
 
 from midline.pipeline import Wire
-from midline.pipeline.middleware import hooks_of
+from midline.pipeline.hooks import hooks_of
 from midline.sensitive.scrub import digest
 
 

@@ -10,7 +10,7 @@ from midline.archive import dumps, loads
 from midline.errors import ProviderError
 from midline.ir import Assistant, Message, Request, System, Tool, ToolResult, User
 from midline.pipeline import CallNext, Middleware, Pipeline, Wire
-from midline.pipeline.middleware import hooks_of
+from midline.pipeline.hooks import hooks_of
 from midline.sensitive.secret import Secret
 from midline.targets import Target
 from midline.testing.fake import Call, FakeProvider, Say

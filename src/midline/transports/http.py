@@ -9,7 +9,7 @@ from midline.errors import ConfigurationError, Timeout, TransportError
 from midline.sensitive.fields import worth_hiding
 from midline.sensitive.scrub import Scrubber, printable
 from midline.sensitive.secret import Secret
-from midline.targets.access import credentials_of
+from midline.targets.credentials import credentials_of
 from midline.transports import Answer, OnData, Post, pool
 from midline.transports.downloads import AsyncDownload, BlockingDownload, Download
 from midline.transports.sse import EventDecoder

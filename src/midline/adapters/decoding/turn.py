@@ -8,13 +8,24 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from hashlib import sha256
-from typing import Any
+from typing import Any, cast
 
 import orjson
 
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.ir import Assistant, CacheMarker, Envelope, Note, Reasoning, Request, Text, ToolCall, Usage
+from midline.ir import (
+    Assistant,
+    CacheMarker,
+    Envelope,
+    Note,
+    Reasoning,
+    Request,
+    StopReason,
+    Text,
+    ToolCall,
+    Usage,
+)
 from midline.ir.messages import digest_of
 from midline.ir.parts import TurnPart
 
@@ -50,6 +61,7 @@ class TurnBuilder:
         return read(counts)
 
     def keep(self, item: Json, *, opaque: bool = False) -> None:
+        """Add an item to replay. It is `opaque` if it holds more than public values and ids."""
         self._items.append(item)
         self.opaque |= opaque
 
@@ -60,15 +72,18 @@ class TurnBuilder:
         self.note("state.unreplayable", why)
 
     def note(self, code: str, message: str) -> None:
+        """Leave a note on the reply."""
         self.notes.append(Note(code, message))
 
     def dropped_by_provider(self, reason: object) -> None:
+        """Note that the provider ignored replayed reasoning."""
         why = (
             reason if isinstance(reason, str) and re.fullmatch(r"[a-z_]{1,40}", reason) else "no reason given"
         )
         self.note("state.dropped_by_provider", f"The provider ignored replayed reasoning: {why}.")
 
     def text(self, *path: str | int) -> None:
+        """Make a `Text` part of the string at `path` in the latest item."""
         self.parts.append(Text(self._lift("text", path)))
 
     def reasoning(self, *path: str | int) -> None:
@@ -93,6 +108,7 @@ class TurnBuilder:
         return "call_" + sha256(f"{len(messages)} {messages[-1].digest} {number}".encode()).hexdigest()[:16]
 
     def build(self, stop_reason: str | None, usage: Usage) -> Assistant:
+        """The finished turn, with the kept items sealed in its state."""
         target = self.request.target
         if self._reported is None and usage != Usage():  # from an adapter that reports nothing earlier
             self.report_usage(usage, lambda same: same)
@@ -103,7 +119,7 @@ class TurnBuilder:
             self.parts,
             state=Envelope(target.scope, digest_of("Assistant", self.parts), "", self.opaque, payload),
             model=f"{target.provider}/{target.model}",
-            stop_reason=stop_reason,
+            stop_reason=cast(StopReason | None, stop_reason),  # a provider's own word passes through
             usage=usage,
             notes=self.notes,
         )

@@ -3,7 +3,7 @@
 Encoding is append-only: a round's bytes never depend on what comes after it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -20,27 +20,44 @@ from midline.ir import (
     Note,
     Reasoning,
     Request,
-    Scan,
     System,
     Text,
     ToolCall,
     User,
-    memo_key,
+    Variant,
+    over_history,
+    per_message,
+    variant,
 )
-from midline.ir.messages import leading_system
+from midline.ir.history import leading_system
 from midline.sensitive.pieces import Piece
-from midline.targets import Profile
+from midline.targets import Profile, Route
 
 HISTORY: Any = orjson.Fragment(b"\0")  # valid JSON never holds this byte
 """Stands in a body for the encoded rounds."""
 
 
-class _Encoded(NamedTuple):
+class _Encoding(NamedTuple):
+    """All that a round's bytes depend on, besides the history."""
+
+    encode_round: Callable[[Round], list[Json]]
+    route: Route
+
+
+class _EncodedRound(NamedTuple):
+    chunk: Piece | None
+    ends_with_turn: bool
+    features: Collection[str]
+    notes: Sequence[Note]
+
+
+class _PlacedRound(NamedTuple):
     end: int
     chunk: Piece | None
     call_ids: list[str]
     ends_with_turn: bool
-    extras: tuple[set[str], list[Note]] | None
+    remarks: tuple[Collection[str], list[Note]] | None
+    """Its features and notes, which most rounds have none of."""
 
 
 class History(NamedTuple):
@@ -63,83 +80,117 @@ class Spliced(NamedTuple):
 
 
 def encode_history(request: Request, encode_round: Callable[[Round], list[Json]]) -> History:
-    messages, profile = request.messages, request.target.profile
+    """The system prompt, and the bytes of each round."""
+    messages, withheld = request.messages, request.context.withheld
+    encoding = variant(_Encoding(encode_round, request.target.route))
     first = leading_system(messages)
-    system, system_notes = _system_prompt(messages[:first], profile)
+    system, notes = (
+        _system_prompt(messages[first - 1], encoding, messages[: first - 1]) if first else ([], [])
+    )
 
-    key = memo_key(encode_round, request.target.route.profile_identity)
-    scan: Scan[_Encoded] = Scan(messages, key, request.withheld)
-    rounds = scan.entries
-    used_ids = set(chain.from_iterable(map(attrgetter("call_ids"), rounds)))
-
-    def encode_up_to(end: int) -> _Encoded:
-        start, follows_turn = (rounds[-1].end, rounds[-1].ends_with_turn) if rounds else (first, True)
-        head, rest = messages[start], messages[start + 1 : end]
-        call_ids = [part.id for part in head.parts if type(part) is ToolCall]
-        taken = used_ids.intersection(call_ids) or None
-        used_ids.update(call_ids)
-        released, salt = request.releases(start), len(rounds) if taken else 0
-        conditions = rest, released, follows_turn, taken, salt
-        known = head.memo.get(key)
-        if known is None or known[0] != conditions:
-            round = Round(profile, follows_turn=follows_turn)
-            if type(head) is Assistant and (rounds or _has_content(head, released, profile)):
-                round.add_turn(head, released=released, taken_ids=taken or (), salt=salt)
-                round.add_messages(rest, 1)
-            else:
-                round.add_messages((head, *rest), 0)
-            known = head.remember(key, (conditions, *_encode(round, encode_round)))
-        _, chunk, ends_with_turn, features, notes = known
-        notes = notes and [note.replace(position=start + (note.position or 0)) for note in notes]
-        return _Encoded(
-            end, chunk, call_ids, ends_with_turn, (features, notes) if features or notes else None
-        )
-
-    for position in scan:
-        # A turn that is left out starts no round, so that its neighbours are placed as if it were not there.
-        turn = messages[position]
-        if (
-            type(turn) is Assistant
-            and position > first
-            and _has_content(turn, request.releases(position), profile)
-        ):
-            rounds.append(encode_up_to(position))
+    rounds = _closed_rounds(messages, encoding, withheld)
     if first < len(messages):
-        rounds.append(encode_up_to(len(messages)))
-        if rounds[-1].ends_with_turn and rounds[-1].chunk and type(messages[-1]) is User:
+        last = _Placer(messages, rounds, encoding, withheld).round_up_to(len(messages))
+        if last.ends_with_turn and last.chunk and type(messages[-1]) is User:
             raise InvalidRequest(f"messages[{len(messages) - 1}] is blank, so there is nothing to answer.")
+        rounds.append(last)
 
-    chunks = list(filter(None, map(attrgetter("chunk"), rounds)))
-    history = History(list(system), chunks, set(), list(system_notes))
-    for features, notes in filter(None, map(attrgetter("extras"), rounds)):
+    history = History(list(system), list(filter(None, map(attrgetter("chunk"), rounds))), set(), list(notes))
+    for features, round_notes in filter(None, map(attrgetter("remarks"), rounds)):
         history.features.update(features)
-        history.notes.extend(notes)
-    if request.withheld is None:
+        history.notes.extend(round_notes)
+    if withheld is None:
         history.notes.extend(_unreleased(messages))
     return history
 
 
-def _system_prompt(messages: Sequence[Message], profile: Profile) -> tuple[list[Text], list[Note]]:
-    if not messages:
-        return [], []
-    known: tuple[object, list[Text], list[Note]] | None = messages[-1].memo.get(_system_prompt)
-    if known is None or known[0] != messages[:-1]:
-        prompt = Round(profile)
-        parts = prompt.content(part for m in messages if type(m) is System for part in m.parts)
-        prompt.defang_between(parts)
-        texts = [part for part in parts if type(part) is Text]
-        known = messages[-1].remember(_system_prompt, (messages[:-1], texts, prompt.notes))
-    return known[1], known[2]
+@per_message
+def _system_prompt(
+    last: Message, encoding: Variant[_Encoding], earlier: Sequence[Message]
+) -> tuple[list[Text], list[Note]]:
+    prompt = Round(encoding.value.route.profile)
+    parts = prompt.content(part for m in (*earlier, last) if type(m) is System for part in m.parts)
+    prompt.defang_between(parts)
+    return [part for part in parts if type(part) is Text], prompt.notes
 
 
-def _encode(round: Round, encode_round: Callable[[Round], list[Json]]) -> tuple[Piece | None, bool, Any, Any]:
+@over_history
+def _closed_rounds(
+    messages: Sequence[Message],
+    start: int,
+    rounds: list[_PlacedRound],
+    encoding: Variant[_Encoding],
+    withheld: frozenset[int] | None,
+) -> None:
+    """The rounds that a later turn has ended."""
+    placer, profile = _Placer(messages, rounds, encoding, withheld), encoding.value.route.profile
+    for position in range(max(start, placer.first + 1), len(messages)):
+        turn = messages[position]
+        # A turn that is left out starts no round, so that its neighbours are placed as if it were not there.
+        if type(turn) is Assistant and _has_content(turn, placer.releases(position), profile):
+            rounds.append(placer.round_up_to(position))
+
+
+class _Placer:
+    """Works out how the rounds so far bear on the next."""
+
+    def __init__(
+        self,
+        messages: Sequence[Message],
+        rounds: list[_PlacedRound],
+        encoding: Variant[_Encoding],
+        withheld: frozenset[int] | None,
+    ) -> None:
+        self._messages, self._rounds, self._encoding, self._withheld = messages, rounds, encoding, withheld
+        self._used_ids = set(chain.from_iterable(map(attrgetter("call_ids"), rounds)))
+        self.first = leading_system(messages)
+
+    def releases(self, position: int) -> bool:
+        return self._withheld is not None and position not in self._withheld
+
+    def round_up_to(self, end: int) -> _PlacedRound:
+        rounds = self._rounds
+        start, follows_turn = (rounds[-1].end, rounds[-1].ends_with_turn) if rounds else (self.first, True)
+        head, rest = self._messages[start], self._messages[start + 1 : end]
+        call_ids = [part.id for part in head.parts if type(part) is ToolCall]
+        taken_ids = self._used_ids.intersection(call_ids) or ()
+        self._used_ids.update(call_ids)
+        salt = len(rounds) if taken_ids else 0
+        chunk, ends_with_turn, features, notes = _encoded_round(
+            head, self._encoding, rest, self.releases(start), follows_turn, taken_ids, salt
+        )
+        if not (features or notes):
+            return _PlacedRound(end, chunk, call_ids, ends_with_turn, None)
+        placed = [note.replace(position=start + (note.position or 0)) for note in notes]
+        return _PlacedRound(end, chunk, call_ids, ends_with_turn, (features, placed))
+
+
+@per_message
+def _encoded_round(
+    head: Message,
+    encoding: Variant[_Encoding],
+    rest: Sequence[Message],
+    released: bool,
+    follows_turn: bool,
+    taken_ids: Collection[str],
+    salt: int,
+) -> _EncodedRound:
+    encode_round, route = encoding.value
+    round = Round(route.profile, follows_turn=follows_turn)
+    if type(head) is Assistant and _has_content(head, released, route.profile):
+        round.add_turn(head, released=released, taken_ids=taken_ids, salt=salt)
+        round.add_messages(rest, 1)
+    else:
+        round.add_messages((head, *rest), 0)
     if round.inputs and not round.profile.late_system:
         round.demote_system()
     round.defang_seams()
     # Slicing off the brackets also frees the spare room in orjson's buffer.
     chunk = _wire_json(encode_round(round), round.notes)[1:-1]
     ends_with_turn = not (round.results or round.inputs)
-    return Piece(chunk) if chunk else None, ends_with_turn, round.features or (), round.notes or ()
+    return _EncodedRound(
+        Piece(chunk) if chunk else None, ends_with_turn, round.features or (), round.notes or ()
+    )
 
 
 def _has_content(turn: Assistant, released: bool, profile: Profile) -> bool:

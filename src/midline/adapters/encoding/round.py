@@ -32,22 +32,28 @@ from midline.ir.parts import InputPart, TurnPart
 from midline.targets import Profile
 
 Content = Text | Image | File
-Role = Literal["tool", "user", "system"]
+Role = Literal["user", "system"]
 
 _is_volatile = attrgetter("volatile")
 
 
-class Input(NamedTuple):
-    """A tool result, or a user or system message, with only text and media in it."""
+class Said(NamedTuple):
+    """A user or system message, with only text and media in it."""
 
     role: Role
     parts: list[Content]
-    call: ToolCall | None = None
-    """For a result: the call that it answers, under the id that goes on the wire."""
-    is_error: bool = False
     ambient: bool = False
     """Whether midline added it, so that the caller's message beside it is whole without it."""
     turn_scoped: bool = False
+
+
+class Result(NamedTuple):
+    """A tool result, with only text and media in it."""
+
+    call: ToolCall
+    """The call that it answers, under the id that goes on the wire."""
+    parts: list[Content]
+    is_error: bool
 
 
 class Round:
@@ -63,8 +69,8 @@ class Round:
         """The provider's own items, if the turn's state was released."""
         self.replay_markers: list[tuple[Json, CacheMarker]] = []
         self.calls: list[ToolCall] = []
-        self.results: list[Input] = []
-        self.inputs: list[Input] = []
+        self.results: list[Result] = []
+        self.inputs: list[Said] = []
         self.features: set[str] = set()
         self.notes: list[Note] = []
         self._unanswered: dict[str, list[ToolCall]] = {}
@@ -73,6 +79,7 @@ class Round:
         """Which message each list of content came from, by the list's id."""
 
     def note(self, code: str, message: str) -> None:
+        """Note a change to the message at hand."""
         self.notes.append(Note(code, message, self._offset))
 
     def arguments(self, call: ToolCall) -> Any:
@@ -90,6 +97,7 @@ class Round:
         return Text(f"[attachment left out: {defang(kind)}]", cache=part.cache)
 
     def add_turn(self, turn: Assistant, *, released: bool, taken_ids: Collection[str], salt: int) -> None:
+        """Add the turn that opens the round."""
         parts: list[TurnPart] = []
         state = turn.state if released else None
         for part in turn.parts:
@@ -115,7 +123,9 @@ class Round:
                 self.note("reasoning.dropped", "The target takes no reasoning without its signature.")
 
     def add_messages(self, messages: Iterable[Message], first_offset: int) -> None:
-        for self._offset, message in enumerate(messages, first_offset):
+        """Add the messages after the turn."""
+        for offset, message in enumerate(messages, first_offset):
+            self._offset = offset
             if isinstance(message, Assistant):
                 self.note("message.empty", "The turn has nothing to send, so it is left out.")
             else:
@@ -123,6 +133,7 @@ class Round:
         self._offset = 0
 
     def content(self, parts: Iterable[InputPart]) -> list[Content]:
+        """The parts as text and media."""
         content: list[Content] = []
         for part in parts:
             if type(part) is Text:
@@ -146,7 +157,7 @@ class Round:
             return
         orders = [self.results + self.inputs]
         if len(self.results) > 1:  # Gemini wants results in the order of their calls
-            rank: dict[ToolCall | None, int] = {call: number for number, call in enumerate(self.calls)}
+            rank: dict[ToolCall, int] = {call: number for number, call in enumerate(self.calls)}
             orders.append(sorted(self.results, key=lambda r: rank.get(r.call, len(rank))) + self.inputs)
         if len(self.inputs) > 1:  # Anthropic wants system messages last
             orders.append(self.results + sorted(self.inputs, key=lambda entry: entry.role == "system"))
@@ -202,20 +213,20 @@ class Round:
                 own, added = own + added, []
             waiting = self._unanswered.get(message.call_id)
             call = waiting.pop(0) if waiting else ToolCall(message.call_id, "unknown")
-            self.results.append(Input("tool", self.content(own) or _blank(own), call, message.is_error))
+            self.results.append(Result(call, self.content(own) or _blank(own), message.is_error))
         elif content := self.content(own):
-            self.inputs.append(Input(role, content))
+            self.inputs.append(Said(role, content))
         elif not added and not trusted:
             self.note("message.empty", "The message has nothing to send, so it is left out.")
 
         # What lasts is kept apart from what does not, which can then go without editing anything.
         for _, alike in groupby(added, _is_volatile):
             if content := self.content(alike):
-                self.inputs.append(Input(role, content, ambient=True))
+                self.inputs.append(Said(role, content, ambient=True))
         for part in trusted:
             if not in_instructions(part, self.profile):
                 scoped = self.profile.trusted_slot == "turn_scoped" and not part.pinned
-                self.inputs.append(Input("system", [tagged(part)], ambient=True, turn_scoped=scoped))
+                self.inputs.append(Said("system", [tagged(part)], ambient=True, turn_scoped=scoped))
 
     def demote_system(self) -> None:
         """Send this round's system messages at user level, for a target with no place for them here."""
@@ -239,7 +250,7 @@ def in_instructions(part: object, profile: Profile) -> bool:
     return type(part) is Ambient and part.trusted and part.volatile and profile.trusted_slot == "instructions"
 
 
-def flagged(result: Input) -> list[Content]:
+def flagged(result: Result) -> list[Content]:
     """A result's parts for a format with no error flag, where the text has to say it."""
     if not result.is_error or joined(result.parts[:1])[:5].lower() == "error":
         return result.parts

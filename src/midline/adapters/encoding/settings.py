@@ -63,7 +63,8 @@ def fit_settings(request: Request, notes: list[Note]) -> Request:
     if profile.sampling == "never" or (reasons and profile.sampling == "without_reasoning"):
         for setting in "temperature", "top_p":
             if getattr(request, setting) is not None:
-                change(setting, None, "does not take it" + " while reasoning" * (profile.sampling != "never"))
+                when = "" if profile.sampling == "never" else " while reasoning"
+                change(setting, None, f"does not take it{when}")
 
     choice = request.tool_choice
     if choice not in (None, "auto", "none"):

@@ -22,8 +22,12 @@ _BEGINNING = re.compile(r"<[\s/\\]*+[A-Za-z]*+[\s_-]*+[A-Za-z]*+")
 def _look_alike() -> re.Pattern[str]:
     """Matches the bracket. Its group is the rest, to the end of the name."""
     invisible = r"\xad\u200b-\u200f\u2060-\u2064\ufeff"
-    letters = (f"[{letter}{chr(ord(letter) + 0xFEE0)}][{invisible}]*+" for letter in "ambientcontext")
-    name = "".join(letter + r"[\s_\uff3f-]*+" * (place == 6) for place, letter in enumerate(letters))
+
+    def spelled(word: str) -> str:
+        """Each letter in its plain or its full-width form."""
+        return "".join(f"[{letter}{chr(ord(letter) + 0xFEE0)}][{invisible}]*+" for letter in word)
+
+    name = r"[\s_\uff3f-]*+".join(map(spelled, TAG.split("_")))
     return re.compile(rf"[{_BRACKETS}](?=([\s/\\\uff0f{invisible}]*+{name}))", re.I)
 
 

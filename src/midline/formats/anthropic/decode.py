@@ -9,7 +9,6 @@ from midline.adapters.decoding.turn import TurnBuilder, count
 from midline.basics.jsonio import Json
 from midline.errors import MalformedReply
 from midline.ir import Assistant, Usage
-from midline.ir.messages import RESULTS_ONLY
 from midline.sensitive.validation import check
 
 _STOP_REASONS = {
@@ -58,7 +57,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         if change.get("type") == "thinking_dropped":
             turn.dropped_by_provider(change.get("reason"))
     reply = turn.build(_STOP_REASONS.get(reason, reason), usage_of(body.get("usage")))
-    return reply.with_record(RESULTS_ONLY, True) if results_only else reply
+    return reply.awaiting_results() if results_only else reply
 
 
 def _add_block(block: Json, turn: TurnBuilder) -> None:

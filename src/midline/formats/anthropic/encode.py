@@ -3,7 +3,7 @@
 from midline.adapters.adapter import Draft
 from midline.adapters.encoding.history import HISTORY
 from midline.adapters.encoding.media import base64_of
-from midline.adapters.encoding.round import Content, Input, Round, marked
+from midline.adapters.encoding.round import Content, Result, Round, Said, marked
 from midline.adapters.encoding.schema import closed
 from midline.adapters.encoding.settings import THINKING_BUDGETS, function_fields
 from midline.basics.jsonio import Json, present
@@ -94,8 +94,7 @@ def _block(part: Content | ToolCall, round: Round) -> Json:
     return marked(block, part.cache, round.profile) if part.cache else block
 
 
-def _result(result: Input, round: Round) -> Json:
-    assert result.call is not None
+def _result(result: Result, round: Round) -> Json:
     content = [_block(part, round) for part in result.parts]
     marker = content[-1].pop("cache_control", None) if content else None
     return present(
@@ -107,7 +106,7 @@ def _result(result: Input, round: Round) -> Json:
     )
 
 
-def _system_message(entry: Input, round: Round) -> Json:
+def _system_message(entry: Said, round: Round) -> Json:
     if not entry.turn_scoped:
         return {"role": "system", "content": [_block(part, round) for part in entry.parts]}
     round.features.add(_CLEAR_AT_BETA)

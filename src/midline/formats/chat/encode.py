@@ -27,7 +27,6 @@ def encode_round(round: Round) -> list[Json]:
     # Tool messages hold only text, so their media follows them as a user message.
     media: list[Content] = []
     for result in round.results:
-        assert result.call is not None
         texts = [part for part in flagged(result) if isinstance(part, Text)]
         if attached := [part for part in result.parts if not isinstance(part, Text)]:
             media += Text(f"Attached to the result of {result.call.id}:"), *attached

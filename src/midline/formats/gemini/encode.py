@@ -6,7 +6,7 @@ from urllib.parse import quote
 from midline.adapters.adapter import Draft
 from midline.adapters.encoding.history import HISTORY
 from midline.adapters.encoding.media import base64_of
-from midline.adapters.encoding.round import Content, Input, Round, joined
+from midline.adapters.encoding.round import Content, Round, joined
 from midline.adapters.encoding.settings import (
     PLACEHOLDER_SIGNATURE,
     THINKING_BUDGETS,
@@ -41,13 +41,13 @@ def encode_round(round: Round) -> list[Json]:
     with_id = {part["functionCall"].get("id") for part in calls}
     responses: list[Json] = []
     user: list[Json] = []
-    for result in sorted(round.results, key=lambda result: order.get(_call(result).id, len(order))):
+    for result in sorted(round.results, key=lambda result: order.get(result.call.id, len(order))):
         media = [_part(part, round) for part in result.parts if not isinstance(part, Text)]
         inside = [part for part in media if round.profile.media_in_results and _fits_in_response(part)]
         user += (part for part in media if part not in inside)
         response = present(
-            id=_call(result).id if _call(result).id in with_id else None,
-            name=_call(result).name,
+            id=result.call.id if result.call.id in with_id else None,
+            name=result.call.name,
             response={"error" if result.is_error else "output": joined(result.parts)},
             parts=inside or None,
         )
@@ -81,11 +81,6 @@ def encode_body(draft: Draft) -> Json:
         contents=[HISTORY],
         generationConfig=config or None,
     )
-
-
-def _call(result: Input) -> ToolCall:
-    assert result.call is not None
-    return result.call
 
 
 def _part(part: Content | ToolCall, round: Round) -> Json:

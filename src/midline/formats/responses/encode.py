@@ -3,7 +3,16 @@
 from midline.adapters.adapter import Draft
 from midline.adapters.encoding.history import HISTORY
 from midline.adapters.encoding.media import filename_of, link_of
-from midline.adapters.encoding.round import Content, Input, Round, flagged, in_instructions, joined, marked
+from midline.adapters.encoding.round import (
+    Content,
+    Result,
+    Round,
+    Said,
+    flagged,
+    in_instructions,
+    joined,
+    marked,
+)
 from midline.adapters.encoding.schema import named_schema
 from midline.adapters.encoding.settings import TOOL_MODES, function_fields, unsupported_setting
 from midline.adapters.encoding.tag import tagged
@@ -28,7 +37,7 @@ def encode_body(draft: Draft) -> Json:
     if request.stop:
         draft.notes.append(unsupported_setting("stop", "responses"))
     # From GPT-6.2 `instructions` is never cached, so the system prompt is a message.
-    system = [_message(Input("system", list(draft.system)), Round(profile))] if draft.system else []
+    system = [_message(Said("system", list(draft.system)), Round(profile))] if draft.system else []
     guidance = [
         tagged(part)
         for message in request.messages[-1:]
@@ -61,13 +70,12 @@ def _turn_item(part: Text | ToolCall) -> Json:
     return {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
 
 
-def _message(entry: Input, round: Round) -> Json:
+def _message(entry: Said, round: Round) -> Json:
     role = round.profile.system_role if entry.role == "system" else "user"
     return {"type": "message", "role": role, "content": [_content(part, round) for part in entry.parts]}
 
 
-def _result(result: Input, round: Round) -> Json:
-    assert result.call is not None
+def _result(result: Result, round: Round) -> Json:
     parts = flagged(result)
     text, plain = joined(parts), all(isinstance(part, Text) for part in parts)
     # Only a list can carry a marker, and the form must not change when a marker moves on.

@@ -1,16 +1,12 @@
 """The strings of a request, besides its messages, that a model or the provider's logs can read."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
-from midline.basics import jsonio
-from midline.basics.jsonio import FrozenJson
-from midline.ir import ProviderTool, Request, Tool
-from midline.sensitive.credentials.labels import label_of
+from midline.ir import ProviderTool, Tool
+from midline.toolkit import FrozenJson, Rewrite, jsonio, label_of
 
-Rewrite = Callable[[str], str]
-Apply = Callable[[Request, Rewrite], Request]
+Tools = tuple[Tool | ProviderTool, ...]
 
 # How the provider reaches a server on the caller's behalf, and how LiteLLM reaches the provider.
 _ACCESS = re.compile(
@@ -19,32 +15,14 @@ _ACCESS = re.compile(
 )
 
 
-def with_tools(request: Request, rewrite: Rewrite) -> Request:
+def in_tools(tools: Tools, output: FrozenJson | None, rewrite: Rewrite) -> tuple[Tools, FrozenJson | None]:
     """Apply `rewrite` to the tools' descriptions and schemas, and to the answer's schema."""
-    tools = [_tool(tool, rewrite) for tool in request.tools]
-    return request.replace(tools=tools, output=request.output and _json(request.output, rewrite))
-
-
-def with_body(request: Request, rewrite: Rewrite) -> Request:
-    """Apply `rewrite` to the extra body fields, less those that the provider must have as they are."""
-    return request.replace(extra_body=_fields(request.extra_body, rewrite)) if request.extra_body else request
-
-
-def strings(apply: Apply, request: Request) -> list[str]:
-    """The strings that one of those two would rewrite."""
-    seen: list[str] = []
-
-    def collect(text: str) -> str:
-        seen.append(text)
-        return text
-
-    apply(request, collect)
-    return seen
+    return tuple(_tool(tool, rewrite) for tool in tools), output and _json(output, rewrite)
 
 
 def _tool(tool: Tool | ProviderTool, rewrite: Rewrite) -> Tool | ProviderTool:
     if isinstance(tool, ProviderTool):
-        return tool.replace(spec=_fields(tool.spec, rewrite))
+        return tool.replace(spec=in_fields(tool.spec, rewrite))
     return tool.replace(description=rewrite(tool.description), parameters=_json(tool.parameters, rewrite))
 
 
@@ -54,7 +32,8 @@ def _json(value: FrozenJson, rewrite: Rewrite) -> FrozenJson:
     return value if rewritten is text else FrozenJson(rewritten.encode())
 
 
-def _fields(fields: FrozenJson, rewrite: Rewrite) -> FrozenJson:
+def in_fields(fields: FrozenJson, rewrite: Rewrite) -> FrozenJson:
+    """Apply `rewrite` to fields in a provider's terms, less those that it must have as they are."""
     rewritten = {
         key: value if label_of(key) else _value(key, value, rewrite) for key, value in fields.thaw().items()
     }

@@ -2,9 +2,7 @@
 
 import re
 
-from midline.basics import jsonio
-from midline.sensitive.escapes import unescape
-from midline.sensitive.findings import Finding
+from midline.toolkit import Finding, jsonio, unescape
 
 _JSON_SCALAR = re.compile(r'"((?:[^"\\]++|\\.)*+)"|(-?\d[\d.eE+-]*+)')
 

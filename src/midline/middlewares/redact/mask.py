@@ -11,15 +11,9 @@ from midline.ir import Message
 from midline.middlewares.redact.json_text import within_json
 from midline.middlewares.redact.policy import Policy
 from midline.middlewares.redact.records import Claim, returns_to_author
-from midline.middlewares.redact.strings import with_strings
 from midline.middlewares.redact.survey import Survey
 from midline.middlewares.redact.vault import Vault
-from midline.sensitive.credentials import KNOWN_BY_CONTEXT
-from midline.sensitive.findings import Finding
-from midline.sensitive.layers import search
-from midline.sensitive.placeholders import PLACEHOLDER, placeholder
-from midline.sensitive.secret import Secret
-from midline.targets import Target
+from midline.toolkit import KNOWN_BY_CONTEXT, PLACEHOLDER, Finding, Secret, placeholder, search
 
 
 class Spot(NamedTuple):
@@ -45,14 +39,14 @@ class Masker:
         self._survey = survey or Survey({}, (), ())
         self.taken = Taken([], [], [], {})
 
-    def message(self, message: Message, target: Target) -> Message:
+    def message(self, message: Message, scopes: frozenset[str]) -> Message:
         message = self._survey.written or message
         renamed = {claim.placeholder: self._again(claim) for claim in self._survey.claims}
-        if not returns_to_author(message, target):
-            message = with_strings(message, self.text)
+        if not returns_to_author(message, scopes):
+            message = message.map_strings(self.text)
         for old, new in renamed.items():
             if old != new:
-                message = with_strings(message, partial(_swapped, old, new))
+                message = message.map_strings(partial(_swapped, old, new))
         return message
 
     def text(self, text: str) -> str:
@@ -66,7 +60,7 @@ class Masker:
         spots = []
         done = length = 0
         for finding in findings:
-            quote, claim = '"' * finding.bare, self._claim(finding, text)
+            quote, claim = '"' if finding.bare else "", self._claim(finding, text)
             before, stand_in = text[done : finding.start] + quote, self._take(finding.kind, claim)
             if stand_in == claim.placeholder:
                 spelling = Secret(text[finding.start : finding.end])

@@ -9,8 +9,7 @@ from midline.middlewares.redact.records import Claim, with_masked
 from midline.middlewares.redact.redaction import Redaction
 from midline.middlewares.redact.restore import Restorer
 from midline.pipeline import Middleware
-from midline.sensitive.findings import Detector
-from midline.sensitive.frames import hides_locals
+from midline.toolkit import Detector, hides_locals
 
 
 class _Attempt(NamedTuple):

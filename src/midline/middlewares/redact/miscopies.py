@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from midline.ir import Assistant, Message
-from midline.middlewares.redact.strings import strings_of
-from midline.sensitive.placeholders import PLACEHOLDER
+from midline.toolkit import PLACEHOLDER
 
 _LOOK_ALIKE = re.compile(r"(?i)redac[a-z]{0,4}\\{0,4}[_-](?:[\w-]|\\{1,4}_){0,80}[^\W_]")
 _DIGITS = re.compile(r"(?i)(?<![a-z0-9])[0-9a-f]{12}(?![a-z0-9])")
@@ -40,4 +39,4 @@ def _was_sent(text: str, sent: Sequence[Message]) -> bool:
     """A model that repeats its own slip has still slipped, so turns do not count."""
     whole = re.compile(rf"(?<!_){re.escape(text)}(?!\w)")
     given = (message for message in reversed(sent) if type(message) is not Assistant)
-    return any(text in string and whole.search(string) for message in given for string in strings_of(message))
+    return any(text in string and whole.search(string) for message in given for string in message.strings())

@@ -7,16 +7,27 @@ from hashlib import sha256
 from operator import itemgetter
 from typing import Literal, get_args
 
-from midline.basics import jsonio
 from midline.errors import ConfigurationError
 from midline.ir import memo_key
-from midline.sensitive.credentials import KNOWN_BY_CONTEXT, KNOWN_BY_SHAPE, find_credentials
-from midline.sensitive.findings import Detector, Finding, Shape, joined, of_kind
-from midline.sensitive.layers import search
-from midline.sensitive.literals import Literals
-from midline.sensitive.personal import PERSONAL
-from midline.sensitive.placeholders import PLACEHOLDER, PREFIX, placeholder
-from midline.sensitive.words import is_distinctive, is_unguessable
+from midline.toolkit import (
+    KNOWN_BY_CONTEXT,
+    KNOWN_BY_SHAPE,
+    PERSONAL,
+    PLACEHOLDER,
+    PREFIX,
+    Detector,
+    Finding,
+    Literals,
+    Shape,
+    find_credentials,
+    is_distinctive,
+    is_unguessable,
+    joined,
+    jsonio,
+    of_kind,
+    placeholder,
+    search,
+)
 
 Action = Literal["mask", "remove", "refuse", "keep"]
 

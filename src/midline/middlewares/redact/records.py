@@ -1,17 +1,11 @@
 """What `Redact` records on a reply, so that any process can redact the next request alike."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from midline.basics.jsonio import EMPTY
-from midline.ir import Assistant, Message, ToolCall
-from midline.ir.parts import TurnPart
+from midline.ir import Assistant, Message, ToolCall, TurnPart
 from midline.middlewares.redact.policy import Policy
-from midline.sensitive.credentials import KNOWN_BY_CONTEXT
-from midline.sensitive.escapes import readings
-from midline.sensitive.placeholders import PLACEHOLDER, RESTORED, kind_of
-from midline.sensitive.secret import Secret
-from midline.targets import Target
+from midline.toolkit import EMPTY, KNOWN_BY_CONTEXT, PLACEHOLDER, RESTORED, Secret, kind_of, readings
 
 MASKED = "masked"
 """A record on a turn: by placeholder, the values in its request that later requests may lack the label of."""
@@ -47,11 +41,11 @@ def as_written(turn: Assistant, policy: Policy) -> tuple[Assistant, list[Claim]]
     return (turn, claims) if turn.state and turn.digest == turn.state.carrier else None
 
 
-def returns_to_author(turn: Message, target: Target) -> bool:
+def returns_to_author(turn: Message, scopes: Container[str | None]) -> bool:
     """Such a turn is left as it is: the provider has seen all that it wrote, and has signed it."""
     if type(turn) is not Assistant or turn.state is None:
         return False
-    return target.reads(turn.state.scope) and turn.digest == turn.state.carrier
+    return turn.state.scope in scopes and turn.digest == turn.state.carrier
 
 
 def without_restored(turn: Assistant) -> tuple[Assistant, list[Claim]]:

@@ -1,21 +1,38 @@
 """Redacting one request: survey it, name what was found, and mask it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from operator import attrgetter, itemgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from midline.errors import SensitiveData
-from midline.ir import Assistant, Message, Note, Request, Scan, User, memo_key
+from midline.ir import (
+    Assistant,
+    Message,
+    Note,
+    Request,
+    User,
+    Variant,
+    forget,
+    over_history,
+    per_message,
+    variant,
+)
 from midline.middlewares.redact import fields
 from midline.middlewares.redact.mask import Masker, Taken
 from midline.middlewares.redact.policy import Policy
 from midline.middlewares.redact.records import Claim, returns_to_author
-from midline.middlewares.redact.strings import strings_of
-from midline.middlewares.redact.survey import Sighting, Survey, Surveyor
+from midline.middlewares.redact.survey import (
+    Sighting,
+    Survey,
+    Surveyor,
+    sightings_in_edited,
+    sightings_in_originals,
+    survey_of,
+)
 from midline.middlewares.redact.vault import Vault
-
-T = TypeVar("T")
+from midline.toolkit import FrozenJson, strings_seen_by
 
 _value, _secrets = attrgetter("value"), attrgetter("secrets")
 
@@ -37,41 +54,50 @@ class _Masked(NamedTuple):
 class Redaction:
     def __init__(self, policy: Policy, request: Request) -> None:
         self._policy, self._request = policy, request
-        self._key = memo_key(policy.identity, request.target.route.readable_scopes)
-        self._surveyor = Surveyor(policy, request.target, self._key)
+        self._surveyor = Surveyor(policy.identity, request.target.route.readable_scopes, policy)
+        self._key = variant(self._surveyor)
 
     def run(self) -> Redacted:
-        request, surveyor = self._request, self._surveyor
-        originals = current = surveyor.sightings(request.original_messages)
+        request, key = self._request, self._key
+        originals = current = sightings_in_originals(request.original_messages, key)
         if request.messages is not request.original_messages:
-            current = surveyor.sightings(request.messages, request.original_messages)
-        in_tools = self._once_for_tools("survey", None, lambda: self._survey(fields.with_tools, "tools"))
-        in_body = self._survey(fields.with_body, "body") if request.extra_body else None
+            current = sightings_in_edited(request.messages, key, originals=request.original_messages)
+        # Every request has the tools again, so what is worked out for them is kept on the first message.
+        first = request.original_messages[0] if request.original_messages else User(())
+        in_tools = _survey_tools(first, key, request.tools, request.output)
+        in_body = self._survey_body()
         if not (originals or current or in_tools or in_body):
             return Redacted(request)
 
         vault = self._vault(originals, current, in_tools, in_body)
-        masked = self._mask_messages(vault)
+        masked = _mask_messages(request.messages, key, vault.schedule(), vault=vault)
         messages = list(request.messages)
         for entry in masked:
             messages[entry.position] = entry.message
         taken, notes = [entry.taken for entry in masked], [entry.note for entry in masked]
 
         version = vault.version(len(messages))
-        tools, from_tools = self._once_for_tools("mask", version, lambda: self._mask_tools(vault, in_tools))
+        tools, output, from_tools = _mask_tools(
+            first, key, request.tools, request.output, version, vault=vault, position=len(messages)
+        )
         others = {"the tools": from_tools}
         if request.extra_body:
             masker = Masker(self._policy, vault, in_body, len(messages))
-            request, others["extra_body"] = fields.with_body(request, masker.text), masker.taken
+            request = request.replace(extra_body=fields.in_fields(request.extra_body, masker.text))
+            others["extra_body"] = masker.taken
         for where, more in others.items():
             if more.kinds:
                 taken.append(more)
-                notes.append(self._note(more, where))
+                notes.append(_note(self._policy, more, where))
 
         spreading = vault.spreading
-        secrets = chain(request.secrets, map(_value, spreading), *map(_secrets, taken))
+        secrets = chain(request.context.secrets, map(_value, spreading), *map(_secrets, taken))
+        if from_tools.kinds:
+            request = request.replace(tools=tools, output=output)
         request = request.replace(
-            messages=messages, secrets=tuple(secrets), notes=(*request.notes, *notes), **tools
+            messages=messages,
+            notes=(*request.notes, *notes),
+            context=request.context.replace(secrets=tuple(secrets)),
         )
         return Redacted(request, taken, self._fleeting(vault, originals, current, in_body))
 
@@ -83,7 +109,7 @@ class Redaction:
         for seen in current:
             message = self._request.messages[seen.position]
             if message.hinted:
-                texts = strings_of(message.replace(parts=[part for part in message.parts if part.volatile]))
+                texts = (text for part in message.parts if part.volatile for text in part.strings())
                 values += (f.value_in(text) for text in texts for f in seen.survey.findings.get(text, ()))
         if not values:
             return []
@@ -95,18 +121,12 @@ class Redaction:
             if value not in known and (claim := vault.claim_of(value))
         ]
 
-    def _survey(self, apply: fields.Apply, where: str) -> Survey | None:
-        return self._surveyor.of_strings(fields.strings(apply, self._request), where)
-
-    def _once_for_tools(self, name: str, version: object, compute: Callable[[], T]) -> T:
-        """Every request has the tools again, so what is worked out for them is kept on the first message."""
-        request = self._request
-        holder = request.original_messages[0] if request.original_messages else User(())
-        given = request.tools, request.output, version
-        known: tuple[object, T] | None = holder.memo.get((self._key, name))
-        if known is None or known[0] != given:
-            known = holder.remember((self._key, name), (given, compute()))
-        return known[1]
+    def _survey_body(self) -> Survey | None:
+        if not self._request.extra_body:
+            return None
+        return self._surveyor.of_strings(
+            strings_seen_by(partial(fields.in_fields, self._request.extra_body)), "body"
+        )
 
     def _vault(
         self,
@@ -134,41 +154,71 @@ class Redaction:
             )
         # It is kept on the last message that adds to it, and moves on from there.
         *earlier, holder = [messages[seen.position] for seen in current[-2:]] or [User(())]
-        kept: tuple[object, Vault] | None = holder.memo.get((self._key, Vault))
-        if kept is None or kept[0] != known:
-            kept = holder.remember((self._key, Vault), (known, Vault(sorted(known, key=itemgetter(0)))))
-            for message in earlier:
-                message.memo.pop((self._key, Vault), None)
-        return kept[1]
+        for message in earlier:
+            forget(_vault_of, message, self._key)
+        return _vault_of(holder, self._key, known)
 
-    def _mask_messages(self, vault: Vault) -> list[_Masked]:
-        messages, target, key = self._request.messages, self._request.target, (Masker, self._key)
-        scan: Scan[_Masked] = Scan(messages, key, vault.schedule())
-        for position in scan:
-            message, version = messages[position], vault.version(position)
-            survey = self._surveyor.of_message(message)
-            if survey or (vault.spreads_at(position) and not returns_to_author(message, target)):
-                known = message.memo.get(key)
-                if known is None or known[0] != version:
-                    masker = Masker(self._policy, vault, survey, position)
-                    masked = masker.message(message, target)
-                    known = message.remember(key, (version, masker.taken.kinds and (masked, masker.taken)))
-                if known[1]:
-                    masked, taken = known[1]
-                    note = self._note(taken, f"messages[{position}]", position)
-                    scan.entries.append(_Masked(position, masked, taken, note))
-        return scan.entries
 
-    def _mask_tools(self, vault: Vault, survey: Survey | None) -> tuple[dict[str, object], Taken]:
-        masker = Masker(self._policy, vault, survey, len(self._request.messages))
-        masked = fields.with_tools(self._request, masker.text)
-        return {"tools": masked.tools, "output": masked.output} if masker.taken.kinds else {}, masker.taken
+@per_message
+def _vault_of(holder: Message, key: Variant[Surveyor], known: list[tuple[int, Survey]]) -> Vault:
+    return Vault(sorted(known, key=itemgetter(0)))
 
-    def _note(self, taken: Taken, where: str, position: int | None = None) -> Note:
-        for kind in taken.kinds:
-            if self._policy.actions.get(kind) == "refuse":
-                raise SensitiveData(f"Nothing was sent: {where} would carry data of the kind {kind!r}.")
-        place = f", in {where}" if position is None else ""
-        return Note(
-            "secret.redacted", f"Withheld from the provider{place}: {', '.join(taken.kinds)}.", position
-        )
+
+@over_history
+def _mask_messages(
+    messages: Sequence[Message],
+    start: int,
+    found: list[_Masked],
+    key: Variant[Surveyor],
+    schedule: object,
+    *,
+    vault: Vault,
+) -> None:
+    for position in range(start, len(messages)):
+        message = messages[position]
+        may_repeat_a_value = vault.spreads_at(position) and not returns_to_author(message, key.value.scopes)
+        if not (may_repeat_a_value or survey_of(message, key)):
+            continue
+        if result := _mask_message(message, key, vault.version(position), vault=vault, position=position):
+            masked, taken = result
+            note = _note(key.value.policy, taken, f"messages[{position}]", position)
+            found.append(_Masked(position, masked, taken, note))
+
+
+@per_message
+def _mask_message(
+    message: Message, key: Variant[Surveyor], version: bytes, *, vault: Vault, position: int
+) -> tuple[Message, Taken] | None:
+    masker = Masker(key.value.policy, vault, survey_of(message, key), position)
+    masked = masker.message(message, key.value.scopes)
+    return (masked, masker.taken) if masker.taken.kinds else None
+
+
+@per_message
+def _survey_tools(
+    holder: Message, key: Variant[Surveyor], tools: fields.Tools, output: FrozenJson | None
+) -> Survey | None:
+    return key.value.of_strings(strings_seen_by(partial(fields.in_tools, tools, output)), "tools")
+
+
+@per_message
+def _mask_tools(
+    holder: Message,
+    key: Variant[Surveyor],
+    tools: fields.Tools,
+    output: FrozenJson | None,
+    version: bytes,
+    *,
+    vault: Vault,
+    position: int,
+) -> tuple[fields.Tools, FrozenJson | None, Taken]:
+    masker = Masker(key.value.policy, vault, _survey_tools(holder, key, tools, output), position)
+    return *fields.in_tools(tools, output, masker.text), masker.taken
+
+
+def _note(policy: Policy, taken: Taken, where: str, position: int | None = None) -> Note:
+    for kind in taken.kinds:
+        if policy.actions.get(kind) == "refuse":
+            raise SensitiveData(f"Nothing was sent: {where} would carry data of the kind {kind!r}.")
+    place = f", in {where}" if position is None else ""
+    return Note("secret.redacted", f"Withheld from the provider{place}: {', '.join(taken.kinds)}.", position)

@@ -16,13 +16,11 @@ from midline.ir import (
     ToolCallDelta,
     ToolCallStart,
 )
-from midline.ir.events import Delta
 from midline.middlewares.redact.mask import Taken
 from midline.middlewares.redact.miscopies import is_miscopied, may_be_miscopied
 from midline.middlewares.redact.records import content_of, with_content
 from midline.middlewares.redact.spelling import Context, Spellings
-from midline.sensitive.escapes import readings
-from midline.sensitive.placeholders import PLACEHOLDER, PREFIX, RESTORED, kinds_restored
+from midline.toolkit import PLACEHOLDER, PREFIX, RESTORED, Delta, kinds_restored, readings
 
 _BEGINNINGS = "|".join(PREFIX[:length] for length in range(1, len(PREFIX)))
 _UNFINISHED = rf"{PREFIX}[A-Z0-9_]{{0,44}}[0-9a-f]{{0,11}}|{_BEGINNINGS}"
@@ -109,8 +107,8 @@ class Restorer:
                 parts[index] = with_content(part, restored)
                 record += ([index, *row] for row in restorer.restored)
         for index, kinds in kinds_restored({RESTORED: record}).items():
-            if isinstance(parts[index], ToolCall):
-                parts[index] = parts[index].replace(restored=kinds)
+            if isinstance(call := parts[index], ToolCall):
+                parts[index] = call.replace(restored=kinds)
         if record:
             reply = reply.replace(parts=parts).with_record(RESTORED, record)
         return reply.replace(notes=(*reply.notes, *notes)) if notes else reply

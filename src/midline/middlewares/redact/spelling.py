@@ -12,7 +12,7 @@ from zlib import crc32
 
 from midline.middlewares.redact.mask import MaskedText, Spot
 from midline.middlewares.redact.records import Claim
-from midline.sensitive.escapes import COLOUR, DEEPEST, STRING_BODY, escape, unescape
+from midline.toolkit import COLOUR, DEEPEST, STRING_BODY, escape, unescape
 
 _MATCHED_LENGTHS = (128, 64, 32, 16, 8, 4, 1)
 _QUOTE = re.compile("[\"']")

@@ -1,17 +1,15 @@
 """The first pass: what each message gives away by itself."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from midline.ir import Assistant, Message, Scan, ToolResult
+from attrs import field, frozen
+
+from midline.ir import Assistant, Message, ToolResult, Variant, over_history, per_message, variant
 from midline.middlewares.redact.json_text import within_json
 from midline.middlewares.redact.policy import Policy
 from midline.middlewares.redact.records import Claim, as_written, masked_before, returns_to_author
-from midline.middlewares.redact.strings import strings_of
-from midline.sensitive.findings import Finding
-from midline.sensitive.placeholders import PLACEHOLDER, PREFIX
-from midline.sensitive.secret import Secret
-from midline.targets import Target
+from midline.toolkit import PLACEHOLDER, PREFIX, Finding, Secret
 
 
 class Found(NamedTuple):
@@ -47,26 +45,14 @@ class Sighting(NamedTuple):
     survey: Survey
 
 
+@frozen
 class Surveyor:
-    """Serves one request."""
+    """Finds what messages give away, under one policy and for a target that reads the state of `scopes`."""
 
-    def __init__(self, policy: Policy, target: Target, key: object) -> None:
-        self._policy, self._target, self._key = policy, target, key
-
-    def sightings(self, messages: Sequence[Message], originals: Sequence[Message] = ()) -> list[Sighting]:
-        """The messages that give something away: the caller's own, or those made from `originals`."""
-        scan: Scan[Sighting] = Scan(messages, (self._key, bool(originals)))
-        shift = len(originals) - len(messages)
-        for position in scan:
-            message = messages[position]
-            if not originals and type(message) is Assistant and (claims := masked_before(message)):
-                earlier = Survey({}, [self._claimed(claim) for claim in claims if self._masks(claim)], ())
-                sighting = self.sighting(messages, position - 1, earlier, scan.entries)
-                scan.entries.append(sighting._replace(position=position))
-            source = originals[position + shift] if originals and position + shift >= 0 else None
-            if survey := self.of_message(message, source):
-                scan.entries.append(self.sighting(messages, position, survey, scan.entries))
-        return scan.entries
+    identity: Hashable
+    """Equal for two policies that find and name the same."""
+    scopes: frozenset[str]
+    policy: Policy = field(eq=False)
 
     def sighting(
         self, messages: Sequence[Message], position: int, survey: Survey, earlier: Sequence[Sighting]
@@ -75,25 +61,20 @@ class Surveyor:
         known = earlier[-1] if earlier else Sighting(0, 0, None, survey)
         for start in range(position, known.position - 1, -1):
             turn = messages[start]
-            if type(turn) is Assistant and turn.state and self._target.reads(turn.state.scope):
+            if type(turn) is Assistant and turn.state and turn.state.scope in self.scopes:
                 return Sighting(position, start, turn.state.checksum, survey)
         return Sighting(position, known.batch, known.head, survey)
-
-    def of_message(self, message: Message, source: Message | None = None) -> Survey | None:
-        """`source` may be what it was made from. Strings that the two share are not searched again."""
-        known: Survey | Literal[False] | None = message.memo.get(self._key, False)
-        return message.remember(self._key, self._survey(message, source)) if known is False else known
 
     def of_strings(self, strings: Iterable[str], where: str, source: Message | None = None) -> Survey | None:
         findings: dict[str, Sequence[Finding]] = {}
         foreign: list[str] = []
-        searched = {id(text): text for text in strings_of(source)} if source else {}
+        searched = {id(text): text for text in source.strings()} if source else {}
         for text in strings:
             if source and id(text) in searched:
-                earlier = self.of_message(source)
+                earlier = survey_of(source, variant(self))
                 in_text = earlier.findings.get(text) if earlier else None
             else:
-                in_text = within_json(text, self._policy.find(text))
+                in_text = within_json(text, self.policy.find(text))
             if in_text:
                 findings[text] = in_text
             if PREFIX in text:
@@ -103,38 +84,79 @@ class Surveyor:
         found = (self._found(text, finding, where) for text in findings for finding in findings[text])
         return Survey(findings, list(dict.fromkeys(filter(None, found))), foreign)
 
-    def _survey(self, message: Message, source: Message | None) -> Survey | None:
+    def of_message(self, message: Message, source: Message | None) -> Survey | None:
         if type(message) is not Assistant:
             where = message.call_id if type(message) is ToolResult else type(message).__name__
-            return self.of_strings(strings_of(message), where, None if type(source) is Assistant else source)
-        if (written := as_written(message, self._policy)) is None:
-            return self.of_strings(strings_of(message), "Assistant")
+            return self.of_strings(message.strings(), where, None if type(source) is Assistant else source)
+        if (written := as_written(message, self.policy)) is None:
+            return self.of_strings(message.strings(), "Assistant")
         turn, claims = written
-        returning = returns_to_author(turn, self._target)
-        survey = None if returning else self.of_strings(strings_of(turn), "Assistant")
+        returning = returns_to_author(turn, self.scopes)
+        survey = None if returning else self.of_strings(turn.strings(), "Assistant")
         if not claims:
-            return survey and survey._replace(
-                foreign=()
-            )  # a model's placeholders are the ones that it was sent
+            # A model's placeholders are the ones that it was sent.
+            return survey and survey._replace(foreign=())
         findings, found, *_ = survey or Survey({}, (), ())
-        found = [*(self._claimed(claim) for claim in claims if self._masks(claim)), *found]
+        found = [*(self.claimed(claim) for claim in claims if self.masks(claim)), *found]
         return Survey(findings, found, (), turn, claims)
 
     def _found(self, text: str, finding: Finding, where: str) -> Found | None:
         """`None` for a value that is recognised anywhere and has its placeholder from itself."""
         kind, value, spelling = finding.kind, finding.value_in(text), text[finding.start : finding.end]
         placeholder, spreads = (
-            self._policy.placeholder_from_value(kind, value),
-            self._policy.spreads(kind, value),
+            self.policy.placeholder_from_value(kind, value),
+            self.policy.spreads(kind, value),
         )
         if placeholder and not spreads:
             return None
         escaped = Secret(spelling) if spelling != value else None
         return Found(kind, Secret(value), spreads, placeholder, f"{where} {finding.label}", escaped)
 
-    def _masks(self, claim: Claim) -> bool:
-        return self._policy.actions.get(claim.kind, "keep") != "keep"
+    def masks(self, claim: Claim) -> bool:
+        return self.policy.actions.get(claim.kind, "keep") != "keep"
 
-    def _claimed(self, claim: Claim) -> Found:
-        spreads = self._policy.spreads(claim.kind, claim.value.reveal())
+    def claimed(self, claim: Claim) -> Found:
+        spreads = self.policy.spreads(claim.kind, claim.value.reveal())
         return Found(claim.kind, claim.value, spreads, claim.placeholder, "Assistant")
+
+
+@per_message
+def survey_of(
+    message: Message, surveyor: Variant[Surveyor], *, source: Message | None = None
+) -> Survey | None:
+    """`source` may be what the message was made from. Strings that the two share are not searched again."""
+    return surveyor.value.of_message(message, source)
+
+
+@over_history
+def sightings_in_originals(
+    messages: Sequence[Message], start: int, found: list[Sighting], key: Variant[Surveyor]
+) -> None:
+    """The caller's own messages that give something away, or that record a value which was masked."""
+    surveyor = key.value
+    for position in range(start, len(messages)):
+        message = messages[position]
+        if type(message) is Assistant and (claims := masked_before(message)):
+            earlier = Survey({}, [surveyor.claimed(claim) for claim in claims if surveyor.masks(claim)], ())
+            found.append(
+                surveyor.sighting(messages, position - 1, earlier, found)._replace(position=position)
+            )
+        if survey := survey_of(message, key):
+            found.append(surveyor.sighting(messages, position, survey, found))
+
+
+@over_history
+def sightings_in_edited(
+    messages: Sequence[Message],
+    start: int,
+    found: list[Sighting],
+    key: Variant[Surveyor],
+    *,
+    originals: Sequence[Message],
+) -> None:
+    """The messages that give something away, among those that middlewares made from `originals`."""
+    shift = len(originals) - len(messages)
+    for position in range(start, len(messages)):
+        source = originals[position + shift] if position + shift >= 0 else None
+        if survey := survey_of(messages[position], key, source=source):
+            found.append(key.value.sighting(messages, position, survey, found))

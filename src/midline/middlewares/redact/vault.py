@@ -6,14 +6,9 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from urllib.parse import quote, unquote
 
-from midline.basics import jsonio
 from midline.middlewares.redact.records import Claim
 from midline.middlewares.redact.survey import Found, Survey
-from midline.sensitive.findings import Finding
-from midline.sensitive.literals import Literals
-from midline.sensitive.placeholders import kind_of, placeholder
-from midline.sensitive.secret import Secret
-from midline.sensitive.words import is_distinctive
+from midline.toolkit import Finding, Literals, Secret, is_distinctive, jsonio, kind_of, placeholder
 
 
 class Vault:

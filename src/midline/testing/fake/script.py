@@ -19,12 +19,14 @@ class Call:
 
     @property
     def json(self) -> str:
+        """The arguments as text."""
         if isinstance(self.arguments, str):
             return self.arguments
         return orjson.dumps(self.arguments, default=dict).decode()
 
     @property
     def parsed(self) -> Any:
+        """The arguments as data."""
         return orjson.loads(self.json or "{}")
 
 

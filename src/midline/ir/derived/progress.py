@@ -8,7 +8,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary, ref
 
-from midline.ir.messages import MEMO_ENTRIES, Message, ToolResult
+from midline.ir.history import Message
+from midline.ir.messages import MEMO_ENTRIES, ToolResult
 
 Saved = tuple[Sequence[Message], list[Any], object, int, bool]
 """The messages before the turn, their entries, the context, the earlier turn that holds progress, and

@@ -1,0 +1,60 @@
+"""What travels with a request through one call, besides what the caller asked for."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, TypedDict, Unpack
+
+from midline.ir.history import Message
+from midline.sensitive.secret import Secret
+
+
+class ContextFields(TypedDict, total=False):
+    """The keywords of `Context.replace`."""
+
+    original_messages: tuple[Message, ...] | None
+    withheld: frozenset[int] | None
+    refused_scopes: frozenset[str]
+    secrets: tuple[Secret, ...]
+    kept: Mapping[Hashable, Any]
+    once: dict[Hashable, Any] | None
+
+
+class Context:
+    """The same for every middleware, as `request.context`. Change it with `request.with_context(...)`.
+
+    It is deliberately not an attrs class, so that `repr` and generic serialisers cannot see inside.
+    """
+
+    __slots__ = ("kept", "once", "original_messages", "refused_scopes", "secrets", "withheld")
+
+    def __init__(
+        self,
+        *,
+        original_messages: tuple[Message, ...] | None = None,
+        withheld: frozenset[int] | None = None,
+        refused_scopes: frozenset[str] = frozenset(),
+        secrets: tuple[Secret, ...] = (),
+        kept: Mapping[Hashable, Any] | None = None,
+        once: dict[Hashable, Any] | None = None,
+    ) -> None:
+        self.original_messages = original_messages
+        """The history as the caller gave it. `None` outside a pipeline."""
+        self.withheld = withheld
+        """The positions of the turns whose state is not sent. `None`, before the `replay` stage, is all."""
+        self.refused_scopes = refused_scopes
+        """The scopes that have refused this call's state, and are sent none."""
+        self.secrets = secrets
+        """Values that diagnostics about this request must hide."""
+        self.kept = kept or {}
+        """The values behind `request.kept`."""
+        self.once = once
+        """The values behind `request.once`, which all attempts share. `None` outside a pipeline."""
+
+    def replace(self, **changes: Unpack[ContextFields]) -> "Context":
+        """A copy with these fields changed."""
+        copy = object.__new__(Context)
+        copy.original_messages, copy.withheld = self.original_messages, self.withheld
+        copy.refused_scopes, copy.secrets = self.refused_scopes, self.secrets
+        copy.kept, copy.once = self.kept, self.once
+        for name, value in changes.items():
+            setattr(copy, name, value)
+        return copy

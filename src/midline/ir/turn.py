@@ -1,0 +1,152 @@
+"""A model's turn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
+
+import orjson
+from attrs import field, frozen
+
+from midline.basics import jsonio
+from midline.basics.jsonio import EMPTY, FrozenJson, freeze
+from midline.basics.value import set_slot
+from midline.billing.usage import Cost, Usage
+from midline.errors import InvalidRequest, OutputError
+from midline.ir.envelope import Envelope
+from midline.ir.messages import BaseMessage, checked_parts
+from midline.ir.notes import Note, checked_notes
+from midline.ir.parts import Reasoning, Text, ToolCall, TurnPart
+from midline.sensitive.frames import hides_locals
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from midline.targets import Target
+
+Model = TypeVar("Model", bound="BaseModel")
+
+StopReason = Literal["stop", "tool_calls", "length", "refusal", "pause", "compaction"]
+"""Why a turn ended. For a reason that midline does not know, a turn has the provider's own word."""
+
+_TEXT = str, type(None)
+_TURN_PARTS = frozenset(get_args(TurnPart))
+
+
+def _turn_parts(content: str | TurnPart | Iterable[str | TurnPart]) -> tuple[TurnPart, ...]:
+    return checked_parts(content, _TURN_PARTS)
+
+
+@frozen
+class Assistant(BaseMessage):
+    """One turn of the model: its public parts, and the opaque state that the provider wants back.
+
+    Args:
+        parts: A string, a part, or a list of them.
+        state: Signatures, ciphertext and item ids, sealed with the bindings that say where they may go.
+        model: The `provider/model` that was asked.
+        stop_reason: Why the turn ended.
+        usage: The tokens that it took.
+        records: What middlewares stored on the turn, by name. They are archived with it.
+        notes: The notes of the call that produced the turn. They are not archived.
+    """
+
+    parts: tuple[TurnPart, ...] = field(default=(), converter=_turn_parts)
+    state: Envelope | None = field(default=None, kw_only=True)
+    model: str | None = field(default=None, kw_only=True)
+    stop_reason: StopReason | None = field(default=None, kw_only=True)
+    usage: Usage = field(default=Usage(), kw_only=True)
+    records: FrozenJson = field(default=EMPTY, converter=freeze, kw_only=True)
+    notes: tuple[Note, ...] = field(default=(), converter=checked_notes, kw_only=True, eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        if not (
+            isinstance(self.usage, Usage)
+            and isinstance(self.model, _TEXT)
+            and isinstance(self.stop_reason, _TEXT)
+        ):
+            raise InvalidRequest(
+                "An Assistant's usage is a Usage, and its model and stop_reason are strings."
+            )
+        if self.state is not None and not isinstance(self.state, Envelope):
+            set_slot(self, "state", Envelope.from_archive(self.state))
+        BaseMessage.__attrs_post_init__(self)
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        """The calls that wait for a `ToolResult`."""
+        return tuple([part for part in self.parts if type(part) is ToolCall])
+
+    @property
+    def reasoning(self) -> str:
+        """The readable reasoning, joined."""
+        return "\n\n".join(part.text for part in self.parts if type(part) is Reasoning and part.text)
+
+    @property
+    def cost(self) -> Cost | None:
+        """From LiteLLM's catalogue. `None` if that is not installed or has no price for the model."""
+        return self.usage.cost(self.model) if self.model else None
+
+    @property
+    def awaits_results(self) -> bool:
+        """Whether a tool that the provider runs is waiting, so that only tool results may follow."""
+        return "results_only" in self.records
+
+    def awaiting_results(self) -> Self:
+        """This turn with `awaits_results` set."""
+        return self.with_record("results_only", True)
+
+    @property
+    def refused_scope(self) -> str | None:
+        """The scope that refused all state before this turn, if one did."""
+        return str(self.records["state_rejected"]) if "state_rejected" in self.records else None
+
+    def after_refusal(self, scope: str) -> Self:
+        """This turn with `refused_scope` set."""
+        return self.with_record("state_rejected", scope)
+
+    def state_in_scope(self, target: Target) -> bool:
+        """Whether this turn has state from a scope that `target` reads."""
+        return self.state is not None and target.reads(self.state.scope)
+
+    def with_record(self, name: str, record: Any) -> Self:
+        """This turn with a small JSON value stored under `name`."""
+        # Sorted, so that a store which sorts keys gives back an equal turn.
+        records = jsonio.dump(self.records.thaw() | {name: record}, option=orjson.OPT_SORT_KEYS)
+        return self.replace(records=FrozenJson(records))
+
+    def with_note(self, code: str, message: str) -> Self:
+        """This turn with one more note."""
+        return self.replace(notes=(*self.notes, Note(code, message)))
+
+    @hides_locals
+    def parse(self, model: type[Model]) -> Model:
+        """The answer as an instance of the pydantic model that was asked for with `Request(output=...)`."""
+        from midline.sensitive.validation import ValidationError, problems
+
+        if not hasattr(model, "model_validate_json"):
+            raise InvalidRequest("parse() takes a pydantic model class. For a dict: json.loads(reply.text).")
+        if self.stop_reason not in (None, "stop"):
+            raise OutputError(f"The reply holds no finished answer: it stopped for {self.stop_reason!r}.")
+        texts = [part.text for part in self.parts if type(part) is Text]
+        # Commentary can come before the answer, as a part of its own.
+        for answer in dict.fromkeys((self.text, *texts[-1:])):
+            try:
+                return model.model_validate_json(jsonio.mend(answer))
+            except ValidationError as error:
+                problem = problems(error)
+        raise OutputError(f"The reply is not a valid {model.__name__}: {problem}.")
+
+    if TYPE_CHECKING:
+
+        def replace(
+            self,
+            *,
+            parts: str | TurnPart | Iterable[str | TurnPart] = ...,
+            state: Envelope | None = ...,
+            model: str | None = ...,
+            stop_reason: StopReason | None = ...,
+            usage: Usage = ...,
+            records: Mapping[str, Any] | None = ...,
+            notes: Iterable[Note] = ...,
+        ) -> Self: ...

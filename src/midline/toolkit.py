@@ -1,0 +1,77 @@
+"""What the built-in middlewares are made from besides `midline.ir`, for yours to use as well."""
+
+from midline.basics import jsonio
+from midline.basics.jsonio import EMPTY, FrozenJson, Json, present
+from midline.basics.line_files import append_line
+from midline.ir.envelope import ENCODING_VERSION, Unreadable
+from midline.ir.events import Delta, events_of
+from midline.ir.markers import TTL_MINUTES
+from midline.ir.parts.base import Rewrite, strings_seen_by
+from midline.ir.tools import tools_marker
+from midline.pipeline.hooks import hooks_of
+from midline.pipeline.middleware import AnyMiddleware
+from midline.pipeline.pipeline import Options
+from midline.sensitive.credentials import KNOWN_BY_CONTEXT, KNOWN_BY_SHAPE, find_credentials
+from midline.sensitive.credentials.labels import label_of
+from midline.sensitive.escapes import COLOUR, DEEPEST, STRING_BODY, escape, readings, unescape
+from midline.sensitive.findings import Detector, Finding, Shape, joined, of_kind
+from midline.sensitive.frames import hides_locals
+from midline.sensitive.layers import search
+from midline.sensitive.literals import Literals
+from midline.sensitive.personal import PERSONAL
+from midline.sensitive.pieces import Piece, scrub_each
+from midline.sensitive.placeholders import PLACEHOLDER, PREFIX, RESTORED, kind_of, kinds_restored, placeholder
+from midline.sensitive.scrub import Scrubber
+from midline.sensitive.secret import Secret
+from midline.sensitive.words import is_distinctive, is_unguessable
+
+__all__ = [
+    "COLOUR",
+    "DEEPEST",
+    "EMPTY",
+    "ENCODING_VERSION",
+    "KNOWN_BY_CONTEXT",
+    "KNOWN_BY_SHAPE",
+    "PERSONAL",
+    "PLACEHOLDER",
+    "PREFIX",
+    "RESTORED",
+    "STRING_BODY",
+    "TTL_MINUTES",
+    "AnyMiddleware",
+    "Delta",
+    "Detector",
+    "Finding",
+    "FrozenJson",
+    "Json",
+    "Literals",
+    "Options",
+    "Piece",
+    "Rewrite",
+    "Scrubber",
+    "Secret",
+    "Shape",
+    "Unreadable",
+    "append_line",
+    "escape",
+    "events_of",
+    "find_credentials",
+    "hides_locals",
+    "hooks_of",
+    "is_distinctive",
+    "is_unguessable",
+    "joined",
+    "jsonio",
+    "kind_of",
+    "kinds_restored",
+    "label_of",
+    "of_kind",
+    "placeholder",
+    "present",
+    "readings",
+    "scrub_each",
+    "search",
+    "strings_seen_by",
+    "tools_marker",
+    "unescape",
+]

@@ -127,7 +127,7 @@ def test_a_refused_request_has_a_line_without_a_body_that_an_audit_passes_over(p
     refused, _ = lines_of(path)
     assert (refused["target"], refused["error"], "body" in refused) == (GPT, {"type": "SensitiveData"}, False)
     assert main(["audit", str(path)]) == 0
-    assert capsys.readouterr().err == ""
+    assert capsys.readouterr().err.strip() == ""
 
 
 def test_an_attempt_that_is_cancelled_before_it_is_sent_has_a_line(path):

@@ -274,8 +274,12 @@ async def test_another_task_can_close_a_stream_whose_opener_was_cancelled():
         scope.cancel()
     await anyio.wait_all_tasks_blocked()
     assert not stalls.ended.is_set()
+
+    async def close():
+        await events.aclose()
+
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(events.aclose)
+        tasks.start_soon(close)
     assert stalls.ended.is_set()
 
 

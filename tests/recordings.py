@@ -7,9 +7,27 @@ from pathlib import Path
 
 import pytest
 
+from support import keyed
+
 FOLDER = Path(os.environ.get("MIDLINE_RECORDINGS", Path(__file__).parents[2] / "shared" / "recorded"))
 
 needs_recordings = pytest.mark.skipif(not FOLDER.is_dir(), reason="no folder of recordings")
+
+PROVIDERS = {
+    "api.openai.com": "openai",
+    "api.anthropic.com": "anthropic",
+    "api.deepseek.com": "deepseek",
+    "api.groq.com": "groq",
+    "api.mistral.ai": "mistral",
+    "api.z.ai": "glm",
+    "openrouter.ai": "openrouter",
+    "generativelanguage.googleapis.com": "gemini",
+}
+
+
+def target_of(exchange):
+    name = f"{PROVIDERS.get(exchange['host'], 'elsewhere')}/{exchange['model']}"
+    return keyed(name, api=exchange["api"], base_url="http://localhost")
 
 
 @cache

@@ -65,8 +65,8 @@ def history_from(target, steps=1, *middlewares):
     return tool_loop(faked(*middlewares, script=[STEP] * steps)[0], target, steps)
 
 
-def streamed(pipeline, request):
-    with pipeline.stream(request) as stream:
+def streamed(pipeline, request, **options):
+    with pipeline.stream(request, **options) as stream:
         return list(stream), stream.reply
 
 

@@ -3,7 +3,9 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
+import attrs
 import pytest
 
 import midline
@@ -22,6 +24,7 @@ from midline import (
     ToolResult,
     User,
 )
+from midline.archive.shapes import FIELDS
 from midline.middlewares import AmbientContext
 
 from support import (
@@ -34,6 +37,7 @@ from support import (
     ONE_PER_FORMAT,
     OPENING,
     STEP,
+    TOOLS,
     ask,
     blobs,
     codes,
@@ -85,10 +89,48 @@ def test_version_1_samples_open_whole_and_their_state_still_replays(target, tmp_
     (tmp_path / "copy.db").write_bytes((SAMPLES / "store-v1.sqlite").read_bytes())
     history = midline.loads(text)
     assert SQLiteStore(tmp_path / "copy.db").load(name) == history
-    assert midline.dumps(history) == text
+    assert midline.dumps(history) == text.replace('"version":1,"messages"', '"version":2,"messages"')
     pipeline, fake = faked()
     assert not [code for code in codes(pipeline.call(ask(target, history))) if code.startswith("state.")]
     assert fake.exchanges[0].reasoning_kept >= 2 or target == DEEPSEEK
+
+
+def test_a_version_1_turn_keeps_its_providers_items_and_its_binding_to_deferred_tools():
+    history = midline.loads((SAMPLES / "archive-v1-deferred.json").read_bytes())
+    tools = [*TOOLS, midline.ProviderTool("anthropic", {"name": "zip", "defer_loading": True})]
+    wire = midline.standard(strict=True).render(ask(CLAUDE, history, tools=tools))
+    sent = [block["type"] for block in wire.body["messages"][1]["content"]]
+    assert sent == ["compaction", "thinking", "server_tool_use", "web_search_tool_result", "text"]
+
+
+def test_the_version_2_samples_open_whole_and_replay(tmp_path):
+    text = (SAMPLES / "archive-v2.json").read_text("utf-8")
+    (tmp_path / "copy.db").write_bytes((SAMPLES / "store-v2.sqlite").read_bytes())
+    history = midline.loads(text)
+    assert (midline.dumps(history), SQLiteStore(tmp_path / "copy.db").load("all")) == (text, history)
+    assert {type(part) for message in history for part in message.parts} == set(get_args(midline.Part))
+    for target, count in (CLAUDE, 3), (GPT, 1):
+        assert midline.standard().render(ask(target, history)).content.count(b"-sealed") == count
+
+
+def test_every_field_of_every_saved_class_is_saved_or_known_to_be_fleeting():
+    unsaved = {
+        field.name
+        for kind, saved in FIELDS.items()
+        for field in attrs.fields(kind)
+        if field.name not in saved
+    }
+    assert unsaved == {"notes", "restored", "request_id", "rate_limits"}
+    assert FIELDS.keys() >= {*get_args(midline.Part), *get_args(midline.Message)}
+
+
+def test_a_version_1_store_becomes_version_2_when_it_is_written_to(tmp_path):
+    path = tmp_path / "copy.db"
+    path.write_bytes((SAMPLES / "store-v1.sqlite").read_bytes())
+    history = SQLiteStore(path).load("openai")
+    assert path.read_bytes()[63] == 1  # SQLite's user_version
+    SQLiteStore(path).append("openai", [User("More.")], after=len(history))
+    assert (path.read_bytes()[63], SQLiteStore(path).load("openai")) == (2, [*history, User("More.")])
 
 
 def archive(*messages, version=1):
@@ -106,13 +148,17 @@ def archive(*messages, version=1):
         ("// mine\n[]", "a comment"),
         ('[{"role": "user", "content": "é"}]'.encode("cp1252"), "Save it as UTF-8"),
         ("{}", "neither a midline archive"),
-        (archive(version=2), "version 2.*Upgrade"),
+        (archive(version=3), "version 3.*Upgrade"),
         (archive(version="1"), "no version number"),
-        (archive({"role": "canary", "parts": []}), r"messages\[0\]: 'role' should be one of"),
+        (archive({"role": "canary", "parts": []}), r"messages\[0\]: its 'role' should be one of"),
         (
             archive({"role": "user", "parts": [{"type": "text", "text": ["canary"]}]}),
-            r"messages\[0\].*parts\[0\].*string",
+            r"messages\[0\]: Text.text must be a str",
         ),
+        (archive({"role": "user", "parts": [{"type": "text"}]}), "a Text lacks 'text'"),
+        (archive({"role": "user", "parts": "canary"}), "should be lists"),
+        (archive({"role": "tool", "call_id": "a", "parts": [], "is_error": "canary"}), "True or False"),
+        (archive({"role": "assistant", "parts": [], "notes": []}), "no field 'notes'"),
         (archive({"role": "user", "parts": [], "colour": "canary"}), "colour"),
         (
             archive({"role": "user", "parts": [{"type": "image", "data": "!", "media_type": "a/b"}]}),
@@ -191,13 +237,10 @@ def test_a_body_reads_back_into_the_request_that_made_it(target):
 
 
 @pytest.mark.parametrize("target", [CLAUDE, GPT, GEMINI])
-def test_state_and_server_side_history_in_a_body_do_not_come_along(target):
-    body = midline.standard().render(ask(target, history_from(target))).body | {
-        "previous_response_id": "resp_1"
-    }
+def test_reasoning_state_in_a_body_does_not_come_along(target):
+    body = midline.standard().render(ask(target, history_from(target))).body
     wire = midline.standard().render(midline.read_request(body, target=target))
-    assert not blobs(wire.body)
-    assert codes(wire)[:2] == ["state.imported", "import.dropped"]
+    assert (bool(blobs(body)), blobs(wire.body), codes(wire)) == (True, [], ["state.imported"])
 
 
 def test_a_guess_at_a_bodys_provider_is_noted():

@@ -443,3 +443,21 @@ def test_branches_edits_and_cuts_of_a_warm_history_render_as_a_cold_one_does():
         cold = midline.loads(midline.dumps(variant))
         wires = [pipeline.render(ask(CLAUDE, messages)) for messages in (variant, cold)]
         assert (wires[0], wires[0].notes) == (wires[1], wires[1].notes)
+
+
+def test_standard_puts_a_middleware_as_early_as_its_after_allows():
+    class Late(midline.Middleware):
+        after = (Trim,)
+
+        def on_request(self, request):
+            return request
+
+    class Lost(Late):
+        after = (Redact,)
+
+    def early(request):
+        return request
+
+    assert "early, Trim, Late, RepairToolCalls" in repr(midline.standard(Late(), early, Trim(1000)))
+    with pytest.raises(midline.ConfigurationError, match="No order fits the `after` of Lost"):
+        midline.standard(Lost())

@@ -2,38 +2,33 @@
 
 import json
 import re
+from unittest.mock import ANY
 
 import httpx2
 import pytest
 
 import midline
-from midline import ReasoningDelta, Request, TextDelta, ToolCallDelta, ToolCallStart, User
-from midline.testing import FakeProvider
+from midline import (
+    PartEnd,
+    PartStart,
+    ReasoningDelta,
+    Request,
+    TextDelta,
+    ToolCallDelta,
+    ToolCallStart,
+    UsageUpdate,
+    User,
+)
 
-from recordings import exchanges, needs_recordings
+from recordings import exchanges, needs_recordings, target_of
 from sdk_types import sdk_problem
-from support import OPENING, answered, canned, keyed, streamed, unmarked, wire_messages
+from support import OPENING, answered, canned, streamed, unmarked, wire_messages
 
 pytestmark = needs_recordings
 
-PROVIDERS = {
-    "api.openai.com": "openai",
-    "api.anthropic.com": "anthropic",
-    "api.deepseek.com": "deepseek",
-    "api.groq.com": "groq",
-    "api.mistral.ai": "mistral",
-    "api.z.ai": "glm",
-    "openrouter.ai": "openrouter",
-    "generativelanguage.googleapis.com": "gemini",
-}
 TERMINAL = (
     r'"type": ?"(message_stop|response\.(completed|incomplete|failed))"|^data: ?\[DONE\]|"finishReason"'
 )
-
-
-def target_of(exchange):
-    name = f"{PROVIDERS.get(exchange['host'], 'elsewhere')}/{exchange['model']}"
-    return keyed(name, api=exchange["api"], base_url="http://localhost")
 
 
 def frames(exchange):
@@ -117,25 +112,26 @@ def check_responses(source, sent, clear_reasoning):
         items = [done.get(index, item) for index, item in enumerate(source[-1]["response"]["output"])]
     while items and items[-1]["type"] == "reasoning":
         items = items[:-1]
+    ours = ("user", "developer", "system")
     expected, orphaned = [], False
     for item in items:
         if item["type"] == "reasoning":
             orphaned = not (item.get("encrypted_content") or (clear_reasoning and item.get("content")))
             expected += [] if orphaned else [item]
-        elif orphaned and item["type"] == "message":
+        elif orphaned and item["type"] == "message" and not item["content"][0].get("annotations"):
             text = "".join(part["text"] for part in item["content"])
             phase = {"phase": item["phase"]} if item.get("phase") else {}
             expected += [{"type": "message", "role": "assistant", "content": text, **phase}] if text else []
+        elif orphaned and item["type"] != "mcp_approval_request":
+            assert all(other.get("id") != item["id"] for other in sent)  # it is refused without its reasoning
+            expected.append(item | {"id": ANY})
         else:
-            expected.append(
-                {
-                    k: v
-                    for k, v in item.items()
-                    if not (orphaned and item["type"] == "function_call" and k == "id")
-                }
-            )
-    ours = ("user", "developer", "system")
-    assert [i for i in sent if i.get("role") not in ours and i["type"] != "function_call_output"] == expected
+            expected.append(item)
+    replayed = [item for item in sent if item.get("role") not in ours]
+    assert [{"id": None} | item for item in replayed[: len(expected)]] == [
+        {"id": None} | item for item in expected
+    ]
+    assert all(item["type"].endswith(("_output", "_response")) for item in replayed[len(expected) :])
 
 
 def check_chat(source, sent):
@@ -202,9 +198,20 @@ def test_a_reply_decodes_survives_the_archive_and_replays(exchange):
         if isinstance(source, dict):
             reply = pipeline.call(Request(target, OPENING))
         else:
-            events, reply = streamed(pipeline, Request(target, OPENING))
+            events, reply = streamed(pipeline, Request(target, OPENING), progress=True)
+            check_progress(events, reply)
             source = events_in(source)
             check_events(events, reply, source)
+        about = (
+            [source]
+            if isinstance(source, dict)
+            else [e.get("message") or e.get("response") or e for e in source]
+        )
+        for found, keys in (
+            (reply.details.id, ("id", "responseId")),
+            (reply.details.model, ("model", "modelVersion")),
+        ):
+            assert found in ([said[key] for said in about for key in keys if said.get(key)] or [None])
 
         history = [*OPENING, *answered(reply), User("Go on.")]
         restored = midline.loads(midline.dumps(history))
@@ -224,6 +231,22 @@ def test_a_reply_decodes_survives_the_archive_and_replays(exchange):
                 sdk_problem(api, wire.body | ({"input": own} if api == "responses" else {}), extras=True)
                 is None
             )
+
+
+def check_progress(events, reply):
+    """Each part's events lie between its one start and its one end, and the last word is the usage."""
+    by_part = {}
+    for event in events:
+        if type(event) is not UsageUpdate:
+            by_part.setdefault(event.index, []).append(event)
+    for start, *middle, end in by_part.values():
+        assert (type(start), type(end)) == (PartStart, PartEnd)
+        assert not {PartStart, PartEnd} & set(map(type, middle))
+    started = [own[0].kind for own in by_part.values()]
+    for kind in midline.ToolCall, midline.Summary, midline.Image, midline.Native:
+        assert started.count(kind) == sum(type(part) is kind for part in reply.parts)
+    usages = [event.usage for event in events if type(event) is UsageUpdate]
+    assert [midline.Usage(), *usages][-1] == reply.usage
 
 
 def check_events(events, reply, source):
@@ -267,22 +290,3 @@ def test_a_stream_cut_at_any_event_is_an_error(exchange):
     for length in range(terminal + 1):  # noqa: B007 (the response above reads it)
         with pytest.raises(midline.IncompleteStream):
             streamed(pipeline, request)
-
-
-@pytest.mark.parametrize("exchange", exchanges(lambda exchange: exchange["request"]))
-def test_a_request_body_reads_into_the_ir(exchange):
-    body, api = exchange["request"], exchange["api"]
-    request = midline.read_request(body, api=api, target=target_of(exchange))
-    assert midline.read_request(body).messages == request.messages  # with the format detected
-    assert midline.loads(midline.dumps(request.messages)) == list(request.messages)
-
-    # Calls, counted without midline: the only objects with a name beside arguments or input.
-    raw = json.dumps(wire_messages(body))
-    calls = len(re.findall(r'"type": "(?:tool_use|function_call)"|"function(?:Call|_call)?": \{"', raw))
-    assert sum(len(getattr(message, "tool_calls", ())) for message in request.messages) == calls
-
-    if exchange["status"] == 200 and any(
-        type(message) is User and message.text for message in request.messages
-    ):
-        wire = midline.standard().render(request)
-        assert FakeProvider().judge(api, wire.content, model=exchange["model"]) is None

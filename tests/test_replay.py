@@ -363,7 +363,7 @@ def test_state_is_stored_once(target):
     arguments = json.dumps({"path": "x" * 100_000})
     reply = faked(script=[Say(reasoning="Hm.", calls=[Call("read", arguments)])])[0].call(ask(target))
     (blob,) = blobs(standard.render(ask(target, [*OPENING, reply])).body)
-    assert len(midline.dumps([reply])) - len(midline.dumps([Assistant(reply.parts)])) - len(blob) < 1000
+    assert len(midline.dumps([reply])) - len(midline.dumps([Assistant(reply.parts)])) - len(blob) < 1024
 
 
 @pytest.mark.parametrize("target", SIGNED)

@@ -46,7 +46,7 @@ def test_a_stale_writer_gets_a_conflict_and_a_bad_append_adds_nothing(path):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("PRAGMA user_version = 2", "version 2.*Upgrade"),
+        ("PRAGMA user_version = 3", "version 3.*Upgrade"),
         ("PRAGMA application_id = 7", "another program's"),
         ("DELETE FROM messages WHERE position = 0", "missing"),
         ("UPDATE messages SET entry = '{'", "not JSON"),

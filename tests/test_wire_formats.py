@@ -355,7 +355,7 @@ def test_usage_means_the_same_for_every_provider(target):
         (lambda: Request(GPT, [], output={"type": "json_object"}), "the schema itself"),
         (lambda: Request(GPT, [], temperature="hot"), "must be numbers"),
         (lambda: Target(GPT, profile={"prefix_binding": "reject"}), "none, drops, rejects"),
-        (lambda: Assistant("a", usage=None), "is a Usage"),
+        (lambda: Assistant("a", usage=None), "takes a Usage"),
         (lambda: Image.read("missing.png"), "cannot be read"),
         (lambda: Image(b"x"), "media_type"),
         (lambda: standard.render(ask(GPT, tool_choice="write")), "does not have"),

@@ -5,11 +5,13 @@ from midline.basics.jsonio import EMPTY, FrozenJson, Json, present
 from midline.basics.line_files import append_line
 from midline.ir.envelope import ENCODING_VERSION, Unreadable
 from midline.ir.events import Delta, events_of
-from midline.ir.markers import TTL_MINUTES
-from midline.ir.parts.base import Rewrite, strings_seen_by
+from midline.ir.extras import mapped as mapped_extras
+from midline.ir.parts.base import strings_seen_by
+from midline.ir.provider_json import Rewrite
 from midline.ir.tools import tools_marker
 from midline.pipeline.hooks import hooks_of
 from midline.pipeline.middleware import AnyMiddleware
+from midline.pipeline.order import put_in_order
 from midline.pipeline.pipeline import Options
 from midline.sensitive.credentials import KNOWN_BY_CONTEXT, KNOWN_BY_SHAPE, find_credentials
 from midline.sensitive.credentials.labels import label_of
@@ -24,6 +26,7 @@ from midline.sensitive.placeholders import PLACEHOLDER, PREFIX, RESTORED, kind_o
 from midline.sensitive.scrub import Scrubber
 from midline.sensitive.secret import Secret
 from midline.sensitive.words import is_distinctive, is_unguessable
+from midline.targets.profile import TTL_MINUTES
 
 __all__ = [
     "COLOUR",
@@ -65,9 +68,11 @@ __all__ = [
     "kind_of",
     "kinds_restored",
     "label_of",
+    "mapped_extras",
     "of_kind",
     "placeholder",
     "present",
+    "put_in_order",
     "readings",
     "scrub_each",
     "search",

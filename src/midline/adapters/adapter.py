@@ -8,7 +8,7 @@ from midline.adapters.decoding.assembler import Assembler
 from midline.adapters.decoding.failure_words import FailureWords
 from midline.adapters.decoding.turn import TurnBuilder
 from midline.adapters.encoding.history import Spliced, encode_history, splice
-from midline.adapters.encoding.round import Round
+from midline.adapters.encoding.round import Round, Said
 from midline.adapters.encoding.settings import fit_settings
 from midline.adapters.prompt import Prompt
 from midline.adapters.reading import Reading
@@ -24,11 +24,17 @@ class Draft(NamedTuple):
 
     request: Request
     """With its settings and tools already fitted to the target's profile."""
-    system: Sequence[Text]
+    system_messages: Sequence[Said]
+    """The system prompt. It is one message unless some have extras."""
     stream: bool
     features: set[str]
     """What the rounds asked for, such as a beta."""
     notes: list[Note]
+
+    @property
+    def system(self) -> list[Text]:
+        """The text of the system prompt."""
+        return [part for said in self.system_messages for part in said.parts if type(part) is Text]
 
 
 class Encoded(NamedTuple):
@@ -112,9 +118,7 @@ class Adapter(ABC):
         draft = Draft(fit_settings(request, notes), history.system, stream, history.features, notes)
         body = self.encode_body(draft)
         if defaults := request.target.profile.body:
-            # The body's own fields win and stay first, and new ones go last.
-            with_defaults = jsonio.merge(body, defaults.thaw())
-            body = jsonio.merge(with_defaults, body)
+            body = jsonio.with_defaults(body, defaults.thaw())
         if extra := draft.request.extra_body:
             body = jsonio.merge(body, extra.thaw())
         credentials = EMPTY

@@ -1,27 +1,59 @@
-"""What the readers of request bodies share. Raw provider state in a body is never trusted."""
+"""What the readers of request bodies share. Raw reasoning state in a body is never trusted."""
 
-from base64 import b64decode
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from midline.basics.jsonio import Json
-from midline.ir import Assistant, CacheMarker, File, Image, Message, Note, ProviderTool, Tool
-from midline.ir.markers import TTL_MINUTES
-from midline.ir.parts import TurnPart
-from midline.sensitive.scrub import printable
+from midline.adapters.encoding.blocks import marked
+from midline.adapters.encoding.schema import fingerprint
+from midline.basics.jsonio import Json, present
+from midline.ir import (
+    Assistant,
+    CacheMarker,
+    Extras,
+    InputPart,
+    Message,
+    Native,
+    Note,
+    ProviderTool,
+    Reasoning,
+    System,
+    Text,
+    Tool,
+    ToolCall,
+    TurnPart,
+    User,
+    leading_system,
+)
+from midline.ir.provider_json import without_ciphertext
+from midline.ir.tools import json_schema
+from midline.sensitive.excerpts import label
+from midline.targets import Profile
+from midline.targets.profile import TTL_MINUTES
 
-Media = TypeVar("Media", Image, File)
+_MARKER_FIELDS = ("cache_control", "prompt_cache_breakpoint")
 
 
 class Reading:
-    """What has been read of one body so far."""
+    """What has been read of one body so far.
 
-    def __init__(self) -> None:
+    Args:
+        api: The body's format.
+        scope: Whom the body was written for. Without it, these are an application's own dicts, whose
+            unknown keys, other than a speaker's name, are its own business.
+        profile: The rules of that target, if it is also the one that the request will go to.
+    """
+
+    def __init__(self, api: str, scope: str | None = None, profile: Profile | None = None) -> None:
+        self.api, self.scope, self.profile = api, scope, profile or Profile()
+        self._stays = profile is not None
         self.messages: list[Message] = []
         self.tools: list[Tool | ProviderTool] = []
         self.settings: Json = {}
+        self.form: Json = {}
+        """How the settings were written, where midline would write them another way."""
         self.notes: list[Note] = []
         self.where = "the body"
+        self._call_ids: set[str] = set()
 
     def each(self, name: str, entries: Any) -> Iterator[Json]:
         """The objects of a list, keeping track of the place for error messages."""
@@ -43,43 +75,149 @@ class Reading:
             if (value := body.pop(field, None)) is not None:
                 self.settings[setting] = value
 
+    def take_output(self, schema: Json, around: Json | None = None) -> None:
+        """Take the answer's schema, and the fields `around` it, to be sent as they were written."""
+        self.settings["output"] = frozen = json_schema(schema)
+        self.form |= present(schema=fingerprint(frozen), around_schema=around)
+
+    def offers(self, choice: Any) -> bool:
+        """Whether a tool choice is about the tools that have been read. Others come from the history."""
+        return bool(self.tools) and choice in (
+            "auto",
+            "none",
+            "required",
+            *(tool.name for tool in self.tools),
+        )
+
     def drop(self, kind: object) -> None:
         """Note that something of this `kind` is left out."""
-        why = f"{self.where} has a {printable(str(kind))[:40]!r}, for which midline has no part."
-        self.notes.append(Note("import.dropped", why, len(self.messages)))
+        self.note("import.dropped", f"has a {label(kind)!r}, for which midline has no part")
 
-    def add_turn(self, parts: list[TurnPart], *, had_state: bool, continues: bool = False) -> None:
+    def note(self, code: str, what: str) -> None:
+        """Note `what` is the matter with the place at hand."""
+        self.notes.append(Note(code, f"{self.where} {what}.", len(self.messages)))
+
+    def note_state(self) -> None:
+        """Note, once for each message, that its reasoning state is left out."""
+        note = Note(
+            "state.imported", "Raw provider state is not trusted, and is left out.", len(self.messages)
+        )
+        if note not in self.notes[-1:]:
+            self.notes.append(note)
+
+    def extras(
+        self, rest: Json, *, spelling: Sequence[str] = (), keep: bool = False, **form: Any
+    ) -> Extras | None:
+        """The `rest` of an object's fields, and the true aspects of its `form`. `None` if both are empty.
+
+        Fields that are empty, or named in `spelling`, mean nothing to another target. With `keep`, the
+        object is marked as this format's even if there is nothing else to say.
+        """
+        if self.scope is None:
+            rest, form = (
+                {key: rest[key] for key in rest if key == "name" and rest[key] and key not in spelling},
+                {},
+            )
+        if rest and len(public := without_ciphertext(rest)) < len(rest):
+            rest = public
+            self.note_state()
+        also = {key: value for key, value in rest.items() if key in spelling or _is_empty(value)}
+        form = {
+            aspect: value
+            for aspect, value in (form | {"also": also or None}).items()
+            if value is not None and value is not False
+        }
+        fields = {key: value for key, value in rest.items() if key not in also}
+        if not (fields or form or keep):
+            return None
+        return Extras(self.api, fields, form=form, scope=self.scope if form else None)
+
+    def marker(self, rest: Json) -> CacheMarker | None:
+        """Take the cache marker out of an object's fields, unless midline would write it another way."""
+        for field in _MARKER_FIELDS:
+            if given := rest.get(field):
+                marker = CacheMarker(given.get("ttl") if given.get("ttl") in TTL_MINUTES else None)
+                if not self._stays or marked({}, marker, self.profile) == {field: given}:
+                    del rest[field]
+                    return marker
+        return None
+
+    def native(self, item: Json, *, beside: str = "", bound: bool = False) -> Native:
+        """An item that midline has no part for. Any ciphertext in it goes only where the body would have."""
+        if self.scope is None:
+            self.drop(item.get("type"))
+        item = dict(item)
+        marker = self.marker(item)
+        return Native.received(self.api, item, self.scope, beside=beside, bound=bound).replace(cache=marker)
+
+    def reasoning(self, text: str, written_as: str | None) -> Reasoning:
+        """Reasoning that the same target gets as it was written or, if it needs its state, not at all."""
+        form = {"as": written_as} if written_as else None
+        return Reasoning(text, extras=Extras(self.api, form=form, scope=self.scope) if self.scope else None)
+
+    def add_system(self, parts: Any, rest: Json, role: str, **form: Any) -> None:
+        """Add a system message. Its role and place are recorded where midline would choose others."""
+        if (count := len(self.messages)) == leading_system(self.messages):
+            if count and not self.messages[-1].extras:  # the two would be joined
+                form["role"] = role
+        elif not self.profile.late_system:
+            form["role"] = role
+        if role != self.profile.system_role:
+            form["role"] = role
+        self.messages.append(System(parts, extras=self.extras(rest, spelling=("id", "status"), **form)))
+
+    def add_user(self, parts: list[InputPart], rest: Json, **form: Any) -> None:
+        """Add a user message. A blank one is how some clients let the system prompt speak alone."""
+        blank = bool(parts) and all(isinstance(part, Text) and not part.text.strip() for part in parts)
+        self.messages.append(
+            User(parts, extras=self.extras(rest, spelling=("id", "status"), blank=blank, **form))
+        )
+
+    def add_turn(
+        self, parts: list[TurnPart], *, had_state: bool, continues: bool = False, extras: Extras | None = None
+    ) -> None:
         """With `continues`, the parts join a turn that the previous entry began."""
+        parts = [self._as_numbered(part) if isinstance(part, ToolCall) else part for part in parts]
         previous = self.messages[-1] if self.messages and continues else None
         if isinstance(previous, Assistant):
             self.messages.pop()
             parts = [*previous.parts, *parts]
-        position = len(self.messages)
-        if had_state and not any(
-            n.code == "state.imported" and n.position == position for n in self.notes[-1:]
-        ):
-            self.notes.append(
-                Note("state.imported", "Raw provider state is not trusted, and is left out.", position)
-            )
-        self.messages.append(Assistant(parts))
+        if had_state:
+            self.note_state()
+        self.messages.append(Assistant(parts, extras=extras))
+
+    def _as_numbered(self, call: ToolCall) -> ToolCall:
+        """Some servers number their calls afresh in each reply, and take them back so."""
+        repeated = call.id in self._call_ids
+        self._call_ids.add(call.id)
+        if not (repeated and self.scope):
+            return call
+        extras = call.extras or Extras(self.api)
+        return call.replace(extras=extras.replace(form={**extras.form, "repeats_id": True}, scope=self.scope))
+
+    def add_tool(
+        self, function: Json, schema_key: str, rest: Json, *, marks: bool = False, **form: Any
+    ) -> None:
+        """Add a function from the object with its name and schema. `rest` has the tool's other fields."""
+        schema = function.get(schema_key)
+        marker = self.marker(rest) if marks or not self._stays else None
+        tool = Tool(
+            function["name"],
+            function.get("description") or "",
+            schema or {},
+            strict=bool(function.get("strict")),
+            deferred=bool(rest.pop("defer_loading", None)),
+            cache=marker,
+        )
+        if not schema:
+            form["no_schema"] = present(**{schema_key: schema})
+        if tool.strict or any(form.values()) or not schema:
+            form["schema"] = fingerprint(tool.parameters)
+        self.tools.append(tool.replace(extras=self.extras(rest, spelling=("type",), **form)))
 
 
-def marker_of(block: Json) -> CacheMarker | None:
-    marker = block.get("cache_control") or block.get("prompt_cache_breakpoint")
-    return CacheMarker(marker.get("ttl") if marker.get("ttl") in TTL_MINUTES else None) if marker else None
-
-
-def decode_base64(data: str) -> bytes:
-    """Either alphabet, padded or not."""
-    return b64decode(data + "==", altchars=b"-_")
-
-
-def media_at(kind: type[Media], url: str, **fields: Any) -> Media:
-    """Media from a link or a data URL."""
-    if not url.startswith("data:"):
-        return kind(url=url, **fields)
-    header, _, data = url.partition(",")
-    return kind(decode_base64(data), header[5:].partition(";")[0], **fields)
+def _is_empty(value: Any) -> bool:
+    return value is False or value in ("", [], {})
 
 
 def blocks_of(content: Any, text_type: str = "text") -> list[Json]:
@@ -88,8 +226,3 @@ def blocks_of(content: Any, text_type: str = "text") -> list[Json]:
     if not all(isinstance(entry, str | dict) for entry in entries):
         raise ValueError("its content should be a string or a list of parts")
     return [{"type": text_type, "text": entry} if isinstance(entry, str) else entry for entry in entries]
-
-
-def tool_of(fields: Json, schema: Any, marker: CacheMarker | None = None) -> Tool:
-    strict = bool(fields.get("strict"))
-    return Tool(fields["name"], fields.get("description") or "", schema or {}, strict=strict, cache=marker)

@@ -18,7 +18,7 @@ from midline.sensitive.frames import hides_locals
 if TYPE_CHECKING:
     import sqlite3
 
-VERSION = 1
+VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"mdln")
 _FILE_SUFFIXES = ("", "-journal", "-wal", "-shm")
 
@@ -83,6 +83,8 @@ class SQLiteStore:
                 raise Conflict(
                     f"Conversation {conversation!r} has {length} messages, not {after}. Load it again."
                 )
+            # Version 1 has the same table. From here on its readers must refuse the file, not misread it.
+            database.execute(f"PRAGMA user_version = {VERSION}")
             rows = ((conversation, position, entry) for position, entry in enumerate(entries, after))
             database.executemany("INSERT INTO messages VALUES (?, ?, ?)", rows)
         return after + len(entries)

@@ -12,7 +12,7 @@ from midline.ir import Message
 from midline.ir.history import checked_messages
 from midline.sensitive.frames import hides_locals
 
-VERSION = 1
+VERSION = 2
 
 
 @hides_locals

@@ -94,4 +94,13 @@ def wrong_type(where: str, expected: str, value: object, hint: str = "") -> Inva
 
 def flag(value: bool) -> bool:
     """A converter that stores a real `bool`, and that a type checker gives nothing else."""
+    if not isinstance(value, int | None):  # "false" would be true
+        raise wrong_type("A flag", "True or False", value)
     return bool(value)
+
+
+def check_types(value: Value, kind: Any, expected: str, *names: str) -> None:
+    """Refuse `value` unless each of the named fields is of this `kind`."""
+    for name in names:
+        if not isinstance(given := getattr(value, name), kind):
+            raise wrong_type(f"{type(value).__name__}.{name}", expected, given)

@@ -7,12 +7,13 @@ from midline.adapters import Adapter, Reading
 from midline.basics.jsonio import Json
 from midline.errors import ArchiveError, ConfigurationError, LimitExceeded
 from midline.formats.registry import adapter_for, adapter_of
-from midline.ir import Assistant, Message, Note, Request
+from midline.ir import Assistant, Extras, Message, Note, Request
 from midline.ir.history import checked_messages
+from midline.sensitive.excerpts import label
 from midline.sensitive.frames import hides_locals
 from midline.sensitive.scrub import printable, scrub
 from midline.targets import Target
-from midline.targets.profile import EFFORTS, gated_body
+from midline.targets.profile import EFFORTS, gated_body, names_stored_history
 
 
 @hides_locals
@@ -23,12 +24,14 @@ def from_openai(messages: Iterable[Mapping[str, Any]]) -> list[Message]:
     messages = list(messages)
     if any(isinstance(item, Mapping) and "type" in item and "role" not in item for item in messages):
         raise ArchiveError("These look like Responses items. Use read_request({'input': items}).messages.")
-    reading = _read(adapter_for("chat"), {"messages": messages})
+    reading = _read(adapter_for("chat"), {"messages": messages}, Reading("chat"))
     for note in reading.notes:
-        turn = reading.messages[note.position or 0]
-        if note.code == "import.dropped" or not isinstance(turn, Assistant):
-            raise ArchiveError(f"{note.message} Remove it, or use read_request(), which notes what it drops.")
-        reading.messages[note.position or 0] = turn.replace(notes=[note])
+        if note.code == "import.dropped":
+            raise ArchiveError(f"{note.message} Remove it, or use read_request(), which keeps it.")
+        if note.code == "state.imported" and isinstance(
+            turn := reading.messages[note.position or 0], Assistant
+        ):
+            reading.messages[note.position or 0] = turn.replace(notes=[note])
     return list(checked_messages(reading.messages))
 
 
@@ -40,46 +43,75 @@ def read_request(
     target: str | Target | None = None,
     adapters: Sequence[Adapter] = (),
 ) -> Request:
-    """Read a request body in any of the four formats. Its `notes` say what could not come along.
+    """Read a request body, so that it renders to the same again. Its `notes` say where it will not.
 
-    The format is detected unless `api` is given. Without `target`, it is the format's own vendor with the
-    body's model. Fields that midline has no setting for stay in `extra_body` if the format stays the same.
+    Args:
+        body: A body in any of the four formats. It must hold its whole history.
+        api: Its format. By default this is detected.
+        target: Where the request will go. By default it is the format's own vendor with the body's model.
+        adapters: Formats of your own.
     """
     if not isinstance(body, Mapping):
         raise ArchiveError(f"Expected a request body (a dict), not {type(body).__name__}.")
     rest = dict(body)
     adapter = adapter_for(api, adapters) if api else adapter_of(rest, adapters)
-    api, reading = adapter.api, _read(adapter, rest)
+    _check_that_it_is_whole(rest)
+    model, notes = rest.pop("model", None), list[Note]()
+    if not target:
+        target = _likely_target(str(model or "unknown"), adapter, notes)
+    target = Target(target) if isinstance(target, str) else target
+    reading = _read(adapter, rest, _reading_for(adapter.api, model, target))
     reading.take(rest, temperature="temperature", top_p="top_p")
-    model = rest.pop("model", None) or "unknown"
     rest.pop("stream", None)
-    if reading.settings.get("reasoning") not in (None, *EFFORTS):
-        reading.notes.append(Note("import.dropped", "The reasoning effort is none that midline knows."))
+    effort = reading.settings.get("reasoning")
+    if not (effort is None or type(effort) is int or effort in EFFORTS):
+        notes.append(Note("import.dropped", "The reasoning effort is none that midline knows."))
         del reading.settings["reasoning"]
 
-    try:
-        target = target or _likely_target(str(model), adapter, reading)
-        request = Request(target, reading.messages, tools=reading.tools, **reading.settings)
-    except TypeError:
-        raise ArchiveError("The body cannot be read: one of its settings has the wrong type.") from None
     extra: Json = {}
     for key, value in rest.items():
-        if value is not None and request.target.api == api and _passes_gate(key, value):
+        if value is not None and target.api == adapter.api and _passes_gate(key, value):
             extra[key] = value
         elif value is not None:
-            reading.notes.append(Note("import.dropped", f"The field {printable(key)[:40]!r} is left out."))
-    notes = tuple(note.replace(middleware="read_request") for note in reading.notes)
-    return request.replace(extra_body=extra, notes=notes)
+            notes.append(Note("import.dropped", f"The field {label(key)!r} is left out."))
+    try:
+        return Request(
+            target,
+            reading.messages,
+            tools=reading.tools,
+            extra_body=extra,
+            extras=Extras(adapter.api, form=reading.form, scope=reading.scope) if reading.form else None,
+            notes=[note.replace(middleware="read_request") for note in (*reading.notes, *notes)],
+            **reading.settings,
+        )
+    except TypeError:
+        raise ArchiveError("The body cannot be read: one of its settings has the wrong type.") from None
 
 
-def _likely_target(model: str, adapter: Adapter, reading: Reading) -> Target:
+def _check_that_it_is_whole(body: Json) -> None:
+    for key, value in body.items():
+        starts_one = isinstance(value, Mapping) and value.get("type") == "create"  # Anthropic's `thread`
+        if value and not starts_one and names_stored_history(str(key), value):
+            raise ArchiveError(
+                f"The body's {label(key)!r} refers to a history that the provider keeps, so the request "
+                "would lack its past. Send the whole conversation in the body."
+            )
+
+
+def _reading_for(api: str, model: object, target: Target) -> Reading:
+    if target.api == api and model in (None, target.model):
+        return Reading(api, target.scope, target.profile)
+    return Reading(api, f"{target.provider if target.api == api else 'unknown'}:{api}:{model}")
+
+
+def _likely_target(model: str, adapter: Adapter, notes: list[Note]) -> Target:
     """A body does not say who it was for, and many providers take Chat."""
     if adapter.provider is None:
         raise ConfigurationError(f"A body in the {adapter.api!r} format needs target=.")
     target = Target(f"{adapter.provider}/{model}", api=adapter.api)
     if "/" in model or not any(family(model, adapter.api) for family in target.route.entry.families):
         why = f"The body's model may not be {target.provider}'s. Pass target= before you send it."
-        reading.notes.append(Note("import.target_guessed", why))
+        notes.append(Note("import.target_guessed", why))
     return target
 
 
@@ -91,8 +123,7 @@ def _passes_gate(key: str, value: Any) -> bool:
     return True
 
 
-def _read(adapter: Adapter, body: Json) -> Reading:
-    reading = Reading()
+def _read(adapter: Adapter, body: Json, reading: Reading) -> Reading:
     try:
         adapter.read(body, reading)
     except LimitExceeded:

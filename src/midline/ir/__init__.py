@@ -3,19 +3,38 @@
 from midline.billing.usage import Cost, Usage
 from midline.ir.context import Context
 from midline.ir.derived import Scan, Variant, as_key, forget, memo_key, over_history, per_message, variant
+from midline.ir.details import ReplyDetails
 from midline.ir.envelope import Envelope
-from midline.ir.events import Event, ReasoningDelta, StreamEnd, TextDelta, ToolCallDelta, ToolCallStart
+from midline.ir.events import (
+    AnyEvent,
+    Event,
+    PartEnd,
+    PartStart,
+    ProgressEvent,
+    ReasoningDelta,
+    StreamEnd,
+    TextDelta,
+    ToolActivity,
+    ToolCallDelta,
+    ToolCallStart,
+    UsageUpdate,
+)
+from midline.ir.extras import Extras
 from midline.ir.history import Message, leading_system, round_start
 from midline.ir.markers import CacheMarker
 from midline.ir.messages import System, ToolResult, User
 from midline.ir.notes import Note
 from midline.ir.parts import (
     Ambient,
+    CallKind,
+    Citation,
     File,
     Image,
     InputPart,
+    Native,
     Part,
     Reasoning,
+    Summary,
     SystemPart,
     Text,
     ToolCall,
@@ -27,36 +46,48 @@ from midline.ir.turn import Assistant, StopReason
 
 __all__ = [
     "Ambient",
+    "AnyEvent",
     "Assistant",
     "CacheMarker",
+    "CallKind",
+    "Citation",
     "Context",
     "Cost",
     "Envelope",
     "Event",
+    "Extras",
     "File",
     "Image",
     "InputPart",
     "Message",
+    "Native",
     "Note",
     "Part",
+    "PartEnd",
+    "PartStart",
+    "ProgressEvent",
     "ProviderTool",
     "Reasoning",
     "ReasoningDelta",
+    "ReplyDetails",
     "Request",
     "Scan",
     "StopReason",
     "StreamEnd",
+    "Summary",
     "System",
     "SystemPart",
     "Text",
     "TextDelta",
     "Tool",
+    "ToolActivity",
     "ToolCall",
     "ToolCallDelta",
     "ToolCallStart",
     "ToolResult",
     "TurnPart",
     "Usage",
+    "UsageUpdate",
     "User",
     "Variant",
     "as_key",

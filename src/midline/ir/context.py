@@ -12,7 +12,9 @@ class ContextFields(TypedDict, total=False):
 
     original_messages: tuple[Message, ...] | None
     withheld: frozenset[int] | None
+    parts_withheld_before: int
     refused_scopes: frozenset[str]
+    refused_parts: frozenset[str]
     secrets: tuple[Secret, ...]
     kept: Mapping[Hashable, Any]
     once: dict[Hashable, Any] | None
@@ -24,14 +26,25 @@ class Context:
     It is deliberately not an attrs class, so that `repr` and generic serialisers cannot see inside.
     """
 
-    __slots__ = ("kept", "once", "original_messages", "refused_scopes", "secrets", "withheld")
+    __slots__ = (
+        "kept",
+        "once",
+        "original_messages",
+        "parts_withheld_before",
+        "refused_parts",
+        "refused_scopes",
+        "secrets",
+        "withheld",
+    )
 
     def __init__(
         self,
         *,
         original_messages: tuple[Message, ...] | None = None,
         withheld: frozenset[int] | None = None,
+        parts_withheld_before: int = 0,
         refused_scopes: frozenset[str] = frozenset(),
+        refused_parts: frozenset[str] = frozenset(),
         secrets: tuple[Secret, ...] = (),
         kept: Mapping[Hashable, Any] | None = None,
         once: dict[Hashable, Any] | None = None,
@@ -40,8 +53,12 @@ class Context:
         """The history as the caller gave it. `None` outside a pipeline."""
         self.withheld = withheld
         """The positions of the turns whose state is not sent. `None`, before the `replay` stage, is all."""
+        self.parts_withheld_before = parts_withheld_before
+        """Before this position, the ciphertext inside parts is not sent either."""
         self.refused_scopes = refused_scopes
-        """The scopes that have refused this call's state, and are sent none."""
+        """The scopes that have refused this call's turns' state, and are sent none."""
+        self.refused_parts = refused_parts
+        """Those of them that have also refused the ciphertext inside parts."""
         self.secrets = secrets
         """Values that diagnostics about this request must hide."""
         self.kept = kept or {}
@@ -54,6 +71,7 @@ class Context:
         copy = object.__new__(Context)
         copy.original_messages, copy.withheld = self.original_messages, self.withheld
         copy.refused_scopes, copy.secrets = self.refused_scopes, self.secrets
+        copy.parts_withheld_before, copy.refused_parts = self.parts_withheld_before, self.refused_parts
         copy.kept, copy.once = self.kept, self.once
         for name, value in changes.items():
             setattr(copy, name, value)

@@ -1,12 +1,13 @@
 """What a stream yields. `index` tells the parts of one reply apart, since their deltas can interleave."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, assert_never
 
 from attrs import field, frozen
 
 from midline.basics.value import Value, wrong_type
-from midline.ir.parts import Text, ToolCall, TurnPart
+from midline.billing.usage import Usage
+from midline.ir.parts import Image, Native, Reasoning, Summary, Text, ToolCall, TurnPart
 from midline.ir.parts.base import sized
 
 
@@ -55,6 +56,53 @@ class ToolCallStart(Value):
         def replace(self, *, index: int = ..., id: str = ..., name: str = ...) -> Self: ...
 
 
+@frozen
+class PartStart(Value):
+    """The part numbered `index` begins. Its `kind` is the class that it will have in the reply."""
+
+    index: int
+    kind: type[TurnPart]
+
+    if TYPE_CHECKING:
+
+        def replace(self, *, index: int = ..., kind: type[TurnPart] = ...) -> Self: ...
+
+
+@frozen
+class PartEnd(Value):
+    """The part numbered `index` gets no more events."""
+
+    index: int
+
+    if TYPE_CHECKING:
+
+        def replace(self, *, index: int = ...) -> Self: ...
+
+
+@frozen
+class ToolActivity(Value):
+    """The provider's own tool `name`, in the part numbered `index`, has a new `status` in its own words."""
+
+    index: int
+    name: str
+    status: str
+
+    if TYPE_CHECKING:
+
+        def replace(self, *, index: int = ..., name: str = ..., status: str = ...) -> Self: ...
+
+
+@frozen
+class UsageUpdate(Value):
+    """The `usage` that the provider has reported so far."""
+
+    usage: Usage
+
+    if TYPE_CHECKING:
+
+        def replace(self, *, usage: Usage = ...) -> Self: ...
+
+
 class StreamEnd:
     """The last thing that `on_event` hooks get, so that they can release what they held back."""
 
@@ -63,13 +111,25 @@ class StreamEnd:
 
 Delta = TextDelta | ReasoningDelta | ToolCallDelta
 Event = Delta | ToolCallStart
+"""What every stream yields."""
+ProgressEvent = PartStart | PartEnd | ToolActivity | UsageUpdate
+"""What a stream also yields with `progress=True`."""
+AnyEvent = Event | ProgressEvent
 
 
-def events_of(parts: Iterable[TurnPart]) -> Iterator[Event]:
+def events_of(parts: Iterable[TurnPart]) -> Iterator[AnyEvent]:
     """Finished parts as the events that would have streamed them."""
     for index, part in enumerate(parts):
-        if isinstance(part, ToolCall):
-            yield ToolCallStart(index, part.id, part.name)
-            yield ToolCallDelta(index, part.arguments)
-        elif part.text:
-            yield (TextDelta if isinstance(part, Text) else ReasoningDelta)(index, part.text)
+        yield PartStart(index, type(part))
+        match part:
+            case ToolCall():
+                yield ToolCallStart(index, part.id, part.name)
+                yield ToolCallDelta(index, part.arguments)
+            case Text() | Reasoning():
+                if part.text:
+                    yield (TextDelta if isinstance(part, Text) else ReasoningDelta)(index, part.text)
+            case Summary() | Image() | Native():
+                pass
+            case _:
+                assert_never(part)
+        yield PartEnd(index)

@@ -7,8 +7,7 @@ from attrs import frozen
 
 from midline.basics.value import Value, wrong_type
 from midline.errors import InvalidRequest
-
-TTL_MINUTES = {"5m": 5, "30m": 30, "1h": 60, "12h": 720}
+from midline.targets.profile import TTL_MINUTES
 
 
 @frozen

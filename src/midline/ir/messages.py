@@ -11,9 +11,11 @@ from attrs import field, frozen
 from midline.basics import jsonio
 from midline.basics.value import Value, flag, set_slot, wrong_type
 from midline.errors import InvalidRequest
+from midline.ir.extras import Extras, check_extras, identity_of, mapped
 from midline.ir.markers import CacheMarker
 from midline.ir.parts import Ambient, InputPart, Part, Reasoning, SystemPart, Text
-from midline.ir.parts.base import Rewrite
+from midline.ir.parts.base import strings_seen_by
+from midline.ir.provider_json import Rewrite
 
 T = TypeVar("T")
 
@@ -47,9 +49,9 @@ def _input_parts(content: str | InputPart | Iterable[str | InputPart]) -> tuple[
     return checked_parts(content, _INPUT_PARTS)
 
 
-def digest_of(label: str, parts: Iterable[Part]) -> str:
+def digest_of(label: str, parts: Iterable[Part], extras: Extras | None = None) -> str:
     """SHA-256 of what the parts say, in order. Cache markers and volatility do not count."""
-    fields = [label]
+    fields = [label, *identity_of(extras)] if extras else [label]
     for part in parts:
         fields += part.identity()
     # UTF-8 never holds the byte 0xFF, so no text can forge a boundary.
@@ -73,8 +75,12 @@ class BaseMessage(Value):
 
         @property
         def parts(self) -> Sequence[Part]: ...
+        @property
+        def extras(self) -> Extras | None: ...
 
     def __attrs_post_init__(self) -> None:
+        if self.extras is not None:
+            check_extras(self.extras)
         hinted = False
         for part in self.parts:
             if part.cache is not None or part.volatile:
@@ -98,7 +104,7 @@ class BaseMessage(Value):
     def digest(self) -> str:
         """SHA-256 of the public content. For an assistant turn, this is its carrier."""
         known: str | None = self.memo.get("digest")
-        return known or self.remember("digest", digest_of(self._label(), self.parts))
+        return known or self.remember("digest", digest_of(self._label(), self.parts, self.extras))
 
     @property
     def lasting_digest(self) -> str | None:
@@ -106,7 +112,7 @@ class BaseMessage(Value):
         if not self.hinted:
             return self.digest
         lasting = [part for part in self.parts if not part.volatile]
-        return digest_of(self._label(), lasting) if lasting else None
+        return digest_of(self._label(), lasting, self.extras) if lasting else None
 
     def _label(self) -> str:
         return type(self).__name__
@@ -117,11 +123,14 @@ class BaseMessage(Value):
 
     def strings(self) -> list[str]:
         """Every string in the message that a model can read, whatever part holds it."""
+        if self.extras:
+            return strings_seen_by(self.map_strings)
         return [text for part in self.parts for text in part.strings()]
 
     def map_strings(self, rewrite: Rewrite) -> Self:
         """This message with `rewrite` applied to each of its `strings`."""
-        return self.replace(parts=[part.map_strings(rewrite) for part in self.parts])
+        parts = [part.map_strings(rewrite) for part in self.parts]
+        return self.replace(parts=parts, extras=mapped(self.extras, rewrite))
 
     def map_text(self, rewrite: Callable[[str], str]) -> Self:
         """This message with `rewrite` applied to each `Text` and `Ambient` part."""
@@ -148,13 +157,17 @@ class System(BaseMessage):
 
     Args:
         parts: A string, a part, or a list of them.
+        extras: Fields of one wire format, such as a speaker's `name`.
     """
 
     parts: tuple[SystemPart, ...] = field(converter=_system_parts)
+    extras: Extras | None = field(default=None, kw_only=True)
 
     if TYPE_CHECKING:
 
-        def replace(self, *, parts: str | SystemPart | Iterable[str | SystemPart] = ...) -> Self: ...
+        def replace(
+            self, *, parts: str | SystemPart | Iterable[str | SystemPart] = ..., extras: Extras | None = ...
+        ) -> Self: ...
 
 
 @frozen
@@ -163,13 +176,17 @@ class User(BaseMessage):
 
     Args:
         parts: A string, a part, or a list of them.
+        extras: Fields of one wire format, such as a speaker's `name`.
     """
 
     parts: tuple[InputPart, ...] = field(converter=_input_parts)
+    extras: Extras | None = field(default=None, kw_only=True)
 
     if TYPE_CHECKING:
 
-        def replace(self, *, parts: str | InputPart | Iterable[str | InputPart] = ...) -> Self: ...
+        def replace(
+            self, *, parts: str | InputPart | Iterable[str | InputPart] = ..., extras: Extras | None = ...
+        ) -> Self: ...
 
 
 @frozen
@@ -180,11 +197,13 @@ class ToolResult(BaseMessage):
         call_id: The call's `id`.
         parts: What the tool returned: a string, a part, or a list of them.
         is_error: Whether the tool failed.
+        extras: Fields of one wire format.
     """
 
     call_id: str
     parts: tuple[InputPart, ...] = field(default="", converter=_input_parts)
     is_error: bool = field(default=False, converter=flag, kw_only=True)
+    extras: Extras | None = field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.call_id, str):
@@ -202,4 +221,5 @@ class ToolResult(BaseMessage):
             call_id: str = ...,
             parts: str | InputPart | Iterable[str | InputPart] = ...,
             is_error: bool = ...,
+            extras: Extras | None = ...,
         ) -> Self: ...

@@ -11,14 +11,16 @@ from midline.errors import InvalidRequest, MidlineError
 CODES = frozenset(
     """
     ambient.defanged ambient.malformed ambient.skipped cache.marker_dropped cache.marker_moved
-    cache.ttl_raised call.interrupted call.invalid_arguments call.renamed history.over_budget
-    history.trimmed import.dropped import.target_guessed journal.failed media.unsupported message.empty
-    message.inserted reasoning.dropped reply.extra_choices reply.trailing_events reply.unfinished_item
+    cache.ttl_raised call.interrupted call.invalid_arguments call.renamed call.unknown_kind citation.dropped
+    field.dropped history.over_budget
+    history.trimmed import.changed import.dropped import.target_guessed journal.failed media.moved
+    media.unsupported message.empty message.inserted part.as_text part.dropped
+    reasoning.dropped reply.extra_choices reply.trailing_events reply.unfinished_item
     result.moved result.orphaned secret.miscopied secret.not_restored secret.redacted
     setting.changed state.dropped_by_provider state.edited
     state.imported state.malformed state.not_released state.out_of_scope state.prefix_changed
     state.prefix_mismatch state.recovered state.rejected state.repeated state.unreplayable
-    system.demoted target.fallback text.mended tool.dropped
+    system.demoted target.fallback text.mended tool.dropped tool.not_deferred
     """.split()  # noqa: SIM905
 )
 """The codes that midline itself uses."""
@@ -39,6 +41,10 @@ class Note(Value):
     message: str
     position: int | None = None
     middleware: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if not (isinstance(self.code, str) and isinstance(self.message, str)):
+            raise InvalidRequest("A Note's code and message must be strings.")
 
     def __str__(self) -> str:
         where = "" if self.position is None else f" at messages[{self.position}]"

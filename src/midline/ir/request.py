@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from attrs import field, frozen
 
-from midline.basics.jsonio import EMPTY, FrozenJson
-from midline.basics.value import Value, wrong_type
+from midline.basics.jsonio import EMPTY, FrozenJson, freeze
+from midline.basics.value import Value, check_types, wrong_type
 from midline.errors import InvalidRequest
 from midline.ir.context import Context, ContextFields
 from midline.ir.derived import per_message
 from midline.ir.derived.keys import as_key
+from midline.ir.extras import Extras, check_extras
 from midline.ir.history import Message, checked_messages
 from midline.ir.notes import Note, checked_notes
 from midline.ir.tools import ProviderTool, Tool, json_schema
@@ -56,7 +57,11 @@ def _tool_choice(choice: str | Tool | None) -> str | None:
 def _stop(stop: str | Iterable[str] | None) -> tuple[str, ...]:
     if stop is not None and not isinstance(stop, Iterable):
         raise wrong_type("stop", "a string or a list of them", stop)
-    return (stop,) if isinstance(stop, str) else tuple(stop or ())
+    strings = (stop,) if isinstance(stop, str) else tuple(stop or ())
+    for string in strings:
+        if not isinstance(string, str):
+            raise wrong_type("stop", "a string or a list of them", string)
+    return strings
 
 
 def _output(output: Mapping[str, Any] | type[BaseModel] | None) -> FrozenJson | None:
@@ -76,12 +81,16 @@ class Request(Value):
         tool_choice: `auto`, `none`, `required`, or the tool that must be called, or its name.
         parallel_tool_calls: Whether a turn may make several calls. `None` leaves it to the provider.
         max_tokens: The most that the reply may take, reasoning included.
-        reasoning: How hard the model thinks. A target gets the nearest effort that it has.
+        reasoning: How hard the model thinks: an effort, or a budget of tokens. A target gets the nearest
+            that it has.
         temperature: The sampling temperature.
         top_p: The share of probability that tokens are sampled from.
         stop: Strings that end the reply.
         output: The schema or pydantic model that the answer must follow. Read it with `reply.parse(Model)`.
         extra_body: Fields in the target's own terms, merged into the body. `None` removes one.
+        metadata: Your own JSON values, such as a tenant. Middlewares, the journal and spans see them, and
+            no provider does.
+        extras: The form in which `read_request` found the settings.
         notes: What was changed or left out so far.
         context: What a pipeline carries along. Leave it to the pipeline.
     """
@@ -92,19 +101,30 @@ class Request(Value):
     tool_choice: str | None = field(default=None, converter=_tool_choice, kw_only=True)
     parallel_tool_calls: bool | None = field(default=None, kw_only=True)
     max_tokens: int | None = field(default=None, kw_only=True)
-    reasoning: Effort | None = field(default=None, kw_only=True)
+    reasoning: Effort | int | None = field(default=None, kw_only=True)
     temperature: float | None = field(default=None, kw_only=True)
     top_p: float | None = field(default=None, kw_only=True)
     stop: tuple[str, ...] = field(default=(), converter=_stop, kw_only=True)
     output: FrozenJson | None = field(default=None, converter=_output, kw_only=True)
     extra_body: FrozenJson = field(default=EMPTY, converter=gated_body, kw_only=True)
+    metadata: FrozenJson = field(default=EMPTY, converter=freeze, kw_only=True)
+    extras: Extras | None = field(default=None, kw_only=True, repr=False)
 
     notes: tuple[Note, ...] = field(default=(), converter=checked_notes, kw_only=True, repr=False)
     context: Context = field(default=Context(), kw_only=True, repr=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
-        if self.reasoning is not None and self.reasoning not in EFFORTS:
-            raise InvalidRequest(f"reasoning={self.reasoning!r} is no effort. Use: {', '.join(EFFORTS)}.")
+        is_budget = type(self.reasoning) is int and self.reasoning >= 0
+        if not (self.reasoning is None or is_budget or self.reasoning in EFFORTS):
+            raise InvalidRequest(
+                f"reasoning={self.reasoning!r} is no effort. Use a token count, or {', '.join(EFFORTS)}."
+            )
+        if self.parallel_tool_calls is not None:
+            check_types(self, bool, "True, False or None", "parallel_tool_calls")
+        if self.extras is not None:
+            check_extras(self.extras)
+            if self.extras.fields:
+                raise InvalidRequest("A Request's own fields go in extra_body, not in extras.")
         if self.max_tokens is not None and (type(self.max_tokens) is not int or self.max_tokens < 0):
             raise InvalidRequest(f"max_tokens must be a whole number, 0 or more, not {self.max_tokens!r}.")
         for number in self.temperature, self.top_p:
@@ -180,12 +200,14 @@ class Request(Value):
             tool_choice: str | Tool | None = ...,
             parallel_tool_calls: bool | None = ...,
             max_tokens: int | None = ...,
-            reasoning: Effort | None = ...,
+            reasoning: Effort | int | None = ...,
             temperature: float | None = ...,
             top_p: float | None = ...,
             stop: str | Iterable[str] | None = ...,
             output: Mapping[str, Any] | type[BaseModel] | None = ...,
             extra_body: Mapping[str, Any] | None = ...,
+            metadata: Mapping[str, Any] | None = ...,
+            extras: Extras | None = ...,
             notes: Iterable[Note] = ...,
             context: Context = ...,
         ) -> Self: ...

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from attrs import field, frozen
 
 from midline.basics.jsonio import EMPTY, FrozenJson, freeze
-from midline.basics.value import Value, wrong_type
+from midline.basics.value import Value, check_types, flag, wrong_type
 from midline.errors import InvalidRequest
+from midline.ir.extras import Extras, check_extras
 from midline.ir.markers import CacheMarker, check_marker
 from midline.ir.parts.base import sized
 
@@ -40,13 +41,17 @@ class Tool(Value):
         description: What it does, for the model.
         parameters: The JSON Schema of its arguments, or a pydantic model.
         strict: Have the provider enforce the schema. The adapter closes its objects as strict mode demands.
+        deferred: Keep it out of the prompt until the provider's tool search, or a result, refers to it.
+        extras: Fields of one wire format.
         cache: A marker. One on any tool caches all of them.
     """
 
     name: str
     description: str = field(default="", repr=sized)
     parameters: FrozenJson = field(default=EMPTY, converter=json_schema)
-    strict: bool = field(default=False, kw_only=True)
+    strict: bool = field(default=False, converter=flag, kw_only=True)
+    deferred: bool = field(default=False, converter=flag, kw_only=True)
+    extras: Extras | None = field(default=None, kw_only=True)
     cache: CacheMarker | None = field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
@@ -55,6 +60,7 @@ class Tool(Value):
         if not isinstance(self.description, str):
             raise wrong_type("Tool.description", "a str", self.description, "The schema goes third.")
         check_marker(self.cache)
+        check_extras(self.extras)
 
     if TYPE_CHECKING:
 
@@ -65,6 +71,8 @@ class Tool(Value):
             description: str = ...,
             parameters: Mapping[str, Any] | type[BaseModel] = ...,
             strict: bool = ...,
+            deferred: bool = ...,
+            extras: Extras | None = ...,
             cache: CacheMarker | None = ...,
         ) -> Self: ...
 
@@ -81,6 +89,14 @@ class ProviderTool(Value):
     api: str
     spec: FrozenJson = field(converter=freeze)
     cache: ClassVar[None] = None
+
+    def __attrs_post_init__(self) -> None:
+        check_types(self, str, "a str", "api")
+
+    @property
+    def deferred(self) -> bool:
+        """Whether its spec keeps it out of the prompt until it is referred to."""
+        return "defer_loading" in self.spec and bool(self.spec["defer_loading"])
 
     @property
     def name(self) -> str:

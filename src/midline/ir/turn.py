@@ -13,7 +13,9 @@ from midline.basics.jsonio import EMPTY, FrozenJson, freeze
 from midline.basics.value import set_slot
 from midline.billing.usage import Cost, Usage
 from midline.errors import InvalidRequest, OutputError
+from midline.ir.details import ReplyDetails
 from midline.ir.envelope import Envelope
+from midline.ir.extras import Extras
 from midline.ir.messages import BaseMessage, checked_parts
 from midline.ir.notes import Note, checked_notes
 from midline.ir.parts import Reasoning, Text, ToolCall, TurnPart
@@ -47,6 +49,8 @@ class Assistant(BaseMessage):
         model: The `provider/model` that was asked.
         stop_reason: Why the turn ended.
         usage: The tokens that it took.
+        details: Its id, the model that served it, and what else the provider said about it.
+        extras: Fields of one wire format.
         records: What middlewares stored on the turn, by name. They are archived with it.
         notes: The notes of the call that produced the turn. They are not archived.
     """
@@ -56,17 +60,20 @@ class Assistant(BaseMessage):
     model: str | None = field(default=None, kw_only=True)
     stop_reason: StopReason | None = field(default=None, kw_only=True)
     usage: Usage = field(default=Usage(), kw_only=True)
+    details: ReplyDetails = field(default=ReplyDetails(), kw_only=True, eq=False, repr=False)
+    extras: Extras | None = field(default=None, kw_only=True)
     records: FrozenJson = field(default=EMPTY, converter=freeze, kw_only=True)
     notes: tuple[Note, ...] = field(default=(), converter=checked_notes, kw_only=True, eq=False)
 
     def __attrs_post_init__(self) -> None:
         if not (
             isinstance(self.usage, Usage)
+            and isinstance(self.details, ReplyDetails)
             and isinstance(self.model, _TEXT)
             and isinstance(self.stop_reason, _TEXT)
         ):
             raise InvalidRequest(
-                "An Assistant's usage is a Usage, and its model and stop_reason are strings."
+                "An Assistant takes a Usage and a ReplyDetails, and its model and stop_reason are strings."
             )
         if self.state is not None and not isinstance(self.state, Envelope):
             set_slot(self, "state", Envelope.from_archive(self.state))
@@ -101,9 +108,15 @@ class Assistant(BaseMessage):
         """The scope that refused all state before this turn, if one did."""
         return str(self.records["state_rejected"]) if "state_rejected" in self.records else None
 
-    def after_refusal(self, scope: str) -> Self:
-        """This turn with `refused_scope` set."""
-        return self.with_record("state_rejected", scope)
+    @property
+    def refused_parts(self) -> bool:
+        """Whether that scope refused the ciphertext inside earlier parts as well."""
+        return "parts_rejected" in self.records
+
+    def after_refusal(self, scope: str, *, of_parts: bool = False) -> Self:
+        """This turn with `refused_scope` set, and with `of_parts` also `refused_parts`."""
+        turn = self.with_record("state_rejected", scope)
+        return turn.with_record("parts_rejected", True) if of_parts else turn
 
     def state_in_scope(self, target: Target) -> bool:
         """Whether this turn has state from a scope that `target` reads."""
@@ -147,6 +160,8 @@ class Assistant(BaseMessage):
             model: str | None = ...,
             stop_reason: StopReason | None = ...,
             usage: Usage = ...,
+            details: ReplyDetails = ...,
+            extras: Extras | None = ...,
             records: Mapping[str, Any] | None = ...,
             notes: Iterable[Note] = ...,
         ) -> Self: ...

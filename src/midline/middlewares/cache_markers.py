@@ -4,23 +4,29 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
 
+from midline.errors import ConfigurationError
 from midline.ir import (
     Ambient,
     Assistant,
     CacheMarker,
+    Image,
     Message,
+    Native,
     Note,
     Part,
     ProviderTool,
     Reasoning,
     Request,
+    Summary,
     System,
     Text,
     Tool,
+    ToolResult,
     User,
     leading_system,
     over_history,
     per_message,
+    round_start,
 )
 from midline.pipeline import Middleware
 from midline.toolkit import TTL_MINUTES, Json, tools_marker
@@ -51,6 +57,8 @@ class CacheMarkers(Middleware):
         key: str | Callable[[Request], str | None] | None = None,
         boundary: bool = True,
     ) -> None:
+        if not (key is None or isinstance(key, str) or callable(key)):
+            raise ConfigurationError("CacheMarkers' key must be a string, or a function of the request.")
         self._marker, self._key, self._boundary = CacheMarker(ttl), key, boundary
 
     def on_request(self, request: Request) -> Request:
@@ -79,7 +87,7 @@ class CacheMarkers(Middleware):
             final = CacheMarker(automatic.get("ttl")) if isinstance(automatic, dict) else None
             _order_lifetimes(markers, theirs, final, layout, notes)
 
-        if markers:
+        if markers and not layout.ends_unmarked:  # there, only the provider's own marker caches the end
             body = profile.marker_body.thaw() | body
         return _marked(request, layout.given, markers, body).with_notes(notes)
 
@@ -101,12 +109,13 @@ class _Layout:
                 if part.volatile and boundary and self._first_volatile is None:
                     self._first_volatile = position, index
         self.last = self.before(self._end)
+        end = len(self._messages) - 1
+        self.ends_unmarked = end >= 0 and self._first_volatile is None and self._has_no_place_for_one(end)
 
     def before(self, spot: Spot) -> Spot | None:
         """The last spot strictly before this one that can carry a marker."""
         for position, index in self._backwards(spot):
-            message = self._messages[position]
-            if self._eligible(message, message.parts[index]):
+            if self._eligible(position, self._messages[position].parts[index]):
                 return position, index
         marks_tools = self.profile.marks_tools and any(isinstance(t, Tool) for t in self._request.tools)
         return _TOOLS if marks_tools and spot > _TOOLS else None
@@ -157,7 +166,10 @@ class _Layout:
         turns = (position for position in lasting if type(messages[position]) is Assistant)
         if not self.profile.look_back:
             # Only this request's markers are looked up, so earlier requests' ends keep theirs.
-            yield from (self.before((position, 0)) for position in islice(turns, _REQUEST_ENDS_KEPT))
+            spot: Spot | None = self._end
+            for position in islice(turns, _REQUEST_ENDS_KEPT):
+                if spot is not None and spot >= (position, 0):
+                    yield (spot := self.before((position, 0)))
         elif (latest := next(turns, None)) is not None:
             ours = latest if self._made_here(latest) else next(filter(self._made_here, turns), None)
             yield self.before((latest if ours is None else ours, 0))
@@ -184,12 +196,28 @@ class _Layout:
                 index -= 1
                 yield position, index
 
-    def _eligible(self, message: Message, part: Part) -> bool:
-        if (part.volatile and self._boundary) or (
-            type(message) is Assistant and not self.profile.marks_turns
-        ):
+    def _has_no_place_for_one(self, position: int) -> bool:
+        """OpenAI takes a marker on content, which only a function's or a custom tool's result has."""
+        result = self._messages[position]
+        if type(result) is not ToolResult or self.profile.cache_marker != "prompt_cache_breakpoint":
             return False
-        if type(part) is Text:
+        turn = self._messages[round_start(self._messages, position) - 1]
+        calls = turn.tool_calls if type(turn) is Assistant else ()
+        return any(call.id == result.call_id and call.kind not in ("function", "custom") for call in calls)
+
+    def _eligible(self, position: int, part: Part) -> bool:
+        message = self._messages[position]
+        if part.volatile and self._boundary:
+            return False
+        if type(message) is Assistant and (not self.profile.marks_turns or type(part) is Image):
+            return False
+        if type(message) is System and message.extras and "clear_at" in message.extras.fields:
+            return False
+        if type(part) is not Ambient and self._has_no_place_for_one(position):
+            return False
+        if type(part) is Native:  # what midline does not know may not take one, but a result around it does
+            return part.cache is not None or (type(message) is ToolResult and self.profile.marks_turns)
+        if type(part) is Text or type(part) is Summary:
             return bool(part.text) and not part.text.isspace()
         if type(part) is Ambient:
             return part.pinned or not part.trusted or self.profile.trusted_slot in ("none", "message")

@@ -19,6 +19,11 @@ class Fallback(Middleware):
         if not targets or not all(isinstance(target, str | Target) for target in targets):
             raise ConfigurationError("Fallback takes one or more targets: Fallback('openai/gpt-5.6', ...).")
         self._targets = [Target(target) if isinstance(target, str) else target for target in targets]
+        kinds = on if isinstance(on, tuple) else () if on is None else (on,)
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+            raise ConfigurationError(
+                "Fallback's on must be a tuple of error classes, such as (RateLimited,)."
+            )
         self._on = on
 
     async def around(self, request: Request, call_next: CallNext) -> Assistant:

@@ -4,7 +4,19 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate, groupby, pairwise
 from operator import attrgetter
 
-from midline.ir import Assistant, Event, ReasoningDelta, Request, StreamEnd, TextDelta, ToolCall
+from midline.errors import ConfigurationError
+from midline.ir import (
+    AnyEvent,
+    Assistant,
+    PartEnd,
+    Reasoning,
+    ReasoningDelta,
+    Request,
+    StreamEnd,
+    Text,
+    TextDelta,
+    TurnPart,
+)
 from midline.pipeline import Middleware
 from midline.toolkit import events_of, jsonio
 
@@ -20,13 +32,17 @@ class FilterOutput(Middleware):
     with its part. A turn that it changes loses its reasoning state, as any edited turn does.
     """
 
+    sees_progress = True
+
     def __init__(self, rewrite: Callable[[str], str]) -> None:
+        if not callable(rewrite):
+            raise ConfigurationError("FilterOutput takes a function from a line of text to its replacement.")
         self._rewrite = rewrite
 
     def on_request(self, request: Request) -> Request:
         return request.keep(self, _Lines(self._rewrite))
 
-    def on_event(self, event: Event | StreamEnd, request: Request) -> Iterator[Event | StreamEnd]:
+    def on_event(self, event: AnyEvent | StreamEnd, request: Request) -> Iterator[AnyEvent | StreamEnd]:
         stream: _Lines = request.kept(self)
         return stream.feed(event)
 
@@ -38,12 +54,15 @@ class FilterOutput(Middleware):
             for delta in lines.feed(event):
                 if isinstance(delta, _Delta):
                     texts[delta.index].append(delta.text)
-        return reply.replace(
-            parts=[
-                part if isinstance(part, ToolCall) else part.replace(text="".join(text))
-                for part, text in zip(reply.parts, texts, strict=True)
-            ]
+        return reply.replace(parts=map(_with_text, reply.parts, map("".join, texts)))
+
+
+def _with_text(part: TurnPart, text: str) -> TurnPart:
+    if isinstance(part, Text) and text != part.text:  # where its citations begin and end is no longer known
+        return part.replace(
+            text=text, citations=[cited.replace(start=None, end=None) for cited in part.citations]
         )
+    return part.replace(text=text) if isinstance(part, Reasoning) else part
 
 
 class _Lines:
@@ -54,16 +73,24 @@ class _Lines:
         self._held: dict[_Kind, dict[int, list[str]]] = {ReasoningDelta: {}, TextDelta: {}}
         """What has come of the open line, by part. A delta of another kind does not mean that it is over."""
         self._results: defaultdict[str, deque[str]] = defaultdict(deque)
+        self._ends: deque[PartEnd] = deque()
+        """Those of parts whose last words wait for the end of their line."""
 
-    def feed(self, event: Event | StreamEnd) -> Iterator[Event | StreamEnd]:
+    def feed(self, event: AnyEvent | StreamEnd) -> Iterator[AnyEvent | StreamEnd]:
         if isinstance(event, _Delta):
             for index, deltas in groupby(self._take(event), attrgetter("index")):
                 yield type(event)(index, "".join(delta.text for delta in deltas))
-            return
-        if isinstance(event, StreamEnd):
+        elif isinstance(event, PartEnd):
+            if event.index in self._held[ReasoningDelta]:
+                yield from self._release(ReasoningDelta, event.index)
+            self._ends.append(event)
+        elif isinstance(event, StreamEnd):
             for kind, held in self._held.items():
                 yield from self._release(kind, max(held, default=0))
-        yield event
+        else:
+            yield event
+        while self._ends and self._ends[0].index not in self._held[TextDelta]:
+            yield self._ends.popleft()
 
     def rewrite_as_before(self, line: str) -> str:
         """A line that was streamed is not rewritten a second time, which might give another result."""

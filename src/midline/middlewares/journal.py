@@ -62,12 +62,15 @@ class Journal(Middleware):
         target = (wire.request if wire else request).target
         if isinstance(outcome, Assistant):
             fields = {"stop_reason": outcome.stop_reason} | _bill(outcome.usage, outcome.model)
+            said = outcome.details
+            fields |= present(id=said.id, model=said.model, request_id=said.request_id)
             notes = outcome.notes
         else:
             fields = {"error": _failure(outcome, sent=wire is not None)}
             if usage := call_next.usage:
                 fields |= _bill(usage, f"{target.provider}/{target.model}")
             notes = (wire or request).notes
+        fields |= present(metadata=(wire.request if wire else request).metadata.thaw() or None)
         fields["notes"] = [attrs.asdict(note) for note in notes]
 
         line = present(midline_journal=VERSION, target=target.name, api=target.api, url=wire and wire.url)

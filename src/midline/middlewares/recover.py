@@ -4,33 +4,48 @@ from midline.pipeline import CallNext, Middleware
 
 
 class Recover(Middleware):
-    """When a provider refuses replayed state, tries once more without it, and records that on the reply.
+    """When a provider refuses replayed state, tries again without it, and records that on the reply.
 
-    All earlier state goes, because providers do not reliably say which turn they refused.
+    All earlier turns' state goes, because providers do not reliably say which turn they refused. The
+    ciphertext inside parts, such as a summary's, is content: it goes only if that is refused as well.
     """
 
     stage = "call"
     needs_loop = False
 
     async def around(self, request: Request, call_next: CallNext) -> Assistant:
-        refused: set[str] = request.once(Recover, set)  # so that an outer retry does not offer it again
-        try:
-            reply = await call_next(
-                request.with_context(refused_scopes=frozenset(refused)) if refused else request
-            )
-        except StateRejected as error:
-            sent = call_next.wire
-            if (
-                error.delivered
-                or sent is None
-                or not any(map(sent.request.releases, range(len(sent.request.messages))))
-            ):
-                raise
-            refused.add(sent.request.target.scope)
-            reply = await call_next(request.with_context(refused_scopes=frozenset(refused)))
-        if refused and call_next.wire and call_next.wire.request.target.scope in refused:
-            reply = reply.after_refusal(call_next.wire.request.target.scope)
-            return reply.with_note(
-                "state.recovered", "The provider refused state, so it was left out for good."
-            )
+        # By scope, whether it refused parts too. Kept so that an outer retry does not offer them again.
+        refused: dict[str, bool] = request.once(Recover, dict)
+        while True:
+            try:
+                reply = await call_next(_without(refused, request))
+                break
+            except StateRejected as error:
+                if error.delivered or call_next.wire is None:
+                    raise
+                sent = call_next.wire.request
+                scope = sent.target.scope
+                if scope not in refused and any(map(sent.releases, range(len(sent.messages)))):
+                    refused[scope] = False
+                elif not refused.get(scope) and _sends_ciphertext_in_parts(sent):
+                    refused[scope] = True
+                else:
+                    raise
+        if refused and call_next.wire and (scope := call_next.wire.request.target.scope) in refused:
+            why = "The provider refused state, so it was left out for good."
+            return reply.after_refusal(scope, of_parts=refused[scope]).with_note("state.recovered", why)
         return reply
+
+
+def _without(refused: dict[str, bool], request: Request) -> Request:
+    if not refused:
+        return request
+    return request.with_context(
+        refused_scopes=frozenset(refused), refused_parts=frozenset(filter(refused.get, refused))
+    )
+
+
+def _sends_ciphertext_in_parts(request: Request) -> bool:
+    messages = request.messages[request.context.parts_withheld_before :]
+    states = (state for message in messages for part in message.parts for state in part.sealed())
+    return any(request.target.reads(state.scope) for state in states)

@@ -14,7 +14,9 @@ class RestoreReplay(Middleware):
         verdicts: Verdicts | None = request.kept(ValidateCarriers)
         if verdicts is None:
             return request
-        return request.with_context(withheld=verdicts.withheld).with_notes(verdicts.notes)
+        return request.with_context(
+            withheld=verdicts.withheld, parts_withheld_before=verdicts.parts_withheld_before
+        ).with_notes(verdicts.notes)
 
     def on_reply(self, reply: Assistant, request: Request) -> Assistant:
         verdicts: Verdicts | None = request.kept(ValidateCarriers)

@@ -20,6 +20,8 @@ class Retry(Middleware):
     ) -> None:
         if not isinstance(attempts, int) or attempts < 1:
             raise ConfigurationError("Retry needs at least 1 attempt.")
+        if not all(isinstance(wait, int | float) and wait >= 0 for wait in (backoff, max_backoff, max_wait)):
+            raise ConfigurationError("Retry's backoff, max_backoff and max_wait are seconds, 0 or more.")
         self._attempts, self._backoff, self._max_backoff, self._max_wait = (
             attempts,
             backoff,

@@ -1,8 +1,8 @@
-from typing import Unpack
+from typing import Unpack, cast
 
 from midline import middlewares as built
 from midline.pipeline import STAGES, Pipeline
-from midline.toolkit import AnyMiddleware, Options, hooks_of
+from midline.toolkit import AnyMiddleware, Options, hooks_of, put_in_order
 
 # Each built-in in its place, and whether `standard` supplies one.
 _SLOTS: dict[type, bool] = {
@@ -22,7 +22,7 @@ _SLOTS: dict[type, bool] = {
 
 
 def standard(*middlewares: AnyMiddleware, **options: Unpack[Options]) -> Pipeline:
-    """Your middlewares, each at the front of its stage, and the safe defaults.
+    """Your middlewares, each as early in its stage as its `after` allows, and the safe defaults.
 
     One of a built-in type takes that built-in's place. `options` are `Pipeline`'s.
     """
@@ -36,4 +36,5 @@ def standard(*middlewares: AnyMiddleware, **options: Unpack[Options]) -> Pipelin
         slots = [slot for slot, kind in enumerate(_SLOTS) if isinstance(middleware, kind)]
         return STAGES.index(hooks_of(middleware).stage), slots[0] if slots else -1
 
-    return Pipeline(sorted([*middlewares, *defaults], key=place), **options)
+    placed = map(hooks_of, sorted([*middlewares, *defaults], key=place))
+    return Pipeline([cast(AnyMiddleware, hooks.middleware) for hooks in put_in_order(placed)], **options)

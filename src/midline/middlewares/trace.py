@@ -9,9 +9,11 @@ from midline.ir import (
     File,
     Image,
     Message,
+    Native,
     Part,
     Reasoning,
     Request,
+    Summary,
     System,
     Text,
     ToolCall,
@@ -21,7 +23,7 @@ from midline.ir import (
 )
 from midline.middlewares.redact.records import without_restored
 from midline.pipeline import CallNext, Middleware, Wire
-from midline.toolkit import Json, Piece, jsonio, present, scrub_each
+from midline.toolkit import Json, Piece, Scrubber, jsonio, present, scrub_each
 
 _ROLES = {System: "system", User: "user", Assistant: "assistant", ToolResult: "tool"}
 
@@ -51,7 +53,7 @@ class Trace(Middleware):
         with self._tracer.start_as_current_span(
             f"chat {request.target.model}",
             kind=self._trace.SpanKind.CLIENT,
-            attributes=_request_attributes(request),
+            attributes=_request_attributes(request, Scrubber()),
             record_exception=False,
             set_status_on_exception=False,
         ) as span:
@@ -76,13 +78,17 @@ class Trace(Middleware):
         from urllib.parse import urlsplit
 
         address = urlsplit(wire.url)
-        attributes = _request_attributes(wire.request) | {
+        attributes = _request_attributes(
+            wire.request, wire.scrubber() if wire.request.metadata else Scrubber()
+        ) | {
             "server.address": address.hostname,
             "server.port": address.port or {"http": 80, "https": 443}.get(address.scheme),
             "midline.notes": list(dict.fromkeys(note.code for note in (reply or wire).notes)) or None,
         }
         if reply:
             attributes |= {
+                "gen_ai.response.id": reply.details.id,
+                "gen_ai.response.model": reply.details.model,
                 "gen_ai.response.finish_reasons": [reply.stop_reason or "unknown"],
                 "gen_ai.usage.input_tokens": reply.usage.input_tokens,
                 "gen_ai.usage.output_tokens": reply.usage.output_tokens,
@@ -101,7 +107,7 @@ class Trace(Middleware):
         return present(**attributes)
 
 
-def _request_attributes(request: Request) -> Json:
+def _request_attributes(request: Request, scrub: Scrubber) -> Json:
     attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": request.target.route.entry.otel_name or request.target.provider,
@@ -111,6 +117,9 @@ def _request_attributes(request: Request) -> Json:
         "gen_ai.request.top_p": request.top_p,
         "gen_ai.output.type": request.output and "json",
     }
+    for name, value in scrub(request.metadata.thaw()).items():
+        plain = isinstance(value, str | int | float | None)
+        attributes[f"midline.metadata.{name}"] = value if plain else jsonio.dump(value).decode()
     return present(**attributes)
 
 
@@ -122,6 +131,7 @@ def _messages(pieces: Sequence[Piece], wire: Wire) -> str:
 def _piece(message: Message, finish_reason: str | None) -> Piece:
     if isinstance(message, ToolResult):
         parts = [{"type": "tool_call_response", "id": message.call_id, "response": message.text}]
+        parts += (_part(part) for part in message.parts if not isinstance(part, Text | Ambient))
     else:
         parts = [_part(part) for part in message.parts]
     exported = present(role=_ROLES[type(message)], parts=parts, finish_reason=finish_reason)
@@ -130,10 +140,18 @@ def _piece(message: Message, finish_reason: str | None) -> Piece:
 
 
 def _part(part: Part) -> Json:
-    if isinstance(part, ToolCall):
-        return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": part.arguments}
-    if isinstance(part, Text | Ambient | Reasoning):
-        return {"type": "reasoning" if isinstance(part, Reasoning) else "text", "content": part.text}
-    if isinstance(part, Image | File):
-        return present(type=type(part).__name__.lower(), mime_type=part.media_type)
-    assert_never(part)
+    match part:
+        case ToolCall():
+            return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": part.arguments}
+        case Text():
+            return present(type="text", content=part.text, citations=len(part.citations) or None)
+        case Ambient():
+            return {"type": "text", "content": part.text}
+        case Reasoning() | Summary():
+            return {"type": type(part).__name__.lower(), "content": part.text}
+        case Native():
+            return {"type": part.kind, "content": part.text}
+        case Image() | File():
+            return present(type=type(part).__name__.lower(), mime_type=part.media_type)
+        case _:
+            assert_never(part)

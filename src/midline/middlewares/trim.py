@@ -21,6 +21,7 @@ from midline.ir import (
 from midline.pipeline import Middleware
 
 _MEDIA_TOKENS = 1600
+_CIPHERTEXT_PER_TOKEN = 5  # base64 of about four bytes
 _PART_TOKENS = 12  # the role, ids and framing around each part
 
 
@@ -44,8 +45,14 @@ class Trim(Middleware):
     def __init__(
         self, max_tokens: int, *, keep: float = 0.5, count: Callable[[str], int] = estimate_tokens
     ) -> None:
-        if not isinstance(max_tokens, int) or max_tokens < 1 or not 0 < keep <= 1:
+        if (
+            not isinstance(max_tokens, int)
+            or max_tokens < 1
+            or not (isinstance(keep, int | float) and 0 < keep <= 1)
+        ):
             raise ConfigurationError("Trim needs max_tokens above 0, and keep above 0 and at most 1.")
+        if not callable(count):
+            raise ConfigurationError("Trim's count must be a function from text to its tokens.")
         self._budget, self._keep, self._count = max_tokens, keep, count
         self._key = memo_key(as_key(count))
 
@@ -57,6 +64,7 @@ class Trim(Middleware):
                 f"{t.name} {t.description} {t.parameters.raw.decode()}" if isinstance(t, Tool) else t.name
             )
             for t in request.tools
+            if not t.deferred
         )
         if tools + sum(sizes) <= self._budget:
             return request
@@ -108,4 +116,8 @@ def _part_size(part: Part, count: Callable[[str], int]) -> int:
         return count(part.name + part.arguments)
     if isinstance(part, File):
         return _MEDIA_TOKENS if part.text is None else count(part.text)
-    return _MEDIA_TOKENS if isinstance(part, Image) else sum(map(count, part.strings()))
+    if isinstance(part, Image):
+        return _MEDIA_TOKENS
+    # The model reads what ciphertext holds, such as the pages behind search results.
+    hidden = sum(len(state.reveal()) for state in part.sealed()) // _CIPHERTEXT_PER_TOKEN
+    return hidden + sum(map(count, part.strings()))

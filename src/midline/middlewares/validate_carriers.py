@@ -5,7 +5,18 @@ from hashlib import sha256
 from operator import attrgetter
 from typing import NamedTuple
 
-from midline.ir import Assistant, Message, Note, Request, Tool, Variant, over_history, round_start, variant
+from midline.ir import (
+    Assistant,
+    Message,
+    Note,
+    ProviderTool,
+    Request,
+    Tool,
+    Variant,
+    over_history,
+    round_start,
+    variant,
+)
 from midline.pipeline import Middleware
 from midline.targets import Route
 from midline.toolkit import EMPTY, ENCODING_VERSION, Unreadable, jsonio
@@ -15,6 +26,7 @@ _TRAIL_LENGTH = 16
 
 class Verdicts(NamedTuple):
     withheld: frozenset[int]
+    parts_withheld_before: int
     notes: list[Note]
     prefix: str
     """What the reply to this request is bound to."""
@@ -32,6 +44,8 @@ class _Folded(NamedTuple):
     verdict: _Verdict | None
     refusal: int
     """The position of the latest turn so far whose request had its state refused."""
+    parts_refusal: int
+    """The same for the ciphertext inside parts."""
 
 
 _WITHHELD_QUIETLY = _Verdict(False)  # nothing but item ids is lost
@@ -51,7 +65,7 @@ class ValidateCarriers(Middleware):
 
     def on_request(self, request: Request) -> Request:
         target, messages = request.target, request.messages
-        tools = _fold_tools(request)
+        tools = _tools_as_bound(request)
         refused_now = target.scope in request.context.refused_scopes
         turns = _fold_turns(request, tools, len(messages) if refused_now else 0)
         if turns and turns[-1].refusal and not refused_now:
@@ -62,7 +76,7 @@ class ValidateCarriers(Middleware):
 
         withheld, notes, cause = [], [], ""
         firsts: set[int] = set()
-        for position, _, verdict, _ in filter(attrgetter("verdict"), turns):
+        for position, _, verdict, *_ in filter(attrgetter("verdict"), turns):
             assert verdict is not None
             if verdict.released:  # out of its place, so it may be a copy of an earlier turn
                 firsts = firsts or _first_positions(messages)
@@ -74,22 +88,48 @@ class ValidateCarriers(Middleware):
             if verdict.code:
                 notes.append(Note(verdict.code, verdict.why.replace("{}", cause), position))
         trail = _trail(request, len(messages), tools)[1]
-        return request.keep(ValidateCarriers, Verdicts(frozenset(withheld), notes, f"{prefix}.{trail}"))
+        parts_refusal = turns[-1].parts_refusal if turns else 0
+        if target.scope in request.context.refused_parts:
+            parts_refusal = len(messages)
+        return request.keep(
+            ValidateCarriers, Verdicts(frozenset(withheld), parts_refusal, notes, f"{prefix}.{trail}")
+        )
 
 
 def _hash(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:32]
 
 
-def _fold_tools(request: Request) -> str:
+def _tools_as_bound(request: Request) -> str:
+    """Deferred tools are outside the prefix, though state from an archive of version 1 counts them."""
+    tools = request.tools
+    if request.target.profile.deferred_tools == "none" or not any(tool.deferred for tool in tools):
+        return _fold_tools(request, tools)
+    counted, in_prompt = (
+        _fold_tools(request, tools),
+        _fold_tools(request, [t for t in tools if not t.deferred]),
+    )
+    for turn in reversed(request.messages):
+        if type(turn) is Assistant and turn.state and turn.state_in_scope(request.target):
+            return (
+                counted
+                if f".{counted[:4]}" in turn.state.prefix and counted[:4] != in_prompt[:4]
+                else in_prompt
+            )
+    return in_prompt
+
+
+def _fold_tools(request: Request, tools: Sequence[Tool | ProviderTool]) -> str:
     profile = request.target.profile
     layout = profile.reasoning_as_text, profile.ambient_in_result, profile.trusted_slot, profile.late_system
     fold = sha256(f"{ENCODING_VERSION} {layout}".encode())
-    for tool in request.tools:
+    for tool in tools:
         if isinstance(tool, Tool):
             fold.update(
                 jsonio.utf8(f"\0{tool.name} {tool.strict} {tool.description}\0") + tool.parameters.raw
             )
+            if tool.extras and tool.extras.fields and tool.extras.api == request.target.api:
+                fold.update(tool.extras.fields.raw)
         elif tool.api == request.target.api:
             fold.update(b"\0" + tool.spec.raw)
     return fold.hexdigest()[:32]
@@ -118,7 +158,7 @@ def _folded(
 ) -> None:
     route, _ = way.value
     binds_volatile = route.profile.resends_ambient
-    last, prefix, _verdict, refusal = found[-1] if found else _Folded(-1, tools, None, 0)
+    last, prefix, _verdict, refusal, parts_refusal = found[-1] if found else _Folded(-1, tools, None, 0, 0)
     for position in range(last + 1, len(messages)):
         message = messages[position]
         if type(message) is not Assistant:
@@ -126,8 +166,8 @@ def _folded(
             continue
         prefix, verdict = _fold_turn(message, prefix, route, position < refused_before)
         if message.records is not EMPTY and message.refused_scope == route.scope:
-            refusal = position
-        found.append(_Folded(position, prefix, verdict, refusal))
+            refusal, parts_refusal = position, position if message.refused_parts else parts_refusal
+        found.append(_Folded(position, prefix, verdict, refusal, parts_refusal))
 
 
 def _fold_input(message: Message, prefix: str, binds_volatile: bool) -> str:

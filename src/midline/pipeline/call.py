@@ -77,9 +77,11 @@ class _Next:
 class Call:
     """Runs one request through a plan."""
 
-    def __init__(self, plan: Plan, *, blocking: bool, emit: Emit | None = None) -> None:
+    def __init__(
+        self, plan: Plan, *, blocking: bool, emit: Emit | None = None, progress: bool = False
+    ) -> None:
         self.plan, self.blocking = plan, blocking
-        self._channel = Channel(emit) if emit else None
+        self._channel = Channel(emit, progress) if emit else None
 
     @property
     def delivered(self) -> bool:
@@ -174,7 +176,7 @@ class Call:
         turn = TurnBuilder(wire.request)
         while outer is not None:
             outer.wire, outer._turn, outer = wire, turn, outer._outer
-        relay = Relay(self._channel, steps) if self._channel else None
+        relay = Relay(self._channel, steps, turn) if self._channel else None
         try:
             transport = self.plan.transport_for(post.target)
             reply = await exchange(
@@ -215,4 +217,5 @@ def _continuing(request: Request, earlier: Request) -> Request:
     context = before.replace(
         withheld=own.withheld, kept={**before.kept, **own.kept}, secrets=before.secrets + own.secrets
     )
-    return request.replace(context=context, notes=tuple(dict.fromkeys(earlier.notes + request.notes)))
+    notes = tuple(dict.fromkeys(earlier.notes + request.notes))
+    return request.replace(context=context, notes=notes, metadata=request.metadata or earlier.metadata)

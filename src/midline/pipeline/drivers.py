@@ -14,19 +14,19 @@ from typing import Any, TypeVar
 
 from midline.concurrency import CLEAN_UP_SECONDS
 from midline.errors import MiddlewareError
-from midline.ir import Event
+from midline.ir import AnyEvent
 from midline.sensitive.frames import calls_hooks
 
 T = TypeVar("T")
 
-Emit = Callable[[Event], Awaitable[None]]
+Emit = Callable[[AnyEvent], Awaitable[None]]
 Start = Callable[[Emit], Coroutine[Any, Any, T]]
-Driven = Generator[Event, None, T]
+Driven = Generator[AnyEvent, None, T]
 """Yields what the call emits, and returns its result. Closing it cancels the call."""
 
 
 @coroutine
-def _hand_over(event: Event) -> Generator[Event, None, None]:
+def _hand_over(event: AnyEvent) -> Generator[AnyEvent, None, None]:
     yield event
 
 
@@ -34,7 +34,7 @@ def by_hand(start: Start[T]) -> Driven[T]:
     # Its own context, so that what a middleware sets is not in force while the caller handles an event.
     call, context = start(_hand_over), copy_context()
     try:
-        while isinstance(event := context.run(call.send, None), Event):
+        while isinstance(event := context.run(call.send, None), AnyEvent):
             yield event
         raise MiddlewareError("An around hook with needs_loop = False awaited something besides call_next.")
     except StopIteration as finished:
@@ -49,9 +49,9 @@ def on_loop(start: Start[T]) -> Driven[T]:
 
     from midline.concurrency import loops
 
-    events: SimpleQueue[Event | None] = SimpleQueue()
+    events: SimpleQueue[AnyEvent | None] = SimpleQueue()
 
-    async def emit(event: Event) -> None:
+    async def emit(event: AnyEvent) -> None:
         events.put(event)
 
     def end() -> None:

@@ -13,13 +13,13 @@ from midline.errors import (
     MidlineError,
     TransportError,
 )
-from midline.ir import Assistant, Event, Request
+from midline.ir import AnyEvent, Assistant, Request
 from midline.pipeline.blame import wrong_return
 from midline.transports import Answer, Post, Transport
 
 T = TypeVar("T")
 
-OnEvents = Callable[[Sequence[Event]], Awaitable[None]]
+OnEvents = Callable[[Sequence[AnyEvent]], Awaitable[None]]
 
 
 class _StreamReader:
@@ -65,6 +65,7 @@ async def exchange(
             raise
         answer = Answer(200, {}, None)
 
+    turn.headers = answer.headers
     report: Any = answer.content
     if 200 <= answer.status < 300:
         try:

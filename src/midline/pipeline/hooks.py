@@ -24,6 +24,7 @@ class Hooks(NamedTuple):
     middleware: object
     holds_stream: bool
     """Whether it may filter whole replies only, so that a stream must wait for it."""
+    sees_progress: bool
 
 
 def hooks_of(middleware: object) -> Hooks:
@@ -51,4 +52,12 @@ def hooks_of(middleware: object) -> Hooks:
     if around and declared != "call":
         raise ConfigurationError(f"{name} has an around hook, so it must declare stage = 'call'.")
     holds_stream = bool(on_reply and not on_event and getattr(middleware, "filters", True))
-    return Hooks(name, declared, on_request, on_reply, on_event, around, middleware, holds_stream)
+    after = getattr(middleware, "after", ())
+    if not (isinstance(after, tuple) and all(isinstance(kind, type) for kind in after)) and not isinstance(
+        after, type
+    ):
+        raise ConfigurationError(f"{name}.after must be a tuple of classes, such as (Trim,).")
+    sees_progress = bool(getattr(middleware, "sees_progress", False))
+    return Hooks(
+        name, declared, on_request, on_reply, on_event, around, middleware, holds_stream, sees_progress
+    )

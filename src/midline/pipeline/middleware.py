@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from midline.ir import Assistant, Event, Request, StreamEnd, Usage
+from midline.ir import AnyEvent, Assistant, Event, Request, StreamEnd, Usage
 from midline.pipeline.hooks import Stage
 from midline.pipeline.wire import Wire
 
 F = TypeVar("F")
-Passed = Event | StreamEnd | Iterable[Event | StreamEnd] | None
+Passed = AnyEvent | StreamEnd | Iterable[AnyEvent | StreamEnd] | None
 
 
 class CallNext(Protocol):
@@ -48,6 +48,8 @@ class Middleware:
     """Whether a pipeline may have only one of this type."""
     filters = True
     """Make this false if `on_reply` leaves the reply's content alone: a stream then does not wait for it."""
+    sees_progress = False
+    """Make this true if `on_event` takes a `ProgressEvent` too. A `PartEnd` must follow all its text."""
     needs_loop = True
     """Make this false if `around` awaits nothing but `call_next`: blocking calls then need no event loop."""
 

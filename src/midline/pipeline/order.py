@@ -15,7 +15,7 @@ def in_order(middlewares: Iterable[object]) -> tuple[Hooks, ...]:
             if same_type and getattr(first.middleware, "unique", False):
                 raise ConfigurationError(f"A pipeline takes one {first.name}. Give it the options of both.")
             if _must_follow(first, second):
-                right = ", ".join(hooks.name for hooks in _sorted(given))
+                right = ", ".join(hooks.name for hooks in put_in_order(given))
                 raise ConfigurationError(
                     f"{second.name} (stage {second.stage!r}) must come before {first.name} "
                     f"(stage {first.stage!r}). Use this order: [{right}]."
@@ -28,5 +28,16 @@ def _must_follow(first: Hooks, second: Hooks) -> bool:
     return later_stage or isinstance(second.middleware, getattr(first.middleware, "after", ()))
 
 
-def _sorted(given: tuple[Hooks, ...]) -> list[Hooks]:
-    return sorted(given, key=lambda h: (STAGES.index(h.stage), sum(_must_follow(h, o) for o in given)))
+def put_in_order(given: Iterable[Hooks]) -> list[Hooks]:
+    """As given, except that each one waits for its stage and for those that it comes `after`."""
+    waiting, ordered = list(given), []
+    while waiting:
+        ready = (h for h in waiting if not any(o is not h and _must_follow(h, o) for o in waiting))
+        if (first := next(ready, None)) is None:
+            names = ", ".join(hooks.name for hooks in waiting if getattr(hooks.middleware, "after", ()))
+            raise ConfigurationError(
+                f"No order fits the `after` of {names}. It may name no later stage, and make no circle."
+            )
+        waiting = [hooks for hooks in waiting if hooks is not first]
+        ordered.append(first)
+    return ordered

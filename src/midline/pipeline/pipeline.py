@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from midline.adapters import Adapter
 from midline.errors import ConfigurationError
-from midline.ir import Assistant, Request
+from midline.ir import AnyEvent, Assistant, Event, Request
 from midline.pipeline.call import Call, Plan
 from midline.pipeline.drivers import Driven, by_hand, finish, on_loop
 from midline.pipeline.middleware import AnyMiddleware
@@ -100,13 +100,26 @@ class Pipeline:
         """`call`, for asyncio or trio."""
         return await Call(self._plan, blocking=False).run(request)
 
-    def stream(self, request: Request) -> Stream:
-        """A context manager that iterates events. Its `reply` is the finished turn."""
-        return Stream(self._drive(request, stream=True))
+    @overload
+    def stream(self, request: Request, *, progress: Literal[False] = False) -> Stream[Event]: ...
+    @overload
+    def stream(self, request: Request, *, progress: bool) -> Stream[AnyEvent]: ...
+    def stream(self, request: Request, *, progress: bool = False) -> Stream[Any]:
+        """A context manager that iterates events. Its `reply` is the finished turn.
 
-    def astream(self, request: Request) -> AsyncStream:
+        With `progress`, it also tells each part's start and end, what the provider's tools do, and usage.
+        """
+        return Stream(self._drive(request, stream=True, progress=progress))
+
+    @overload
+    def astream(self, request: Request, *, progress: Literal[False] = False) -> AsyncStream[Event]: ...
+    @overload
+    def astream(self, request: Request, *, progress: bool) -> AsyncStream[AnyEvent]: ...
+    def astream(self, request: Request, *, progress: bool = False) -> AsyncStream[Any]:
         """`stream`, for asyncio or trio. Open it with `async with`."""
-        return AsyncStream(lambda emit: Call(self._plan, blocking=False, emit=emit).run(request))
+        return AsyncStream(
+            lambda emit: Call(self._plan, blocking=False, emit=emit, progress=progress).run(request)
+        )
 
     @hides_locals
     def render(self, request: Request) -> Wire:
@@ -118,10 +131,12 @@ class Pipeline:
         """`render`, for asyncio or trio."""
         return await Call(self._plan, blocking=False).render(request)
 
-    def _drive(self, request: Request, *, stream: bool) -> Driven[Assistant]:
+    def _drive(self, request: Request, *, stream: bool, progress: bool = False) -> Driven[Assistant]:
         driver, blocking = (on_loop, False) if self._needs_loop else (by_hand, True)
         return driver(
-            lambda emit: Call(self._plan, blocking=blocking, emit=emit if stream else None).run(request)
+            lambda emit: Call(
+                self._plan, blocking=blocking, emit=emit if stream else None, progress=progress
+            ).run(request)
         )
 
     def _transport_for(self, target: Target) -> Transport:

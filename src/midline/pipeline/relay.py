@@ -1,22 +1,26 @@
 """Taking a stream's events through the `on_event` hooks to the caller."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, get_args
 
+from midline.adapters import TurnBuilder
 from midline.errors import MiddlewareError, MidlineError
-from midline.ir import Assistant, Event, StreamEnd
+from midline.ir import AnyEvent, Assistant, ProgressEvent, StreamEnd, Usage
 from midline.ir.events import events_of
 from midline.pipeline.blame import blame, wrong_return
 from midline.pipeline.drivers import Emit
+from midline.pipeline.outline import Bypass, Outline
 from midline.pipeline.wire import StepLog
 from midline.sensitive.frames import calls_hooks
+
+_PROGRESS = frozenset(get_args(ProgressEvent))
 
 
 class Channel:
     """Sends stream events to the caller, and records which attempt has begun to stream."""
 
-    def __init__(self, emit: Emit) -> None:
-        self.emit = emit
+    def __init__(self, emit: Emit, progress: bool) -> None:
+        self.emit, self.progress = emit, progress
         self.speaker: Relay | None = None
         """The attempt whose events the caller has seen. No other may follow it."""
         self.answered: Relay | None = None
@@ -32,10 +36,17 @@ class Channel:
 class Relay:
     """Takes one attempt's events through the `on_event` hooks."""
 
-    def __init__(self, channel: Channel, steps: StepLog) -> None:
-        self._channel, self.steps, self._fed = channel, steps, False
+    def __init__(self, channel: Channel, steps: StepLog, turn: TurnBuilder | None = None) -> None:
+        self._channel, self.steps, self._turn, self._fed = channel, steps, turn, False
+        self._outline = Outline() if channel.progress else None
         self._hooks = [
-            (hooks.name, hooks.on_event, kept) for hooks, _, kept in reversed(steps) if hooks.on_event
+            (
+                hooks.name,
+                Bypass(hooks.on_event) if channel.progress and not hooks.sees_progress else hooks.on_event,
+                kept,
+            )
+            for hooks, _, kept in reversed(steps)
+            if hooks.on_event
         ]
         # Streaming must not be a way round an output filter that sees only whole replies.
         self.live = not any(hooks.holds_stream for hooks, _, _ in steps)
@@ -43,13 +54,20 @@ class Relay:
     async def finish(self, reply: Assistant) -> None:
         """End the stream. A reply that came whole is passed on as events first."""
         self._channel.answered = self
-        await self.pass_on([*(() if self._fed else events_of(reply.parts))], end=True)
+        await self.pass_on([*(() if self._fed else events_of(reply.parts))], final=reply.usage)
 
     @calls_hooks
-    async def pass_on(self, events: Sequence[Event], *, end: bool = False) -> None:
-        channel, self._fed = self._channel, True
+    async def pass_on(self, events: Sequence[AnyEvent], *, final: Usage | None = None) -> None:
+        """The last events come with the `final` usage."""
+        channel, self._fed, end = self._channel, True, final is not None
         if not self.live:
             return
+        if self._outline:
+            events = self._outline.completed(
+                events, final or (self._turn.usage if self._turn else None), end=end
+            )
+        else:
+            events = [event for event in events if type(event) not in _PROGRESS]
         for name, hook, request in self._hooks:
             passed: list[Any] = []
             for event in (*events, StreamEnd()) if end else events:
@@ -60,7 +78,7 @@ class Relay:
                     raise
                 except Exception as error:
                     raise blame(name, "on_event", error, request.context.secrets) from error
-            events = passed
+            events = passed + hook.ends if end and isinstance(hook, Bypass) else passed
         for event in events:
             if channel.speaker not in (None, self):
                 raise MiddlewareError("Two attempts of one call tried to stream to the caller at once.")
@@ -69,11 +87,11 @@ class Relay:
 
 
 @calls_hooks
-def _as_events(name: str, result: Any) -> list[Event]:
+def _as_events(name: str, result: Any) -> list[AnyEvent]:
     if result is None:
         return []
     results = list(result) if isinstance(result, Iterable) else [result]
     for event in results:
-        if not isinstance(event, Event | StreamEnd):
+        if not isinstance(event, AnyEvent | StreamEnd):
             raise wrong_return(name, "on_event", "events", event)
     return [event for event in results if not isinstance(event, StreamEnd)]

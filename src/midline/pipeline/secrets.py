@@ -5,7 +5,7 @@ from typing import Any
 
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.ir import File, Image, Message, ProviderTool, Request, over_history
+from midline.ir import File, Image, Message, Native, ProviderTool, Request, over_history
 from midline.sensitive.fields import credential_fields, secrets_in, worth_hiding
 from midline.sensitive.scrub import HIDDEN
 from midline.sensitive.secret import Secret
@@ -13,8 +13,8 @@ from midline.sensitive.secret import Secret
 
 def secrets_of(request: Request, url: str) -> frozenset[Secret]:
     target = request.target
-    queries = (query for _, query in _media_queries(request.messages))
-    credentials = (target.api_key, *target.private_headers.values(), *queries)
+    in_parts = (secret for _, secret in _in_parts(request.messages))
+    credentials = (target.api_key, *target.private_headers.values(), *in_parts)
     return frozenset(
         (
             *map(Secret, worth_hiding((secret.reveal() for secret in credentials if secret), url)),
@@ -49,9 +49,14 @@ def _native_fields(request: Request) -> list[Json]:
 
 
 @over_history
-def _media_queries(messages: Sequence[Message], start: int, found: list[tuple[int, Secret]]) -> None:
-    """Whoever has a signed URL can fetch the file, and each store names its signature differently."""
+def _in_parts(messages: Sequence[Message], start: int, found: list[tuple[int, Secret]]) -> None:
+    """Whoever has a signed URL can fetch the file, and each store names its signature differently.
+
+    A native part can define a tool, with the token for its server.
+    """
     for position in range(start, len(messages)):
         for part in messages[position].parts:
             if isinstance(part, Image | File) and part.url and (query := part.url.partition("?")[2]):
                 found.append((position, Secret(query)))
+            elif type(part) is Native and b'"server_url"' in part.item.raw:
+                found += ((position, Secret(value)) for value in secrets_in(part.item.thaw()))

@@ -10,7 +10,7 @@ from typing import Literal
 from attrs import field, frozen
 
 from midline.basics.value import Value
-from midline.ir import Ambient, Assistant, Note, Part, Request, Text, ToolCall
+from midline.ir import Ambient, Assistant, Native, Note, Part, Request, Summary, Text, ToolCall
 from midline.sensitive.excerpts import common_ends, counted, excerpt, one_line
 from midline.sensitive.scrub import Scrubber
 
@@ -69,7 +69,7 @@ class Step(Value):
         before, after = self.before, self.after
         if before.target != after.target:
             yield Change("changed", "target", f"{before.target.name} → {after.target.name}")
-        for name in SETTINGS:
+        for name in *SETTINGS, "metadata":
             if getattr(before, name) != getattr(after, name):
                 yield Change("changed", name, f"{getattr(before, name)!r} → {getattr(after, name)!r}")
 
@@ -99,7 +99,7 @@ class Step(Value):
                 pairs = []
             for i, j in pairs:
                 if old[i] is not new[j] and old[i] != new[j]:
-                    edits = "; ".join(self._edits(old[i].parts, new[j].parts)) or "metadata"
+                    edits = "; ".join(self._edits(old[i].parts, new[j].parts)) or "its other fields"
                     yield Change("changed", f"messages[{j}]", f"{type(new[j]).__name__}: {edits}")
             removed = gone[len(pairs) :]
             if len(removed) > 1:
@@ -141,6 +141,10 @@ class Step(Value):
             return f'ambient {part.name} "{excerpt(self._scrub(part.text), 32)}"'
         if isinstance(part, ToolCall):
             return f"call {part.name}"
+        if isinstance(part, Native):
+            return f"{part.api} {excerpt(self._scrub(part.kind))}"
+        if isinstance(part, Summary):
+            return f'summary "{excerpt(self._scrub(part.text), 32)}"'
         return f'"{excerpt(self._scrub(part.text))}"' if isinstance(part, Text) else type(part).__name__
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Generic, Self, cast
+
+from typing_extensions import TypeVar
 
 from midline.errors import ConfigurationError, IncompleteStream
-from midline.ir import Assistant, Event
+from midline.ir import AnyEvent, Assistant, Event
 from midline.pipeline.drivers import Driven, Start
 from midline.sensitive.frames import clear_locals
 
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
     from anyio.streams.memory import MemoryObjectReceiveStream
 
     from midline.concurrency.tasks import DetachedTask
+
+E = TypeVar("E", bound=AnyEvent, default=Event)
 
 _READ_AHEAD = 256
 
@@ -29,7 +33,7 @@ class _Outcome:
         return self._reply
 
 
-class Stream(_Outcome):
+class Stream(_Outcome, Generic[E]):
     """Iterate it inside `with`. Leaving the block early cancels the call."""
 
     def __init__(self, driven: Driven[Assistant]) -> None:
@@ -48,9 +52,9 @@ class Stream(_Outcome):
             raise ConfigurationError("Open the stream first: `with pipeline.stream(request) as stream:`.")
         return self
 
-    def __next__(self) -> Event:
+    def __next__(self) -> E:
         try:
-            return next(self._driven)
+            return cast(E, next(self._driven))
         except StopIteration as finished:
             self._reply = self._reply or finished.value
             raise StopIteration from None
@@ -67,11 +71,11 @@ class Stream(_Outcome):
         return self._result()
 
 
-class AsyncStream(_Outcome):
+class AsyncStream(_Outcome, Generic[E]):
     """Iterate it inside `async with`. Leaving the block early cancels the call."""
 
     _producer: DetachedTask
-    _events: MemoryObjectReceiveStream[Event] | None = None
+    _events: MemoryObjectReceiveStream[AnyEvent] | None = None
     _unseen_exit: BaseException | None = None
 
     def __init__(self, start: Start[Assistant]) -> None:
@@ -84,7 +88,7 @@ class AsyncStream(_Outcome):
 
         if self._events is not None:
             raise ConfigurationError("A stream can be opened only once. Call astream() again.")
-        self._sender, self._events = anyio.create_memory_object_stream[Event](_READ_AHEAD)
+        self._sender, self._events = anyio.create_memory_object_stream[AnyEvent](_READ_AHEAD)
         self._empty, self._ended = anyio.WouldBlock, (anyio.EndOfStream, anyio.ClosedResourceError)
         self._producer = DetachedTask(self._produce, self._end)
         return self
@@ -105,7 +109,7 @@ class AsyncStream(_Outcome):
             clear_locals(error)
             raise
 
-    async def _emit(self, event: Event) -> None:
+    async def _emit(self, event: AnyEvent) -> None:
         # The `nowait` forms spare a trip through the event loop for each delta.
         try:
             return self._sender.send_nowait(event)
@@ -124,17 +128,17 @@ class AsyncStream(_Outcome):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event:
+    async def __anext__(self) -> E:
         if self._events is None:
             raise ConfigurationError(
                 "Open the stream first: `async with pipeline.astream(request) as stream:`."
             )
         try:
             try:
-                return self._events.receive_nowait()
+                return cast(E, self._events.receive_nowait())
             except self._empty:
                 pass
-            return await self._events.receive()
+            return cast(E, await self._events.receive())
         except self._ended:
             pass
         self._unseen_exit = None

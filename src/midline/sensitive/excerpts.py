@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from midline.sensitive.scrub import printable
+from midline.sensitive.scrub import printable, scrub
 
 
 def one_line(text: str) -> str:
@@ -11,6 +11,11 @@ def one_line(text: str) -> str:
 
 def excerpt(text: str, width: int = 48) -> str:
     return one_line(text if len(text) <= width else text[: width - 1] + "…")
+
+
+def label(name: object) -> str:
+    """A key or a type from outside data, made fit for a note."""
+    return excerpt(scrub(str(name)[:200]), 40)
 
 
 def _common_start(old: str, new: str) -> int:

@@ -59,6 +59,15 @@ def _state(text: str) -> Iterator[Finding]:
     return (Finding(start, end, "state") for shape in shapes for start, end in shape(text))
 
 
+def is_ciphertext(holder: Mapping[str, Any], key: str) -> bool:
+    """Whether a field of a provider's object is opaque state, by its name or its shape."""
+    value = holder[key]
+    if not value or not isinstance(value, str):
+        return False
+    in_data = key == "data" and holder.get("type") in _STATE_IN_DATA
+    return in_data or value.startswith("gAAAAA") or _kind_of_key(key) == "state"
+
+
 def digest(blob: str) -> str:
     """A stand-in that tells whether two blobs were the same, and nothing more than their length."""
     if re.fullmatch(DIGEST, blob):

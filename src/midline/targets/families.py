@@ -68,12 +68,13 @@ _CLAUDE = (
     _Row(since=(4, 6), before=(4, 7), efforts=("none", *_LEVELS, "max")),
     _Row(since=(4, 6), on="anthropic", reasoning_style="adaptive"),
     _Row(since=(4, 6), forced_tools="always"),
-    _Row(since=(4, 7), sampling="never"),
+    _Row(since=(4, 7), sampling="never", takes_budget=False),
     _Row(since=(5, 0), reasons_by_default=True),
     _Row(since=(5, 1), named=_FLAGSHIP, forced_tools="never", **_BOUND),
     _Row(since=(5, 5), **_BOUND),
     _Row(since=(5, 5), named="opus|sonnet", forced_tools="never", **_ALWAYS_THINKS),
     _Row(since=(5, 6), forced_tools="never"),
+    _Row(since=(4, 5), on="anthropic", deferred_tools="referenced"),
     # System messages after the start
     _Row(since=(4, 8), named=f"opus|{_FLAGSHIP}", on="anthropic", late_system=True, trusted_slot="message"),
     _Row(since=(5, 1), named=_FLAGSHIP, on="anthropic", trusted_slot="turn_scoped"),
@@ -118,6 +119,8 @@ _GPT_THAT_REASONS = (
     _Row(on=_NOT_CHAT, body={"include": ["reasoning.encrypted_content"]}),
     _Row(before=(5, 6), ambient_in_result=True),  # a user message inside a tool loop discards its reasoning
     _Row(named=_O_SERIES, efforts=_LEVELS),
+    _Row(since=(5, 4), on="responses", deferred_tools="searched"),
+    _Row(since=(5, 4), before=(5, 5), named="nano", deferred_tools="none"),
     _Row(named="^o1-(mini|preview)", system_role="user", efforts=()),
     # Reasoning
     _Row(since=(5, 1), efforts=("none", *_LEVELS)),

@@ -1,5 +1,6 @@
 """What a model accepts."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args, get_origin
 
@@ -13,25 +14,34 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 """How hard a model thinks."""
 EFFORTS: tuple[str, ...] = get_args(Effort)
 
+TTL_MINUTES = {"5m": 5, "30m": 30, "1h": 60, "12h": 720}
+
+_STORED_HISTORY = frozenset(
+    {"previousresponseid", "conversation", "cachedcontent", "thread", "previousinteractionid"}
+    | {"continuationtoken", "prompt"}
+)
 # Any of these would send content that no middleware saw, or move the call out of its scope.
 _GATED = frozenset(
     {"model", "models", "fallbacks", "stream"}
     # LiteLLM takes these as arguments, and would send the environment's key there.
     | {"apibase", "baseurl", "azureendpoint", "awsbedrockruntimeendpoint", "customllmprovider", "modellist"}
-    | {"messages", "input", "contents", "prompt"}
+    | {"messages", "input", "contents"}
     | {"system", "systeminstruction", "instructions", "tools", "functions"}
-    | {"previousresponseid", "conversation", "cachedcontent", "thread", "previousinteractionid"}
-    | {"continuationtoken"}
 )
+
+
+def names_stored_history(key: str, value: Any) -> bool:
+    """Whether a body field refers to a past that the provider keeps."""
+    if key == "resumption":  # Anthropic's only asks for a token, until it is given one to continue from
+        return isinstance(value, dict) and bool(value.get("token"))
+    return key.replace("_", "").lower() in _STORED_HISTORY
 
 
 def gated_body(given: Mapping[str, Any] | None) -> FrozenJson:
     """Freeze extra body fields, refusing those that would go round the middlewares."""
     body = freeze(given)
     for key, value in body.thaw().items():
-        # Anthropic's `resumption` only asks for a token, until it is given one to continue from.
-        resumes = key == "resumption" and isinstance(value, dict) and value.get("token")
-        if resumes or key.replace("_", "").lower() in _GATED:
+        if names_stored_history(key, value) or key.replace("_", "").lower() in _GATED:
             raise ConfigurationError(
                 f"An extra body field may not set {key!r}: it would bypass redaction and the replay checks. "
                 "Give the model and URL to the Target, messages and tools to the Request, and use stream()."
@@ -78,13 +88,19 @@ class Profile(Value):
     user_after_result: bool = True
     """Whether a user message may directly follow a tool result."""
     media_in_results: bool = True
+    images_in_turns: bool = False
+    """Whether a model's turn may hold any image. Otherwise one from elsewhere is shown as the user's."""
     call_ids: str = r"[\w.:|-]{1,64}"
     """A pattern for legal call ids. Others become nine letters and digits."""
     tool_names: str = r".+"
+    deferred_tools: Literal["none", "referenced", "searched"] = "none"
+    """How a deferred tool comes into view: by any reference to it, or only through a tool search."""
 
     reasoning_style: Literal["effort", "nested_effort", "adaptive", "budget", "switch"] = "effort"
     efforts: tuple[str, ...] = field(default=EFFORTS, converter=_names)
     """The accepted efforts. Empty for a model that does not reason."""
+    takes_budget: bool = False
+    """Whether reasoning can be given an exact number of tokens."""
     reasons_by_default: bool = False
     sampling: Literal["always", "without_reasoning", "never"] = "always"
     forced_tools: Literal["always", "without_reasoning", "never"] = "always"
@@ -118,7 +134,25 @@ class Profile(Value):
     def __attrs_post_init__(self) -> None:
         for attribute in fields(Profile):
             value, kind = getattr(self, attribute.name), attribute.type
-            if get_origin(kind) is Literal and value not in get_args(kind):
-                raise ConfigurationError(f"{attribute.name} must be one of: {', '.join(get_args(kind))}.")
+            if (choices := _choices(kind)) and value not in choices:
+                raise ConfigurationError(f"{attribute.name} must be one of: {', '.join(map(str, choices))}.")
             if kind in (bool, int, str) and type(value) is not kind:
                 raise ConfigurationError(f"{attribute.name} must be a {kind.__name__}, not {value!r}.")
+            if kind == str | None and not isinstance(value, str | None):
+                raise ConfigurationError(f"{attribute.name} must be a str or None, not {value!r}.")
+        for name, known in ("efforts", EFFORTS), ("cache_ttls", tuple(TTL_MINUTES)):
+            if not set(known).issuperset(getattr(self, name)):
+                raise ConfigurationError(f"{name} may hold only: {', '.join(known)}.")
+        for name in "call_ids", "tool_names":
+            try:
+                re.compile(getattr(self, name))
+            except re.error as error:
+                raise ConfigurationError(f"{name} is no regular expression: {error}.") from None
+
+
+def _choices(kind: Any) -> tuple[object, ...]:
+    """The values that a `Literal` allows, or an optional one. Empty for any other type."""
+    if get_origin(kind) is Literal:
+        return get_args(kind)
+    literals = [choice for option in get_args(kind) for choice in _choices(option)]
+    return (*literals, None) if literals else ()

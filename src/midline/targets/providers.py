@@ -168,9 +168,15 @@ FORMAT_RULES: dict[str, Rules] = {
         "call_ids": r"[\w-]{1,64}",
         "tool_names": r"[\w-]{1,128}",
         "reasoning_style": "budget",
+        "takes_budget": True,
     },
     "responses": {"tool_names": r"[\w-]{1,128}"},
-    "gemini": {"late_system": False, "tool_names": r"[A-Za-z_].*"},
+    "gemini": {
+        "late_system": False,
+        "tool_names": r"[A-Za-z_].*",
+        "takes_budget": True,
+        "images_in_turns": True,
+    },
 }
 """What a format demands of every model. Families and providers override it."""
 

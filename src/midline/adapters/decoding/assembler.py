@@ -6,7 +6,7 @@ from typing import Any
 
 from midline.adapters.decoding.turn import TurnBuilder
 from midline.basics.jsonio import Json
-from midline.ir import Event
+from midline.ir import AnyEvent
 
 
 class ReportedFailure(Exception):
@@ -33,8 +33,8 @@ class Assembler(ABC):
         return self._indices.setdefault(part, len(self._indices))
 
     @abstractmethod
-    def feed(self, data: str) -> Sequence[Event]:
-        """Take the data of one server-sent event."""
+    def feed(self, data: str) -> Sequence[AnyEvent]:
+        """Take the data of one server-sent event. A part with deltas needs no `PartStart` or `PartEnd`."""
 
     @abstractmethod
     def body(self) -> Json:

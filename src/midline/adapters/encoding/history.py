@@ -10,7 +10,11 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from midline.adapters.encoding.round import Round
+from midline.adapters.encoding.fitting import can_read, fitted_extras
+from midline.adapters.encoding.inputs import add_inputs, content_of
+from midline.adapters.encoding.round import Round, Said
+from midline.adapters.encoding.seams import defang_seams
+from midline.adapters.encoding.turns import LOST_SUMMARY, add_turn, has_content
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.errors import InvalidRequest
@@ -18,10 +22,9 @@ from midline.ir import (
     Assistant,
     Message,
     Note,
-    Reasoning,
     Request,
+    Summary,
     System,
-    Text,
     ToolCall,
     User,
     Variant,
@@ -31,10 +34,13 @@ from midline.ir import (
 )
 from midline.ir.history import leading_system
 from midline.sensitive.pieces import Piece
-from midline.targets import Profile, Route
+from midline.targets import Route
 
 HISTORY: Any = orjson.Fragment(b"\0")  # valid JSON never holds this byte
 """Stands in a body for the encoded rounds."""
+
+RESTART = "the history starts here"
+"""A feature of a round whose turn replaces all before it."""
 
 
 class _Encoding(NamedTuple):
@@ -42,6 +48,13 @@ class _Encoding(NamedTuple):
 
     encode_round: Callable[[Round], list[Json]]
     route: Route
+
+
+class _Gate(NamedTuple):
+    """Which state is kept back."""
+
+    withheld: frozenset[int] | None
+    parts_withheld_before: int
 
 
 class _EncodedRound(NamedTuple):
@@ -61,7 +74,7 @@ class _PlacedRound(NamedTuple):
 
 
 class History(NamedTuple):
-    system: list[Text]
+    system: list[Said]
     chunks: list[Piece]
     features: set[str]
     notes: list[Note]
@@ -81,37 +94,81 @@ class Spliced(NamedTuple):
 
 def encode_history(request: Request, encode_round: Callable[[Round], list[Json]]) -> History:
     """The system prompt, and the bytes of each round."""
-    messages, withheld = request.messages, request.context.withheld
+    messages, gate = request.messages, _Gate(request.context.withheld, request.context.parts_withheld_before)
     encoding = variant(_Encoding(encode_round, request.target.route))
     first = leading_system(messages)
     system, notes = (
         _system_prompt(messages[first - 1], encoding, messages[: first - 1]) if first else ([], [])
     )
 
-    rounds = _closed_rounds(messages, encoding, withheld)
+    rounds = _closed_rounds(messages, encoding, gate)
     if first < len(messages):
-        last = _Placer(messages, rounds, encoding, withheld).round_up_to(len(messages))
+        last = _Placer(messages, rounds, encoding, gate).round_up_to(len(messages))
         if last.ends_with_turn and last.chunk and type(messages[-1]) is User:
             raise InvalidRequest(f"messages[{len(messages) - 1}] is blank, so there is nothing to answer.")
         rounds.append(last)
 
-    history = History(list(system), list(filter(None, map(attrgetter("chunk"), rounds))), set(), list(notes))
+    history = _gathered(system, notes, rounds)
+    if RESTART in history.features:
+        start = max(n for n, round in enumerate(rounds) if round.remarks and RESTART in round.remarks[0])
+        history = _gathered(system, notes, rounds[start:])
+    if LOST_SUMMARY in history.features:
+        _check_that_the_past_is_there(request)
+    history.features.difference_update((RESTART, LOST_SUMMARY))
+    if gate.withheld is None:
+        history.notes.extend(_unreleased(messages))
+    return history
+
+
+def _gathered(system: list[Said], notes: list[Note], rounds: Sequence[_PlacedRound]) -> History:
+    history = History(system, list(filter(None, map(attrgetter("chunk"), rounds))), set(), list(notes))
     for features, round_notes in filter(None, map(attrgetter("remarks"), rounds)):
         history.features.update(features)
         history.notes.extend(round_notes)
-    if withheld is None:
-        history.notes.extend(_unreleased(messages))
     return history
+
+
+def _check_that_the_past_is_there(request: Request) -> None:
+    """A summary that has no text may be left out only while the caller still has what it stands for."""
+    history = request.original_messages
+    round = Round(request.target.route, opens_parts=not request.context.parts_withheld_before)
+    before = -leading_system(history)
+    for position, message in enumerate(history):
+        for part in message.parts:
+            if (
+                type(part) is not Summary
+                or part.text.strip()
+                or not part.native
+                or can_read(round, part.native)
+            ):
+                continue
+            if part.covers is None or before + position < part.covers:
+                maker = (part.native.state and part.native.state.scope) or "the model that made it"
+                raise InvalidRequest(
+                    f"messages[{position}] has an encrypted summary that {request.target.name} cannot read, "
+                    f"and what it stands for is gone. Put those messages back, or continue with {maker}."
+                )
 
 
 @per_message
 def _system_prompt(
     last: Message, encoding: Variant[_Encoding], earlier: Sequence[Message]
-) -> tuple[list[Text], list[Note]]:
-    prompt = Round(encoding.value.route.profile)
-    parts = prompt.content(part for m in (*earlier, last) if type(m) is System for part in m.parts)
-    prompt.defang_between(parts)
-    return [part for part in parts if type(part) is Text], prompt.notes
+) -> tuple[list[Said], list[Note]]:
+    """The leading system messages as one, except those with extras, which stay apart."""
+    prompt = Round(encoding.value.route)
+    for offset, message in enumerate(m for m in (*earlier, last) if type(m) is System):
+        prompt.offset = offset
+        parts, extras = (
+            content_of(prompt, message.parts),
+            fitted_extras(message.extras, prompt.route, prompt.note),
+        )
+        extras = extras if extras and (extras.fields or extras.form) else None
+        if prompt.inputs and not (extras or prompt.inputs[-1].extras):
+            prompt.inputs[-1].parts.extend(parts)
+        elif parts or (extras and extras.fields):
+            prompt.inputs.append(Said("system", parts, extras=extras))
+    defang_seams(prompt, {})
+    return prompt.inputs, prompt.notes
 
 
 @over_history
@@ -120,14 +177,14 @@ def _closed_rounds(
     start: int,
     rounds: list[_PlacedRound],
     encoding: Variant[_Encoding],
-    withheld: frozenset[int] | None,
+    gate: _Gate,
 ) -> None:
     """The rounds that a later turn has ended."""
-    placer, profile = _Placer(messages, rounds, encoding, withheld), encoding.value.route.profile
+    placer, route = _Placer(messages, rounds, encoding, gate), encoding.value.route
     for position in range(max(start, placer.first + 1), len(messages)):
         turn = messages[position]
         # A turn that is left out starts no round, so that its neighbours are placed as if it were not there.
-        if type(turn) is Assistant and _has_content(turn, placer.releases(position), profile):
+        if type(turn) is Assistant and has_content(turn, placer.releases(position), route):
             rounds.append(placer.round_up_to(position))
 
 
@@ -139,14 +196,14 @@ class _Placer:
         messages: Sequence[Message],
         rounds: list[_PlacedRound],
         encoding: Variant[_Encoding],
-        withheld: frozenset[int] | None,
+        gate: _Gate,
     ) -> None:
-        self._messages, self._rounds, self._encoding, self._withheld = messages, rounds, encoding, withheld
+        self._messages, self._rounds, self._encoding, self._gate = messages, rounds, encoding, gate
         self._used_ids = set(chain.from_iterable(map(attrgetter("call_ids"), rounds)))
         self.first = leading_system(messages)
 
     def releases(self, position: int) -> bool:
-        return self._withheld is not None and position not in self._withheld
+        return self._gate.withheld is not None and position not in self._gate.withheld
 
     def round_up_to(self, end: int) -> _PlacedRound:
         rounds = self._rounds
@@ -155,9 +212,11 @@ class _Placer:
         call_ids = [part.id for part in head.parts if type(part) is ToolCall]
         taken_ids = self._used_ids.intersection(call_ids) or ()
         self._used_ids.update(call_ids)
-        salt = len(rounds) if taken_ids else 0
+        # Only ids are made from a round's number, so most rounds stay the same wherever they stand.
+        number = len(rounds) if taken_ids or not self.releases(start) else 0
+        opens_parts = start >= self._gate.parts_withheld_before
         chunk, ends_with_turn, features, notes = _encoded_round(
-            head, self._encoding, rest, self.releases(start), follows_turn, taken_ids, salt
+            head, self._encoding, rest, self.releases(start), opens_parts, follows_turn, taken_ids, number
         )
         if not (features or notes):
             return _PlacedRound(end, chunk, call_ids, ends_with_turn, None)
@@ -171,35 +230,29 @@ def _encoded_round(
     encoding: Variant[_Encoding],
     rest: Sequence[Message],
     released: bool,
+    opens_parts: bool,
     follows_turn: bool,
     taken_ids: Collection[str],
-    salt: int,
+    number: int,
 ) -> _EncodedRound:
     encode_round, route = encoding.value
-    round = Round(route.profile, follows_turn=follows_turn)
-    if type(head) is Assistant and _has_content(head, released, route.profile):
-        round.add_turn(head, released=released, taken_ids=taken_ids, salt=salt)
-        round.add_messages(rest, 1)
+    round, items = Round(route, follows_turn=follows_turn, opens_parts=opens_parts), []
+    round.number = number
+    if type(head) is Assistant and has_content(head, released, route):
+        if preface := add_turn(round, head, released, taken_ids):
+            opening = Round(route)
+            opening.inputs.append(Said("user", [*preface]))
+            items, round.follows_turn = encode_round(opening), False
+        offsets = add_inputs(round, head, rest)
     else:
-        round.add_messages((head, *rest), 0)
-    if round.inputs and not round.profile.late_system:
-        round.demote_system()
-    round.defang_seams()
+        offsets = add_inputs(round, None, (head, *rest))
+    defang_seams(round, offsets)
+    ends_with_turn = not (round.results or round.inputs or (items and not round.parts))
     # Slicing off the brackets also frees the spare room in orjson's buffer.
-    chunk = _wire_json(encode_round(round), round.notes)[1:-1]
-    ends_with_turn = not (round.results or round.inputs)
+    chunk = _wire_json(items + encode_round(round), round.notes)[1:-1]
     return _EncodedRound(
         Piece(chunk) if chunk else None, ends_with_turn, round.features or (), round.notes or ()
     )
-
-
-def _has_content(turn: Assistant, released: bool, profile: Profile) -> bool:
-    for part in turn.parts:
-        if type(part) is ToolCall or (type(part) is Text and part.text.strip()):
-            return True
-    if released and turn.state is not None:
-        return turn.state.opaque
-    return profile.reasoning_as_text and any(type(p) is Reasoning and p.text.strip() for p in turn.parts)
 
 
 def _unreleased(messages: Sequence[Message]) -> list[Note]:

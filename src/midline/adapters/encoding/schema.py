@@ -1,9 +1,12 @@
 """Rewriting a JSON Schema into the subset that providers can enforce."""
 
 from collections.abc import Collection
+from hashlib import sha256
 from typing import Any
 
-from midline.basics.jsonio import Json
+from midline.basics.jsonio import FrozenJson, Json
+from midline.ir import Extras
+from midline.ir.extras import written
 
 
 def closed(schema: Json, *, require_all: bool = True, describe: Collection[str] = ()) -> tuple[Json, bool]:
@@ -45,7 +48,21 @@ def closed(schema: Json, *, require_all: bool = True, describe: Collection[str] 
     return close(schema), enforceable
 
 
-def named_schema(schema: Json) -> Json:
+def fingerprint(schema: FrozenJson) -> str:
+    """What a reader records of a schema that is to be sent as it was written."""
+    return sha256(schema.raw).hexdigest()[:16]
+
+
+def is_as_written(schema: FrozenJson, extras: Extras | None) -> bool:
+    """Whether this very schema was read from a body for the target, and so needs no rewriting."""
+    return extras is not None and written(extras, "schema") == fingerprint(schema)
+
+
+def named_schema(schema: FrozenJson, extras: Extras | None) -> Json:
     """An answer's schema as both OpenAI formats take it."""
-    strict_schema, strict = closed(schema)
-    return {"name": "answer", "schema": strict_schema if strict else schema, "strict": strict}
+    around: Json | None = written(extras, "around_schema")
+    if around is not None and (is_as_written(schema, extras) or not around.get("strict")):
+        return around | {"schema": schema.thaw()}
+    strict_schema, strict = closed(schema.thaw())
+    named = {"name": "answer", "schema": strict_schema if strict else schema.thaw(), "strict": strict}
+    return (around or {}) | named

@@ -1,15 +1,12 @@
 """Fitting a request's settings to what the target accepts, with a note for each change."""
 
-import re
-from collections.abc import Callable
 from typing import Any
 
-from midline.adapters.encoding.schema import closed
-from midline.adapters.encoding.tag import DEFANGED, defang, defang_json, may_forge
-from midline.basics import jsonio
-from midline.basics.jsonio import FrozenJson, Json
+from midline.adapters.encoding.fitting import fitted_extras
+from midline.adapters.encoding.tag import DEFANGED, defang_frozen, may_forge
+from midline.adapters.encoding.tools import fit_tools
 from midline.errors import InvalidRequest
-from midline.ir import Note, ProviderTool, Request, Tool
+from midline.ir import Note, Request
 from midline.targets.profile import EFFORTS
 
 TOOL_MODES = ("auto", "none", "required")
@@ -27,28 +24,28 @@ def fit_settings(request: Request, notes: list[Note]) -> Request:
         sent = "left out" if value is None else f"sent as {value!r}"
         notes.append(Note("setting.changed", f"{setting} is {sent}: {target.model} {why}."))
 
-    tools = changes["tools"] = []
-    for tool in request.tools:
-        if isinstance(tool, Tool) and not re.fullmatch(profile.tool_names, tool.name):
-            raise InvalidRequest(
-                f"{target.name} takes tool names like {profile.tool_names}. Rename {tool.name!r}."
-            )
-        if isinstance(tool, Tool) or tool.api == target.api:
-            tools.append(tool)
-        else:
-            notes.append(Note("tool.dropped", f"{tool.name!r} is a tool of the {tool.api!r} format only."))
+    tools = changes["tools"] = fit_tools(request, notes)
+    if request.extras:
+        changes["extras"] = fitted_extras(request.extras, target.route, lambda *_: None)
 
-    effort: str | None = request.reasoning
+    effort: str | None = effort_for(request.reasoning)
+    if isinstance(request.reasoning, int):
+        if not (request.reasoning and profile.takes_budget and profile.efforts):
+            changes["reasoning"] = effort
+            if request.reasoning and effort in profile.efforts:
+                change("reasoning", effort, "takes no budget of tokens")
+        elif effort not in profile.efforts:
+            effort = profile.efforts[-1]  # the budget is sent as it is
     if effort is not None and effort not in profile.efforts:
-        wanted = EFFORTS.index(effort)
+        given, wanted = effort, EFFORTS.index(effort)
         # Some reasoning is nearer to more reasoning than to none.
         effort = min(
             profile.efforts, key=lambda e: (e == "none", abs(EFFORTS.index(e) - wanted)), default=None
         )
-        if effort is None and request.reasoning == "none":
+        if effort is None and given == "none":
             changes["reasoning"] = None
         else:
-            change("reasoning", effort, f"has no effort {request.reasoning!r}")
+            change("reasoning", effort, f"has no effort {given!r}")
     reasons = profile.reasons_by_default if effort is None else effort != "none"
 
     if tools and reasons and not profile.tools_with_reasoning:
@@ -62,7 +59,9 @@ def fit_settings(request: Request, notes: list[Note]) -> Request:
 
     if profile.sampling == "never" or (reasons and profile.sampling == "without_reasoning"):
         for setting in "temperature", "top_p":
-            if getattr(request, setting) is not None:
+            # While they reason, models still take the default temperature by its number.
+            is_default = setting == "temperature" and request.temperature == 1 and profile.sampling != "never"
+            if getattr(request, setting) is not None and not is_default:
                 when = "" if profile.sampling == "never" else " while reasoning"
                 change(setting, None, f"does not take it{when}")
 
@@ -78,50 +77,24 @@ def fit_settings(request: Request, notes: list[Note]) -> Request:
 
 
 def _defanged(request: Request, notes: list[Note]) -> Request:
-    """Tools, the output schema and extra fields can reach the prompt too."""
-    sources = [request.extra_body.raw, request.output.raw if request.output else b""]
-    for tool in request.tools:
-        sources += (
-            (tool.parameters.raw, jsonio.utf8(tool.description))
-            if isinstance(tool, Tool)
-            else (tool.spec.raw,)
-        )
-    if not may_forge(b"".join(sources).decode(errors="replace")):  # one look settles nearly every request
+    """The output schema and extra fields can reach the prompt too."""
+    if not may_forge((request.extra_body.raw + (request.output.raw if request.output else b"")).decode()):
         return request
     clean = request.replace(
-        tools=[_defanged_tool(tool) for tool in request.tools],
-        output=request.output and _defanged_json(request.output),
-        extra_body=_defanged_json(request.extra_body),
+        output=request.output and defang_frozen(request.output), extra_body=defang_frozen(request.extra_body)
     )
-    if clean is not request:
+    if clean is not request and DEFANGED not in notes:
         notes.append(DEFANGED)
     return clean
-
-
-def _defanged_tool(tool: Tool | ProviderTool) -> Tool | ProviderTool:
-    if isinstance(tool, ProviderTool):
-        return tool.replace(spec=_defanged_json(tool.spec))
-    return tool.replace(description=defang(tool.description), parameters=_defanged_json(tool.parameters))
-
-
-def _defanged_json(value: FrozenJson) -> FrozenJson:
-    text = value.raw.decode()
-    return value if (clean := defang_json(text)) == text else FrozenJson(clean.encode())
-
-
-def _all_required(schema: Json) -> Json:
-    return closed(schema)[0]
-
-
-def function_fields(tool: Tool, schema_key: str, close: Callable[[Json], Json] = _all_required) -> Json:
-    """The name, description and schema of a tool. `close` gives a strict tool's schema the format's form."""
-    schema = close(tool.parameters.thaw()) if tool.strict else jsonio.verbatim(tool.parameters)
-    return jsonio.present(name=tool.name, description=tool.description or None, **{schema_key: schema})
 
 
 def unsupported_setting(setting: str, api: str) -> Note:
     return Note("setting.changed", f"{setting} is left out: the {api!r} format has no such field.")
 
 
-def effort_for_budget(tokens: int) -> str:
-    return min(THINKING_BUDGETS, key=lambda effort: abs(THINKING_BUDGETS[effort] - tokens))
+def effort_for(reasoning: str | int | None) -> str | None:
+    """An effort as it is, or the one that is nearest to a budget. Only a budget of 0 is none."""
+    if not isinstance(reasoning, int):
+        return reasoning
+    efforts = EFFORTS[1:] if reasoning else EFFORTS
+    return min(efforts, key=lambda effort: abs(THINKING_BUDGETS[effort] - reasoning))

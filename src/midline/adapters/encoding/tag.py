@@ -8,6 +8,7 @@ from functools import cache
 from itertools import accumulate
 
 from midline.basics import jsonio
+from midline.basics.jsonio import FrozenJson
 from midline.ir import Ambient, Note, Text
 
 TAG = "ambient_context"
@@ -52,6 +53,12 @@ def defang_json(text: str) -> str:
     if not may_forge(text):
         return text
     return defang(re.sub(r'(?s)"(?:[^"\\]++|\\.)*+"?', _defang_string, text))
+
+
+def defang_frozen(value: FrozenJson) -> FrozenJson:
+    """The same for a frozen object."""
+    text = value.raw.decode()
+    return value if (clean := defang_json(text)) == text else FrozenJson(clean.encode())
 
 
 def _defang_string(literal: re.Match[str]) -> str:

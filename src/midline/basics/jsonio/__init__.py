@@ -1,7 +1,7 @@
 """JSON text, JSON objects and frozen JSON objects."""
 
 from midline.basics.jsonio.frozen import EMPTY, FrozenJson, freeze, verbatim
-from midline.basics.jsonio.objects import merge, present
+from midline.basics.jsonio.objects import merge, present, with_defaults, without
 from midline.basics.jsonio.text import (
     MAX_BYTES,
     MAX_DEPTH,
@@ -32,4 +32,6 @@ __all__ = [
     "syntax_problem",
     "utf8",
     "verbatim",
+    "with_defaults",
+    "without",
 ]

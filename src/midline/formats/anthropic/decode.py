@@ -5,9 +5,10 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from midline.adapters.decoding.assembler import ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder, count
-from midline.basics.jsonio import Json
+from midline.adapters.decoding.turn import TurnBuilder, count, picked
+from midline.basics.jsonio import Json, without
 from midline.errors import MalformedReply
+from midline.formats.anthropic.blocks import CALL_FIELDS, citation_of, is_summary, pair_id, unpaired
 from midline.ir import Assistant, Usage
 from midline.sensitive.validation import check
 
@@ -30,11 +31,14 @@ class _Block(TypedDict):
     name: NotRequired[str]
     tool_use_id: NotRequired[str]
     caller: NotRequired[Json | None]
+    citations: NotRequired[list[Json] | None]
 
 
 class _Message(TypedDict):
     content: list[_Block]
     stop_reason: NotRequired[str | None]
+    container: NotRequired[Json | None]
+    stop_details: NotRequired[Json | None]
     input_transformations: NotRequired[list[Json] | None]
 
 
@@ -48,24 +52,34 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
     if reason == "schema_enforcement_failed":
         raise ReportedFailure({"code": reason, "message": "The model's output did not fit the schema."})
 
-    results_only = _server_tool_waits(body["content"])
+    results_only, halves = _server_tool_waits(body["content"]), unpaired(body["content"])
     for block in body["content"]:
-        _add_block(block, turn)
+        _add_block(block, turn, halves)
     if body.get("incomplete_content"):
         turn.note("reply.unfinished_item", "The reply stopped inside a block, which is left out.")
     for change in body.get("input_transformations") or ():
         if change.get("type") == "thinking_dropped":
             turn.dropped_by_provider(change.get("reason"))
-    reply = turn.build(_STOP_REASONS.get(reason, reason), usage_of(body.get("usage")))
+    reply = turn.build(
+        _STOP_REASONS.get(reason, reason),
+        usage_of(body.get("usage")),
+        id=body.get("id"),
+        model=body.get("model"),
+        container=(body.get("container") or {}).get("id"),
+        stop=(body.get("stop_details") or {}) | picked(body, ["stop_sequence"]),
+        reports=picked(body, ["context_management", "diagnostics"]),
+    )
     return reply.awaiting_results() if results_only else reply
 
 
-def _add_block(block: Json, turn: TurnBuilder) -> None:
+def _add_block(block: Json, turn: TurnBuilder, halves: set[str]) -> None:
     match block["type"]:
         case "text":
             if block["text"]:  # an empty one is refused on return
-                turn.keep(block, opaque=bool(block.get("citations")))
-                turn.text("text")
+                turn.keep(block)
+                turn.text("text", extras=turn.extras(without(block, "type", "text", "citations")))
+                if block.get("citations"):
+                    turn.cite(citation_of, "citations")
         case "thinking" if block.get("signature") or not turn.profile.signs_reasoning:
             turn.keep(block)
             turn.reasoning("thinking")
@@ -76,9 +90,16 @@ def _add_block(block: Json, turn: TurnBuilder) -> None:
             turn.reasoning()
         case "tool_use":
             turn.keep(block)
-            turn.call(["id"], ["name"], ["input"], as_object=True)
+            toolset, by_code = block.get("toolset_name"), "tool_id" in (block.get("caller") or ())
+            also = picked(block, ["caller"]) if by_code else None
+            extras = turn.extras(without(block, *CALL_FIELDS, "caller"), also=also, keep=bool(toolset))
+            turn.call(["id"], ["name"], ["input"], as_object=True, namespace=toolset, extras=extras)
+        case "compaction" if is_summary(block):
+            turn.summary(block, "content" if block.get("content") else None)
         case _:
-            turn.keep(block, opaque=True)
+            bound = pair_id(block) in halves
+            turn.keep(block)
+            turn.native(bound=bound)
 
 
 def _server_tool_waits(content: list[Json]) -> bool:

@@ -1,23 +1,39 @@
 """Writing a request in this format."""
 
+from typing import assert_never
+
 from midline.adapters.adapter import Draft
-from midline.adapters.encoding.history import HISTORY
-from midline.adapters.encoding.media import base64_of
-from midline.adapters.encoding.round import Content, Result, Round, Said, marked
-from midline.adapters.encoding.schema import closed
-from midline.adapters.encoding.settings import THINKING_BUDGETS, function_fields
+from midline.adapters.encoding.blocks import marked, with_extras
+from midline.adapters.encoding.history import HISTORY, RESTART
+from midline.adapters.encoding.inputs import demote_system
+from midline.adapters.encoding.round import Content, Result, Round, Said
+from midline.adapters.media import base64_of
 from midline.basics.jsonio import Json, present
-from midline.errors import InvalidRequest
-from midline.ir import File, Note, Request, Text, Tool, ToolCall
+from midline.formats.anthropic.betas import betas_for_blocks, betas_for_message
+from midline.formats.anthropic.settings import (
+    answer_format_of,
+    container_of,
+    thinking_of,
+    tool_choice_of,
+    tool_of,
+)
+from midline.ir import (
+    File,
+    Image,
+    Native,
+    Reasoning,
+    Summary,
+    Text,
+    Tool,
+    ToolCall,
+    TurnPart,
+)
+from midline.ir.extras import written
 from midline.ir.tools import tools_marker
 
 _VERSION = "2026-10-21"
 _VERSION_WITH_SAMPLING = "2023-06-01"  # the current version refuses temperature and top_p
-_CLEAR_AT_BETA = "mid-conversation-system-clear-at-2026-08-21"
-_UNENFORCED_KEYWORDS = (
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-    *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
-)
+_ONE_TURN = "next_user_message"
 
 
 def path(draft: Draft) -> str:
@@ -36,38 +52,53 @@ def encode_round(round: Round) -> list[Json]:
     for block, marker in round.replay_markers:
         marked(block, marker, round.profile)
     turn = round.replay or [_block(part, round) for part in round.parts]
+    if compactions := [block for block in turn if block.get("type") == "compaction"]:
+        round.features.update(betas_for_blocks(compactions))
+        if compactions[0].get("signature"):  # such a block goes first, in place of what it summarises
+            round.features.add(RESTART)
     # A system message must follow a user message and precede the next turn.
     if not round.results and all(entry.role == "system" for entry in round.inputs):
-        round.demote_system()
+        demote_system(round)
 
-    user = [_result(result, round) for result in round.results]
-    system = []
+    messages = [with_extras({"role": "assistant", "content": turn}, round.extras)] if turn else []
+    if round.results:
+        messages.append({"role": "user", "content": [_result(result, round) for result in round.results]})
+    last: list[Json] = []
     for entry in round.inputs:
-        if entry.role == "user":
-            user += (_block(part, round) for part in entry.parts)
-        else:
-            system.append(_system_message(entry, round))
-    messages = [{"role": "assistant", "content": turn}, {"role": "user", "content": user}]
-    return [message for message in messages if message["content"]] + system
+        if entry.role == "system":
+            (messages if written(entry.extras, "early") else last).append(_system_message(entry, round))
+            continue
+        if not messages or messages[-1]["role"] != "user":
+            messages.append({"role": "user", "content": []})
+        messages[-1]["content"] += (_block(part, round) for part in entry.parts)
+        messages[-1] = with_extras(messages[-1], entry.extras)
+    return messages + last
 
 
 def encode_body(draft: Draft) -> Json:
     request, profile = draft.request, draft.request.target.profile
-    tools = [_tool(tool) if isinstance(tool, Tool) else tool.spec.thaw() for tool in request.tools]
-    if tools:
-        marked(tools[-1], tools_marker(request.tools), profile)
+    tools = [tool_of(tool) if isinstance(tool, Tool) else tool.spec.thaw() for tool in request.tools]
+    if in_prompt := [tool for tool in tools if not tool.get("defer_loading")]:
+        marked(in_prompt[-1], tools_marker(request.tools), profile)
+    prompt, system, early = Round(request.target.route), list[Json](), []
+    for entry in draft.system_messages:
+        if written(entry.extras, "early"):
+            early.append(_system_message(entry, prompt))
+        else:
+            system += (_block(part, prompt) for part in entry.parts)
+    draft.features.update(prompt.features)
     max_tokens = profile.default_max_tokens if request.max_tokens is None else request.max_tokens
-    thinking, effort = _thinking(draft, max_tokens)
-    answer = request.output and {"type": "json_schema", "schema": _strict(request.output.thaw())}
+    thinking, effort = thinking_of(draft, max_tokens)
     return present(
         model=request.target.model,
         max_tokens=max_tokens,
         tools=tools or None,
-        tool_choice=_tool_choice(request),
-        system=[marked({"type": "text", "text": p.text}, p.cache, profile) for p in draft.system] or None,
-        messages=[HISTORY],
+        tool_choice=tool_choice_of(request),
+        system=system or None,
+        messages=[*early, HISTORY],
+        container=container_of(request),
         thinking=thinking,
-        output_config=present(effort=effort, format=answer) or None,
+        output_config=present(effort=effort, format=answer_format_of(request)) or None,
         temperature=request.temperature,
         top_p=request.top_p,
         stop_sequences=request.stop or None,
@@ -75,80 +106,63 @@ def encode_body(draft: Draft) -> Json:
     )
 
 
-def _block(part: Content | ToolCall, round: Round) -> Json:
+def _block(part: Content | TurnPart, round: Round) -> Json:
     block: Json
-    if isinstance(part, Text):
-        block = {"type": "text", "text": part.text}
-    elif isinstance(part, ToolCall):
-        block = {"type": "tool_use", "id": part.id, "name": part.name, "input": round.arguments(part)}
-    elif isinstance(part, File) and part.media_type not in (None, "application/pdf"):
-        return _block(round.unsupported(part), round)
-    else:
-        if part.data is not None:
-            source = {"type": "base64", "media_type": part.media_type, "data": base64_of(part)}
-        else:
-            source = (
-                {"type": "url", "url": part.url} if part.url else {"type": "file", "file_id": part.file_id}
-            )
-        block = {"type": "document" if isinstance(part, File) else "image", "source": source}
+    match part:
+        case Text():
+            block = {"type": "text", "text": part.text}
+            if part.citations:
+                block["citations"] = [cited.native.reveal() for cited in part.citations if cited.native]
+            block = with_extras(block, part.extras)
+        case ToolCall():
+            block = {"type": "tool_use", "id": part.id, "name": part.name, "input": round.arguments(part)}
+            block = with_extras(block | present(toolset_name=part.namespace), part.extras)
+        case Reasoning():
+            block = {"type": "thinking", "thinking": part.text, "signature": ""}
+        case Native():
+            block = part.reveal()
+            round.features.update(betas_for_blocks([block]))
+        case Summary():
+            block = (part.native.reveal() if part.native else {}) | present(content=part.text or None)
+        case Image() | File():
+            if (source := _source(part)) is None:
+                return _block(round.unsupported(part), round)
+            block = {"type": "document" if isinstance(part, File) else "image", "source": source}
+            block = with_extras(block, part.extras)
+        case _:
+            assert_never(part)
     return marked(block, part.cache, round.profile) if part.cache else block
+
+
+def _source(part: Image | File) -> Json | None:
+    if isinstance(part, File) and (text := part.text) is not None:
+        return {"type": "text", "media_type": "text/plain", "data": text}
+    if isinstance(part, File) and part.media_type not in (None, "application/pdf"):
+        return None
+    if part.data is not None:
+        return {"type": "base64", "media_type": part.media_type, "data": base64_of(part)}
+    return {"type": "url", "url": part.url} if part.url else {"type": "file", "file_id": part.file_id}
 
 
 def _result(result: Result, round: Round) -> Json:
     content = [_block(part, round) for part in result.parts]
     marker = content[-1].pop("cache_control", None) if content else None
-    return present(
+    block = present(
         type="tool_result",
         tool_use_id=result.call.id,
+        toolset_name=result.call.namespace,
         content=[block for block in content if block.get("text") != ""] or None,
         is_error=result.is_error or None,
         cache_control=marker,
     )
+    return with_extras(block, result.extras)
 
 
 def _system_message(entry: Said, round: Round) -> Json:
-    if not entry.turn_scoped:
-        return {"role": "system", "content": [_block(part, round) for part in entry.parts]}
-    round.features.add(_CLEAR_AT_BETA)
-    content = [_block(part.replace(cache=None), round) for part in entry.parts]
-    return {"role": "system", "content": content, "clear_at": "next_user_message"}
-
-
-def _strict(schema: Json) -> Json:
-    return closed(schema, require_all=False, describe=_UNENFORCED_KEYWORDS)[0]
-
-
-def _tool(tool: Tool) -> Json:
-    if b'Of"' in tool.parameters.raw and {"oneOf", "allOf", "anyOf"} & tool.parameters.keys():
-        raise InvalidRequest(
-            f"Anthropic takes no oneOf, allOf or anyOf at the top of {tool.name!r}. Nest it."
-        )
-    return function_fields(tool, "input_schema", _strict) | present(strict=tool.strict or None)
-
-
-def _tool_choice(request: Request) -> Json | None:
-    choice, serial = request.tool_choice, request.parallel_tool_calls is False
-    if choice == "none":
-        return {"type": "none"}
-    if choice is None and not serial:
-        return None
-    mode = {None: "auto", "auto": "auto", "required": "any"}.get(choice, "tool")
-    return present(
-        type=mode, name=choice if mode == "tool" else None, disable_parallel_tool_use=serial or None
-    )
-
-
-def _thinking(draft: Draft, max_tokens: int) -> tuple[Json | None, str | None]:
-    effort = draft.request.reasoning
-    if effort is None:
-        return None, None
-    if effort == "none":
-        return {"type": "disabled"}, None
-    if draft.request.target.profile.reasoning_style == "adaptive":
-        return {"type": "adaptive"}, effort
-    if max_tokens <= 1024:
-        draft.notes.append(Note("setting.changed", "reasoning is left out: it needs max_tokens above 1024."))
-        return None, None
-    # The budget counts against max_tokens, so a quarter is kept for the answer.
-    budget = max(1024, min(THINKING_BUDGETS[effort], max_tokens * 3 // 4))
-    return {"type": "enabled", "budget_tokens": budget}, None
+    message: Json = {"role": "system", "content": [_block(part, round) for part in entry.parts]}
+    message = with_extras(message | present(clear_at=_ONE_TURN if entry.turn_scoped else None), entry.extras)
+    if message.get("clear_at") == _ONE_TURN:  # it can carry no marker
+        for block in message["content"]:
+            block.pop("cache_control", None)
+    round.features.update(betas_for_message(message))
+    return message

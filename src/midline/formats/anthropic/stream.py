@@ -8,8 +8,21 @@ from midline.adapters.decoding.turn import TurnBuilder
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.errors import IncompleteStream, MalformedReply
+from midline.formats.anthropic.blocks import SERVER_CALLS
 from midline.formats.anthropic.decode import usage_of
-from midline.ir import Event, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
+from midline.ir import (
+    AnyEvent,
+    Native,
+    PartEnd,
+    PartStart,
+    Reasoning,
+    ReasoningDelta,
+    Summary,
+    TextDelta,
+    ToolActivity,
+    ToolCallDelta,
+    ToolCallStart,
+)
 
 
 class _OpenBlock:
@@ -25,8 +38,10 @@ class AnthropicAssembler(Assembler):
         self._message: Json = {}
         self._content: list[Json] = []
         self._open: dict[int, _OpenBlock] = {}
+        self._tools: dict[str, str] = {}
+        """The names of the provider's own calls, by their ids."""
 
-    def feed(self, data: str) -> Sequence[Event]:
+    def feed(self, data: str) -> Sequence[AnyEvent]:
         event = jsonio.parse(data)
         match event["type"]:
             case "content_block_delta":
@@ -46,7 +61,8 @@ class AnthropicAssembler(Assembler):
                 # Counts are cumulative, and a null restates nothing.
                 usage = (self._message.get("usage") or {}) | jsonio.present(**event.get("usage") or {})
                 self.turn.report_usage(usage, usage_of)
-                self._message |= event["delta"] | {"usage": usage}
+                beside = jsonio.without(event, "type", "delta", "usage")
+                self._message |= beside | jsonio.present(**event["delta"]) | {"usage": usage}
             case "message_stop":
                 if self._open or not self._message:
                     raise IncompleteStream("The stream stopped with events missing from its middle.")
@@ -58,18 +74,35 @@ class AnthropicAssembler(Assembler):
     def body(self) -> Json:
         return self._message | {"content": self._content}
 
-    def _start(self, position: int, block: Json) -> Sequence[Event]:
-        public = block["type"] in ("text", "thinking", "redacted_thinking", "tool_use")
-        index = self.index(object()) if public else -1
+    def _start(self, position: int, block: Json) -> Sequence[AnyEvent]:
+        index = self.index(object())
         self._open[position] = _OpenBlock(block, index)
         self._content.append(block)
-        if block["type"] == "tool_use":
-            return [ToolCallStart(index, block["id"], block["name"])]
-        if block["type"] == "text" and block.get("text"):
-            return [TextDelta(index, block["text"])]
-        return [ReasoningDelta(index, block["thinking"])] if public and block.get("thinking") else ()
+        match block["type"]:
+            case "tool_use":
+                return [ToolCallStart(index, block["id"], block["name"])]
+            case "text":
+                return [TextDelta(index, block["text"])] if block.get("text") else ()
+            case "thinking" if block.get("thinking"):
+                return [ReasoningDelta(index, block["thinking"])]
+            case "thinking" | "redacted_thinking":
+                return [PartStart(index, Reasoning)]
+            case "compaction":
+                return [PartStart(index, Summary)]
+        return [PartStart(index, Native), *self._activity(index, block)]
 
-    def _extend(self, current: _OpenBlock, delta: Json) -> Sequence[Event]:
+    def _activity(self, index: int, block: Json) -> list[ToolActivity]:
+        if block["type"] in SERVER_CALLS:
+            self._tools[block["id"]] = block["name"]
+            return [ToolActivity(index, block["name"], "in_progress")]
+        if "tool_use_id" not in block:
+            return []
+        name = self._tools.get(block["tool_use_id"]) or block["type"].removesuffix("_tool_result")
+        outcome = block.get("content")
+        failed = block.get("is_error") or (isinstance(outcome, dict) and "error_code" in outcome)
+        return [ToolActivity(index, name, "failed" if failed else "completed")]
+
+    def _extend(self, current: _OpenBlock, delta: Json) -> Sequence[AnyEvent]:
         match delta["type"]:
             case "text_delta":
                 current.pieces["text"].append(delta["text"])
@@ -79,7 +112,8 @@ class AnthropicAssembler(Assembler):
                 return (ReasoningDelta(current.index, delta["thinking"]),)
             case "input_json_delta" if delta["partial_json"]:
                 current.pieces["input"].append(delta["partial_json"])
-                return (ToolCallDelta(current.index, delta["partial_json"]),) if current.index >= 0 else ()
+                if current.block["type"] == "tool_use":
+                    return (ToolCallDelta(current.index, delta["partial_json"]),)
             case "signature_delta":
                 current.block["signature"] = delta["signature"]
             case "citations_delta":
@@ -93,7 +127,7 @@ class AnthropicAssembler(Assembler):
                         current.block[key] = value
         return ()
 
-    def _stop(self, position: int, *, incomplete: bool = False) -> Sequence[Event]:
+    def _stop(self, position: int, *, incomplete: bool = False) -> Sequence[AnyEvent]:
         current = self._open.pop(position)
         block = current.block
         for key, pieces in current.pieces.items():
@@ -108,5 +142,8 @@ class AnthropicAssembler(Assembler):
             self._content = [other for other in self._content if other is not block]
             self._message["incomplete_content"] = True
         elif block["type"] == "tool_use" and not current.pieces:
-            return [ToolCallDelta(current.index, jsonio.dump(block["input"]).decode())]
-        return ()
+            return [
+                ToolCallDelta(current.index, jsonio.dump(block["input"]).decode()),
+                PartEnd(current.index),
+            ]
+        return [PartEnd(current.index)]

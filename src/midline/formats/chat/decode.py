@@ -6,10 +6,10 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from midline.adapters.decoding.assembler import ReportedFailure
-from midline.adapters.decoding.turn import Path, TurnBuilder, count
+from midline.adapters.decoding.turn import Path, TurnBuilder, count, picked
 from midline.basics.jsonio import Json, present
 from midline.errors import MalformedReply
-from midline.ir import Assistant, Usage
+from midline.ir import Assistant, Citation, Text, ToolCall, Usage
 from midline.sensitive.validation import check
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -18,6 +18,7 @@ REASONING_LISTS = ("reasoning_details", "thinking_blocks", "reasoning_items")
 SIGNATURE_FIELDS = ("extra_content", "provider_specific_fields")
 """Where Gemini's OpenAI endpoint and LiteLLM put signatures, on the message and on each call."""
 
+REPORTS = ("citations", "search_results", "executed_tools", "moderation", "provider", "service_tier")
 _STOP_REASONS = {"function_call": "tool_calls", "model_length": "length", "content_filter": "refusal"}
 
 
@@ -26,9 +27,15 @@ class _Function(TypedDict):
     arguments: NotRequired[str | Json | None]
 
 
-class _Call(TypedDict):
-    id: NotRequired[str | None]
-    function: _Function
+class _Custom(TypedDict):
+    name: str
+    input: str
+
+
+class _Call(TypedDict, total=False):
+    id: str | None
+    function: _Function | None
+    custom: _Custom | None
 
 
 class _Message(TypedDict, total=False):
@@ -36,6 +43,8 @@ class _Message(TypedDict, total=False):
     refusal: str | None
     tool_calls: list[_Call] | None
     reasoning_details: list[Json] | None
+    annotations: list[Json] | None
+    images: list[Json] | None
 
 
 class _Choice(TypedDict):
@@ -67,18 +76,40 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
     turn.keep(item)
     _add_reasoning(message, item, turn)
     _add_content(message, item, turn)
-    for number, call in enumerate(message.get("tool_calls") or ()):
-        function = call["function"]
-        arguments = function.get("arguments") or ("" if reason == "length" else "{}")
-        function = {"name": function["name"], "arguments": arguments}
-        kept = {"id": public_id(call.get("id")), "type": "function", "function": function}
-        item.setdefault("tool_calls", []).append(kept | _signatures(call, turn))
-        path = "tool_calls", number
-        turn.call((*path, "id"), (*path, "function", "name"), (*path, "function", "arguments"))
+    _add_citations(message.get("annotations") or [], turn)
+    for number, image in enumerate(message.get("images") or ()):
+        item.setdefault("images", []).append(
+            {"type": "image_url", "image_url": {"url": image["image_url"]["url"]}}
+        )
+        turn.image(("images", number, "image_url", "url"), None, turn.extras({}, keep=True))
+    for call in message.get("tool_calls") or ():
+        _add_call(call, item, turn, cut_off=reason == "length")
     item |= _signatures(message, turn)
 
     reason = "refusal" if message.get("refusal") else reason
-    return turn.build(_STOP_REASONS.get(reason or "", reason), usage_of(body.get("usage")))
+    return turn.build(
+        _STOP_REASONS.get(reason or "", reason),
+        usage_of(body.get("usage")),
+        id=body.get("id"),
+        model=body.get("model"),
+        stop=picked(choice, ["native_finish_reason", "stop_reason"]),
+        reports=picked(body | message, REPORTS),
+    )
+
+
+def _add_call(call: Json, item: Json, turn: TurnBuilder, *, cut_off: bool) -> None:
+    calls = item.setdefault("tool_calls", [])
+    path, call_id = ("tool_calls", len(calls)), public_id(call.get("id"))
+    if custom := call.get("custom"):
+        calls.append({"id": call_id, "type": "custom", "custom": {"name": custom["name"], "input": None}})
+        arguments, extras = {"input": custom["input"]}, turn.extras({}, keep=True)
+        made = ToolCall(call_id, custom["name"], arguments, kind="custom", extras=extras)
+        turn.other_call(made, (*path, "id"), (*path, "custom"))
+        return
+    function = call["function"]
+    function = {"name": function["name"], "arguments": function.get("arguments") or ("" if cut_off else "{}")}
+    calls.append({"id": call_id, "type": "function", "function": function} | _signatures(call, turn))
+    turn.call((*path, "id"), (*path, "function", "name"), (*path, "function", "arguments"))
 
 
 def public_id(call_id: str | None) -> str:
@@ -120,6 +151,9 @@ def _add_content(message: Json, item: Json, turn: TurnBuilder) -> None:
             if chunk.get("type") == "text":
                 turn.text("content", index, "text")
                 continue
+            if chunk.get("type") != "thinking":
+                turn.native("content", index)
+                continue
             turn.opaque = True
             for inner, thought in enumerate(chunk.get("thinking") or ()):
                 if "text" in thought:
@@ -132,6 +166,19 @@ def _add_content(message: Json, item: Json, turn: TurnBuilder) -> None:
     if message.get("refusal"):
         item["refusal"] = message["refusal"]
         turn.text("refusal")
+
+
+def _add_citations(annotations: list[Json], turn: TurnBuilder) -> None:
+    """No server takes these back."""
+    sources = [entry["url_citation"] for entry in annotations if entry.get("url_citation")]
+    if sources and turn.parts and isinstance(text := turn.parts[-1], Text):
+        turn.parts[-1] = text.replace(citations=[_citation(source) for source in sources])
+
+
+def _citation(source: Json) -> Citation:
+    cited = Citation(url=source.get("url"), title=source.get("title"), quote=source.get("content"))
+    placed = source.get("end_index")  # OpenRouter says 0 for a source of the whole answer
+    return cited.replace(start=source.get("start_index"), end=placed) if placed else cited
 
 
 def _signatures(source: Json, turn: TurnBuilder) -> Json:

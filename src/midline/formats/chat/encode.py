@@ -1,19 +1,20 @@
 """Writing a request in this format."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, assert_never
 
 from midline.adapters.adapter import Draft
+from midline.adapters.encoding.blocks import attached, flagged, is_plain_text, marked, with_extras
 from midline.adapters.encoding.history import HISTORY
-from midline.adapters.encoding.media import base64_of, filename_of, link_of
-from midline.adapters.encoding.round import Content, Round, flagged, joined, marked
+from midline.adapters.encoding.round import Content, Round, Said
 from midline.adapters.encoding.schema import named_schema
-from midline.adapters.encoding.settings import PLACEHOLDER_SIGNATURE, TOOL_MODES, function_fields
+from midline.adapters.encoding.settings import PLACEHOLDER_SIGNATURE, TOOL_MODES
+from midline.adapters.encoding.tools import function_fields
+from midline.basics import jsonio
 from midline.basics.jsonio import Json, present
-from midline.ir import Image, Request, Text, Tool
+from midline.formats.chat.content import block_of, content_of
+from midline.ir import Image, Native, Reasoning, Request, Summary, Text, Tool, ToolCall
+from midline.ir.extras import written
 from midline.ir.tools import tools_marker
-
-_AUDIO_FORMATS = {"audio/mpeg": "mp3", "audio/mp3": "mp3", "audio/wav": "wav", "audio/x-wav": "wav"}
 
 
 def path(draft: Draft) -> str:
@@ -27,25 +28,26 @@ def encode_round(round: Round) -> list[Json]:
     # Tool messages hold only text, so their media follows them as a user message.
     media: list[Content] = []
     for result in round.results:
-        texts = [part for part in flagged(result) if isinstance(part, Text)]
-        if attached := [part for part in result.parts if not isinstance(part, Text)]:
-            media += Text(f"Attached to the result of {result.call.id}:"), *attached
-        messages.append({"role": "tool", "tool_call_id": result.call.id, "content": _content(texts, round)})
+        inside = flagged(result)
+        if not written(result.extras, "list"):
+            media += attached(result, [part for part in inside if not isinstance(part, Text)])
+            inside = [part for part in inside if isinstance(part, Text)]
+        content = content_of(inside, round, result.extras)
+        messages.append(
+            with_extras({"role": "tool", "tool_call_id": result.call.id, "content": content}, result.extras)
+        )
 
-    groups = [("user", media)] if media else []
+    groups = [Said("user", media)] if media else []
     for entry in round.inputs:
         # Many chat templates refuse two user messages in a row.
-        if entry.ambient and groups and groups[-1][0] == entry.role:
-            groups[-1][1].extend(entry.parts)
+        if entry.ambient and groups and groups[-1].role == entry.role:
+            groups[-1].parts.extend(entry.parts)
         else:
-            groups.append((entry.role, list(entry.parts)))
+            groups.append(entry._replace(parts=list(entry.parts)))
     if groups and round.results and not profile.user_after_result:
         messages.append({"role": "assistant", "content": "OK"})
         round.note("message.inserted", "The target wants an assistant message after tool results.")
-    for role, parts in groups:
-        messages.append(
-            {"role": profile.system_role if role == "system" else role, "content": _content(parts, round)}
-        )
+    messages += (_message(group, round) for group in groups)
 
     if profile.reasoning_field and messages and messages[0]["role"] == "assistant":
         messages[0].setdefault(profile.reasoning_field, "")
@@ -58,16 +60,20 @@ def encode_body(draft: Draft) -> Json:
     if tools and profile.marks_tools:
         marked(tools[-1], tools_marker(request.tools), profile)
 
-    system, response_format = list(draft.system), None
-    if request.output and profile.structured_output == "schema":
-        response_format = {"type": "json_schema", "json_schema": named_schema(request.output.thaw())}
+    system, response_format = list(draft.system_messages), None
+    if request.output and (profile.structured_output == "schema" or written(request.extras, "around_schema")):
+        response_format = {"type": "json_schema", "json_schema": named_schema(request.output, request.extras)}
     elif request.output:
         response_format = {"type": "json_object"}
-        system.append(Text(f"Answer in JSON that follows this schema: {request.output.raw.decode()}"))
-    prompt = [{"role": profile.system_role, "content": _content(system, Round(profile))}] if system else []
+        last = system.pop() if system else Said("system", [])
+        demand = Text(f"Answer in JSON that follows this schema: {request.output.raw.decode()}")
+        system.append(last._replace(parts=[*last.parts, demand]))
+    prompt = [_message(entry, Round(request.target.route)) for entry in system]
 
     choice: Any = request.tool_choice
-    if choice is not None and choice not in TOOL_MODES:
+    if choice == "required":
+        choice = written(request.extras, "required") or choice
+    elif choice is not None and choice not in TOOL_MODES:
         choice = {"type": "function", "function": {"name": choice}}
     return present(
         model=request.target.model,
@@ -75,7 +81,7 @@ def encode_body(draft: Draft) -> Json:
         tool_choice=choice,
         parallel_tool_calls=request.parallel_tool_calls,
         messages=[*prompt, HISTORY],
-        **{profile.max_tokens_field: request.max_tokens},
+        **{written(request.extras, "max_tokens_field") or profile.max_tokens_field: request.max_tokens},
         **_reasoning(request),
         response_format=response_format,
         temperature=request.temperature,
@@ -87,48 +93,72 @@ def encode_body(draft: Draft) -> Json:
 
 
 def _assistant(round: Round) -> Json:
-    calls: list[Json] = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call in round.calls
-    ]
-    if calls and round.profile.signs_calls:
-        calls[0]["extra_content"] = {"google": {"thought_signature": PLACEHOLDER_SIGNATURE}}
-    text = "".join(part.text for part in round.parts if isinstance(part, Text))
-    return {"role": "assistant", "content": text or None} | present(tool_calls=calls or None)
+    message: Json = {"role": "assistant", "content": None}
+    blocks: list[Json] = []
+    for part in round.parts:
+        match part:
+            case Text() if written(part.extras, "refusal"):
+                message["refusal"] = part.text
+            case Text() | Native():
+                blocks.append(marked(block_of(part, round), part.cache, round.profile))
+            case ToolCall():
+                message.setdefault("tool_calls", []).append(_call(part))
+            case Reasoning() if (field := written(part.extras, "as")) != "thinking":
+                message[field] = part.text
+            case Reasoning():  # Mistral's chunks
+                if not blocks or blocks[-1]["type"] != "thinking":
+                    blocks.append({"type": "thinking", "thinking": []})
+                blocks[-1]["thinking"].append({"type": "text", "text": part.text})
+            case Image():
+                message.setdefault("images", []).append(block_of(part, round))
+            case Summary():
+                raise AssertionError("this format makes no summaries")
+            case _:
+                assert_never(part)
+    texts = [part for part in round.parts if isinstance(part, Text) and not written(part.extras, "refusal")]
+    if written(round.extras, "list") or len(texts) < len(blocks) or not is_plain_text(texts):
+        message["content"] = blocks or None
+    else:
+        message["content"] = "".join(part.text for part in texts) or None
+    if round.calls and round.profile.signs_calls:
+        message["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": PLACEHOLDER_SIGNATURE}}
+    return with_extras(message, round.extras)
 
 
-def _content(parts: Sequence[Content], round: Round) -> str | list[Json]:
-    """A string where possible. Only a list can carry a marker, and the form must not change with it."""
-    if all(isinstance(part, Text) for part in parts):
-        text = joined(parts)
-        if not (text and round.profile.cache_marker):
-            return text
-    return [marked(_part(part, round), part.cache, round.profile) for part in parts]
+def _call(call: ToolCall) -> Json:
+    if call.kind == "custom" and (text := _free_text(call)) is not None:
+        entry = {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": text}}
+    else:
+        entry = {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments},
+        }
+    return with_extras(entry, call.extras)
 
 
-def _part(part: Content, round: Round) -> Json:
-    if isinstance(part, Text):
-        return {"type": "text", "text": part.text}
-    if isinstance(part, Image):
-        if part.file_id is None:
-            return {"type": "image_url", "image_url": present(url=link_of(part), detail=part.detail)}
-    elif part.file_id is not None:
-        return {"type": "file", "file": {"file_id": part.file_id}}
-    elif part.data is not None and part.media_type in _AUDIO_FORMATS:
-        audio = {"data": base64_of(part), "format": _AUDIO_FORMATS[part.media_type]}
-        return {"type": "input_audio", "input_audio": audio}
-    elif part.data is not None:
-        return {"type": "file", "file": {"filename": filename_of(part), "file_data": link_of(part)}}
-    return _part(round.unsupported(part), round)
+def _free_text(call: ToolCall) -> Any:
+    try:
+        return jsonio.parse(call.arguments)["input"]
+    except (LookupError, TypeError, ValueError):  # an edit has left it without
+        return None
+
+
+def _message(entry: Said, round: Round) -> Json:
+    role = "user" if entry.role == "user" else written(entry.extras, "role") or round.profile.system_role
+    return with_extras({"role": role, "content": content_of(entry.parts, round, entry.extras)}, entry.extras)
 
 
 def _tool(tool: Tool) -> Json:
     function = function_fields(tool, "parameters") | present(strict=tool.strict or None)
-    return {"type": "function", "function": function}
+    return with_extras({"type": "function", "function": function}, tool.extras)
 
 
 def _reasoning(request: Request) -> Json:
-    effort, style = request.reasoning, request.target.profile.reasoning_style
+    effort, style = (
+        request.reasoning,
+        written(request.extras, "reasoning_style") or request.target.profile.reasoning_style,
+    )
     if effort is None:
         return {}
     if style == "switch":

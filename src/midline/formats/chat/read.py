@@ -3,11 +3,13 @@
 from collections import deque
 from typing import Any
 
-from midline.adapters.reading import Reading, blocks_of, decode_base64, marker_of, media_at, tool_of
-from midline.basics.jsonio import Json
+from midline.adapters.media import decode_base64, media_at
+from midline.adapters.reading import Reading, blocks_of
+from midline.basics.jsonio import Json, present, without
 from midline.formats.chat.decode import REASONING_FIELDS, REASONING_LISTS, SIGNATURE_FIELDS, public_id
-from midline.ir import File, Image, ProviderTool, Reasoning, System, Text, ToolCall, ToolResult, User
-from midline.ir.parts import TurnPart
+from midline.ir import File, Image, InputPart, ProviderTool, Text, ToolCall, ToolResult, TurnPart
+
+_STATE_FIELDS = (*REASONING_LISTS, *SIGNATURE_FIELDS)
 
 
 def recognises(body: Json) -> bool:
@@ -17,85 +19,142 @@ def recognises(body: Json) -> bool:
 def read(body: Json, reading: Reading) -> None:
     unnamed: deque[str] = deque()  # ids made up for calls that had none
     for message in reading.each("messages", body.pop("messages")):
-        match message["role"]:
-            case "system" | "developer":
-                reading.messages.append(System(_parts(message, reading)))
-            case "user":
-                reading.messages.append(User(_parts(message, reading)))
-            case "assistant":
-                _read_turn(message, reading, unnamed)
-            case "tool" | "function":
-                call_id = public_id(message.get("tool_call_id"))
-                if not (call_id or unnamed):
-                    raise KeyError("tool_call_id")
-                reading.messages.append(ToolResult(call_id or unnamed.popleft(), _parts(message, reading)))
-            case _:
-                raise ValueError("its role should be system, developer, user, assistant or tool")
+        role, rest = message["role"], without(message, "role", "content")
+        if role == "assistant":
+            _read_turn(message, reading, unnamed)
+            continue
+        if role not in ("system", "developer", "user", "tool", "function"):
+            raise ValueError("its role should be system, developer, user, assistant or tool")
+        parts = [_part(block, reading) for block in blocks_of(message["content"])]
+        only_text = all(isinstance(part, Text) for part in parts)
+        several = len(parts) > 1 and only_text
+        if role == "user":
+            reading.add_user(parts, rest, list=several)
+        elif role in ("system", "developer"):
+            reading.add_system(parts, rest, role, list=several)
+        else:
+            call_id = public_id(rest.pop("tool_call_id", None))
+            if not (call_id or unnamed):
+                raise KeyError("tool_call_id")
+            extras = reading.extras(rest, spelling=["name"], list=several or not only_text)
+            reading.messages.append(ToolResult(call_id or unnamed.popleft(), parts, extras=extras))
 
     for tool in reading.each("tools", body.pop("tools", None)):
         if function := tool.get("function"):
-            reading.tools.append(tool_of(function, function.get("parameters"), marker_of(tool)))
+            known = (f"function.{key}" for key in ("name", "description", "parameters", "strict"))
+            reading.add_tool(
+                function, "parameters", without(tool, "type", *known), marks=reading.profile.marks_tools
+            )
         else:
             reading.tools.append(ProviderTool("chat", tool))
+    _read_settings(body, reading)
+
+
+def _read_settings(body: Json, reading: Reading) -> None:
     choice = body.get("tool_choice")
     if isinstance(choice, dict) and "function" in choice:
-        body["tool_choice"] = choice["function"]["name"]
-    if isinstance(body.get("tool_choice"), str):
-        body["tool_choice"] = "required" if choice == "any" else body["tool_choice"]  # Mistral's word
-        reading.take(body, tool_choice="tool_choice")
-    if "json_schema" in (body.get("response_format") or ()):
-        reading.settings["output"] = body.pop("response_format")["json_schema"].get("schema", {})
+        choice = choice["function"]["name"]
+    elif choice == "any":  # Mistral's word
+        choice, reading.form["required"] = "required", "any"
+    if reading.offers(choice):
+        reading.settings["tool_choice"] = choice
+        del body["tool_choice"]
+    if reading.tools:
+        reading.take(body, parallel_tool_calls="parallel_tool_calls")
+
+    if "schema" in (answer := (body.get("response_format") or {}).get("json_schema") or {}):
+        reading.take_output(answer["schema"], present(name=answer.get("name"), strict=answer.get("strict")))
+        known = (f"json_schema.{key}" for key in ("name", "schema", "strict"))
+        body["response_format"] = without(body["response_format"], "type", *known) or None
+    for field in "max_completion_tokens", "max_tokens":
+        if body.get(field) is not None and "max_tokens" not in reading.settings:
+            reading.take(body, max_tokens=field)
+            reading.form |= {"max_tokens_field": field} if field != reading.profile.max_tokens_field else {}
+    if body.get("reasoning_effort") and reading.profile.reasoning_style != "effort":
+        reading.form["reasoning_style"] = "effort"
     body.pop("stream_options", None)
-    reading.take(body, max_tokens="max_tokens", reasoning="reasoning_effort", stop="stop")
-    reading.take(body, max_tokens="max_completion_tokens", parallel_tool_calls="parallel_tool_calls")
+    reading.take(body, reasoning="reasoning_effort", stop="stop")
 
 
 def _read_turn(message: Json, reading: Reading, unnamed: deque[str]) -> None:
-    thoughts = [message[field] for field in REASONING_FIELDS if message.get(field)]
-    parts: list[TurnPart] = [Reasoning(text) for text in thoughts[:1]]
-    for block in blocks_of(message.get("content") or message.get("refusal") or None):
-        if block["type"] in ("text", "refusal"):
-            parts.append(Text(block[block["type"]], cache=marker_of(block)))
+    rest = without(message, "role", "content", "tool_calls", "function_call", *_STATE_FIELDS)
+    parts: list[TurnPart] = []
+    if field := next((field for field in REASONING_FIELDS if rest.get(field)), None):
+        parts.append(reading.reasoning(rest.pop(field), field))
+    blocks = blocks_of(message.get("content") or None)
+    for block in blocks:
+        if block["type"] == "text":
+            parts.append(_text(block, reading))
+        elif block["type"] == "refusal":
+            rest["refusal"] = block["refusal"]
         elif block["type"] == "thinking":
-            parts += (Reasoning(chunk["text"]) for chunk in blocks_of(block["thinking"]))
+            parts += (reading.reasoning(chunk["text"], "thinking") for chunk in blocks_of(block["thinking"]))
         else:
-            reading.drop(block["type"])
+            parts.append(reading.native(block))
+    if refusal := rest.pop("refusal", None):
+        parts.append(Text(refusal, extras=reading.extras({}, refusal=True)))
+
     calls = list(message.get("tool_calls") or ())
     if (message.get("function_call") or {}).get("name"):
+        reading.note("import.changed", "has a function_call, which becomes a tool call")
         calls.append({"function": message["function_call"]})
     for number, call in enumerate(calls):
         call_id = public_id(call.get("id"))
         if not call_id:
             unnamed.append(call_id := f"call_{len(reading.messages)}_{number}")
-        parts.append(ToolCall(call_id, call["function"]["name"], call["function"].get("arguments") or "{}"))
-    fields = *REASONING_LISTS, *SIGNATURE_FIELDS
-    reading.add_turn(
-        parts, had_state=any(holder.get(field) for holder in (message, *calls) for field in fields)
+        parts.append(_call(call_id, call, reading))
+    had_state = any(holder.get(field) for holder in (message, *calls) for field in _STATE_FIELDS)
+    extras = reading.extras(rest, list=len(blocks) > 1 or any(part.cache for part in parts))
+    reading.add_turn(parts, had_state=had_state, extras=extras)
+
+
+def _call(call_id: str, call: Json, reading: Reading) -> ToolCall:
+    known = "id", "type", "function.name", "function.arguments", "custom.name", "custom.input"
+    custom = call.get("custom")
+    extras = reading.extras(without(call, *known, *_STATE_FIELDS), spelling=["index"], keep=bool(custom))
+    if custom:
+        return ToolCall(call_id, custom["name"], {"input": custom["input"]}, kind="custom", extras=extras)
+    return ToolCall(
+        call_id, call["function"]["name"], call["function"].get("arguments") or "{}", extras=extras
     )
 
 
-def _parts(message: Json, reading: Reading) -> list[Any]:
-    parts: list[Text | Image | File] = []
-    for block in blocks_of(message["content"]):
-        kind, cache = block["type"], marker_of(block)
-        source = block.get(kind)
-        if kind == "text":
-            parts.append(Text(block["text"], cache=cache))
-        elif kind in ("image_url", "video_url", "document_url"):
-            link: Any = source if isinstance(source, dict) else {"url": block[kind]}
-            if kind == "image_url":
-                parts.append(media_at(Image, link["url"], detail=link.get("detail"), cache=cache))
-            else:
-                parts.append(media_at(File, link["url"], cache=cache))
-        elif kind == "input_audio":
-            audio = block[kind]
-            parts.append(File(decode_base64(audio["data"]), f"audio/{audio['format']}", cache=cache))
-        elif kind == "file" and block[kind].get("file_id"):
-            parts.append(File(file_id=block[kind]["file_id"], cache=cache))
-        elif kind == "file":
-            parts.append(
-                media_at(File, block[kind]["file_data"], filename=block[kind].get("filename"), cache=cache)
-            )
+def _text(block: Json, reading: Reading) -> Text:
+    rest = without(block, "type", "text")
+    return Text(block["text"], cache=reading.marker(rest), extras=reading.extras(rest))
+
+
+def _part(block: Json, reading: Reading) -> InputPart:
+    kind = block["type"]
+    if kind == "text":
+        return _text(block, reading)
+    source: Any = block.get(kind)
+    media: Image | File
+    form: Json = {}
+    if kind in ("image_url", "video_url", "document_url"):
+        bare = isinstance(source, str)
+        link, taken = (source, [kind]) if bare else (block[kind]["url"], [f"{kind}.url", "image_url.detail"])
+        if kind == "image_url":
+            media = media_at(Image, link, detail=None if bare else source.get("detail"))
         else:
-            reading.drop(kind)
-    return parts
+            media = media_at(File, link)
+        form = {"type": kind, "bare": bare} if bare or kind != "image_url" else {}
+    elif kind == "input_audio":
+        media, taken = (
+            File(decode_base64(source["data"]), f"audio/{source['format']}"),
+            [f"{kind}.data", f"{kind}.format"],
+        )
+        form["format"] = None if source["format"] in ("mp3", "wav") else source["format"]
+    elif kind == "file" and source.get("file_id"):
+        media, taken = File(file_id=source["file_id"]), ["file.file_id"]
+    elif kind == "file" and ":" in source["file_data"][:8]:
+        media = media_at(File, source["file_data"], filename=source.get("filename"))
+        taken = ["file.file_data", "file.filename"]
+        form = {
+            "type": None if media.media_type == "application/pdf" else kind,
+            "unnamed": not media.filename,
+        }
+    else:
+        return reading.native(block)
+    rest = without(block, "type", *taken)
+    return media.replace(cache=reading.marker(rest), extras=reading.extras(rest, **form))

@@ -4,18 +4,28 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from midline.adapters.decoding.assembler import Assembler, ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder, arguments_object
+from midline.adapters.decoding.turn import TurnBuilder, arguments_object, picked
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.errors import IncompleteStream
 from midline.formats.chat.decode import (
     REASONING_FIELDS,
     REASONING_LISTS,
+    REPORTS,
     SIGNATURE_FIELDS,
     public_id,
     usage_of,
 )
-from midline.ir import Event, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
+from midline.ir import (
+    AnyEvent,
+    Image,
+    PartEnd,
+    PartStart,
+    ReasoningDelta,
+    TextDelta,
+    ToolCallDelta,
+    ToolCallStart,
+)
 
 _GROWING_KEYS = ("text", "summary", "thinking")
 
@@ -38,6 +48,12 @@ class _Call:
         self.id = self.name = ""
         self.arguments = _Pieces()
         self.fields: Json = {}
+        self.is_custom = False
+        """Its pieces are free text."""
+
+    def entry(self) -> Json:
+        kind, key = ("custom", "input") if self.is_custom else ("function", "arguments")
+        return self.fields | {"id": self.id, kind: {"name": self.name, key: "".join(self.arguments)}}
 
 
 class ChatAssembler(Assembler):
@@ -46,24 +62,28 @@ class ChatAssembler(Assembler):
         self._message: Json = {}
         self._choice: Json | None = None
         self._usage: Any = None
+        self._first: Json = {}
+        self._last: Json = {}
         self._calls: list[_Call] = []
         self._by_index: dict[int | None, _Call] = {}
         self._chunks: list[tuple[str, _Pieces]] = []
 
-    def feed(self, data: str) -> Sequence[Event]:
+    def feed(self, data: str) -> Sequence[AnyEvent]:
         if data == "[DONE]":
             if self._choice is None:
                 raise IncompleteStream("The stream ended with no reply in it.")
             self.finished = True
             bare = "" if self._choice.get("finish_reason") == "length" else "{}"
-            return [event for call in self._calls if not call.arguments for event in self._grow(call, bare)]
-        chunk = jsonio.parse(data)
+            return [event for call in self._calls for event in self._close(call, bare)]
+        chunk = self._last = jsonio.parse(data)
+        if not self._first.get("id"):
+            self._first = chunk
         if usage := chunk.get("usage") or ("x_groq" in chunk and chunk["x_groq"].get("usage")):
             self._usage = usage
             self.turn.report_usage(usage, usage_of)
         if chunk.get("error"):
             raise ReportedFailure(chunk)
-        events: list[Event] = []
+        events: list[AnyEvent] = []
         for choice in chunk.get("choices") or ():
             if not choice.get("index"):
                 if self._choice is None or choice.get("finish_reason"):
@@ -78,16 +98,14 @@ class ChatAssembler(Assembler):
             message["content"] = [t if kind == "text" else {"type": kind, kind: [t]} for kind, t in texts]
         elif self._chunks:
             message["content"] = "".join(self._chunks[0][1])
-        message["tool_calls"] = [
-            call.fields
-            | {"id": call.id, "function": {"name": call.name, "arguments": "".join(call.arguments)}}
-            for call in self._calls
-        ]
-        return {"choices": [(self._choice or {}) | {"message": message}], "usage": self._usage}
+        message["tool_calls"] = [call.entry() for call in self._calls]
+        about = picked(self._first, ["id", "model", *REPORTS]) | picked(self._last, REPORTS)
+        return about | {"choices": [(self._choice or {}) | {"message": message}], "usage": self._usage}
 
-    def _take(self, delta: Json, events: list[Event]) -> None:
+    def _take(self, delta: Json, events: list[AnyEvent]) -> None:
         if len(delta) > 1 or "content" not in delta:
             self._take_reasoning(delta, events)
+            self._take_lists(delta, events)
         content = delta.get("content")
         if isinstance(content, list):  # Mistral's chunks
             for chunk in content:
@@ -101,14 +119,14 @@ class ChatAssembler(Assembler):
         for piece in delta.get("tool_calls") or ():
             events += self._take_call(piece)
 
-    def _extend(self, kind: str, text: str) -> Event:
+    def _extend(self, kind: str, text: str) -> AnyEvent:
         kind = "thinking" if kind == "thinking" else "text"
         if not self._chunks or self._chunks[-1][0] != kind:
             self._chunks.append((kind, _Pieces()))
         self._chunks[-1][1].append(text)
         return (TextDelta if kind == "text" else ReasoningDelta)(self.index(len(self._chunks)), text)
 
-    def _take_reasoning(self, delta: Json, events: list[Event]) -> None:
+    def _take_reasoning(self, delta: Json, events: list[AnyEvent]) -> None:
         readable = ""
         for field in REASONING_LISTS:
             for piece in delta.get(field) or ():
@@ -125,15 +143,23 @@ class ChatAssembler(Assembler):
                     self._message.get(field, {}), jsonio.present(**delta[field])
                 )
 
-    def _take_call(self, piece: Json) -> Iterable[Event]:
-        function = piece.get("function") or {}
+    def _take_lists(self, delta: Json, events: list[AnyEvent]) -> None:
+        for field in "annotations", "images", "executed_tools":
+            if delta.get(field):
+                self._message.setdefault(field, []).extend(delta[field])
+        for _ in delta.get("images") or ():
+            events += PartStart(index := self.index(object()), Image), PartEnd(index)
+
+    def _take_call(self, piece: Json) -> Iterable[AnyEvent]:
+        function = piece.get("function") or piece.get("custom") or {}
         call_id, name, arguments = (
             public_id(piece.get("id")),
             function.get("name") or "",
-            function.get("arguments"),
+            function.get("arguments") or function.get("input"),
         )
         call = self._call_for(piece.get("index"), call_id, name)
         self._by_index[piece.get("index")] = self._by_index[None] = call
+        call.is_custom |= bool(piece.get("custom"))
         call.fields |= {field: piece[field] for field in SIGNATURE_FIELDS if piece.get(field)}
         if not call.arguments:
             call.id = call.id or call_id
@@ -158,13 +184,21 @@ class ChatAssembler(Assembler):
             self._calls.append(call)
         return call
 
-    def _grow(self, call: _Call, arguments: str) -> Iterable[Event]:
+    def _grow(self, call: _Call, arguments: str) -> Iterable[AnyEvent]:
         index = self.index(call)
         if not call.arguments:
             call.id = call.id or self.turn.new_call_id(call.number)
             yield ToolCallStart(index, call.id, call.name)
+            if call.is_custom:
+                yield ToolCallDelta(index, '{"input":"')
         call.arguments.append(arguments)
-        yield ToolCallDelta(index, arguments)
+        yield ToolCallDelta(index, jsonio.dump(arguments).decode()[1:-1] if call.is_custom else arguments)
+
+    def _close(self, call: _Call, bare: str) -> Iterable[AnyEvent]:
+        if not call.arguments:
+            yield from self._grow(call, "" if call.is_custom else bare)
+        if call.is_custom:
+            yield ToolCallDelta(self.index(call), '"}')
 
 
 def _merge_entry(entries: list[Json], piece: Json) -> str:

@@ -5,9 +5,11 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from midline.adapters.decoding.assembler import ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder, count
-from midline.basics.jsonio import Json
+from midline.adapters.decoding.turn import TurnBuilder, count, picked
+from midline.basics.jsonio import Json, without
 from midline.errors import MalformedReply
+from midline.formats.gemini.dialect import SIGNATURE, is_generated_image
+from midline.formats.gemini.grounding import add_citations
 from midline.ir import Assistant, Usage
 from midline.sensitive.validation import check
 
@@ -59,15 +61,41 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         turn.note("reply.extra_choices", f"Only the first of {len(others) + 1} candidates is kept.")
 
     for part in candidate.get("content", {}).get("parts", ()):
-        if not part.get("text") and part.keys() <= {"text", "thought"}:
-            continue
-        turn.keep(part, opaque=not part.keys() <= {"text", "functionCall"})
-        if call := part.get("functionCall"):
-            call_id, arguments = (("functionCall", key) if key in call else None for key in ("id", "args"))
-            turn.call(call_id, ("functionCall", "name"), arguments, as_object=True)
-        elif part.get("text"):
-            (turn.reasoning if part.get("thought") else turn.text)("text")
-    return turn.build(_STOP_REASONS[reason], usage_of(body.get("usageMetadata")))
+        if part.get("text") or not part.keys() <= {"text", "thought"}:
+            _add_part(part, turn)
+    add_citations(candidate, turn.parts)
+    reports = picked(candidate, ["groundingMetadata", "urlContextMetadata", "safetyRatings"])
+    if "groundingMetadata" in reports:  # the citations have the sources
+        reports["groundingMetadata"] = without(
+            reports["groundingMetadata"], "groundingChunks", "groundingSupports"
+        )
+    return turn.build(
+        _STOP_REASONS[reason],
+        usage_of(body.get("usageMetadata")),
+        id=body.get("responseId"),
+        model=body.get("modelVersion"),
+        stop=picked(candidate, ["finishMessage"]),
+        reports=reports,
+    )
+
+
+def _add_part(part: Json, turn: TurnBuilder) -> None:
+    turn.keep(part, opaque=SIGNATURE in part or bool(part.get("thought")))
+    if call := part.get("functionCall"):
+        extras = turn.extras(
+            without(part, SIGNATURE, "functionCall.id", "functionCall.name", "functionCall.args")
+        )
+        call_id, arguments = (("functionCall", key) if key in call else None for key in ("id", "args"))
+        turn.call(call_id, ("functionCall", "name"), arguments, as_object=True, extras=extras)
+    elif part.get("thought"):
+        if part.get("text"):
+            turn.reasoning("text")
+    elif part.get("text"):
+        turn.text("text", extras=turn.extras(without(part, SIGNATURE, "text")))
+    elif is_generated_image(part):
+        turn.image(("inlineData", "data"), part["inlineData"]["mimeType"])
+    elif without(part, SIGNATURE, "text", "thought"):
+        turn.native(state=[SIGNATURE])
 
 
 def _failure(body: Json, code: str, message: str) -> ReportedFailure:

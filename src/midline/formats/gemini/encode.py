@@ -1,20 +1,33 @@
 """Writing a request in this format."""
 
-from typing import Any
+from typing import Any, assert_never
 from urllib.parse import quote
 
 from midline.adapters.adapter import Draft
+from midline.adapters.decoding.turn import arguments_object
+from midline.adapters.encoding.blocks import joined, with_extras
 from midline.adapters.encoding.history import HISTORY
-from midline.adapters.encoding.media import base64_of
-from midline.adapters.encoding.round import Content, Round, joined
-from midline.adapters.encoding.settings import (
-    PLACEHOLDER_SIGNATURE,
-    THINKING_BUDGETS,
-    function_fields,
-    unsupported_setting,
-)
+from midline.adapters.encoding.round import Content, Result, Round
+from midline.adapters.encoding.schema import is_as_written
+from midline.adapters.encoding.settings import PLACEHOLDER_SIGNATURE, THINKING_BUDGETS, unsupported_setting
+from midline.adapters.encoding.tools import function_fields
+from midline.adapters.media import base64_of
 from midline.basics.jsonio import Json, present
-from midline.ir import ProviderTool, Request, Text, Tool, ToolCall
+from midline.formats.gemini.dialect import SIGNATURE, with_types
+from midline.ir import (
+    File,
+    Image,
+    Native,
+    ProviderTool,
+    Reasoning,
+    Request,
+    Summary,
+    Text,
+    Tool,
+    ToolCall,
+    TurnPart,
+)
+from midline.ir.extras import written
 
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 
@@ -27,10 +40,8 @@ def path(draft: Draft) -> str:
 
 
 def encode_round(round: Round) -> list[Json]:
-    turn = round.replay or [_part(part, round) for part in round.parts]
+    turn = round.replay or _unsigned_turn(round)
     calls = [part for part in turn if "functionCall" in part]
-    if calls and round.profile.signs_calls and not round.replay:
-        calls[0]["thoughtSignature"] = PLACEHOLDER_SIGNATURE
     opening = []
     if calls and round.follows_turn:
         opening = [{"text": "Continue."}]
@@ -42,27 +53,64 @@ def encode_round(round: Round) -> list[Json]:
     responses: list[Json] = []
     user: list[Json] = []
     for result in sorted(round.results, key=lambda result: order.get(result.call.id, len(order))):
-        media = [_part(part, round) for part in result.parts if not isinstance(part, Text)]
-        inside = [part for part in media if round.profile.media_in_results and _fits_in_response(part)]
-        user += (part for part in media if part not in inside)
-        response = present(
-            id=result.call.id if result.call.id in with_id else None,
-            name=result.call.name,
-            response={"error" if result.is_error else "output": joined(result.parts)},
-            parts=inside or None,
-        )
-        responses.append({"functionResponse": response})
+        response, outside = _response(result, round, with_id=result.call.id in with_id)
+        responses.append(response)
+        user += outside
     # Text may not share a content with function responses.
     user += (_part(part, round) for entry in round.inputs for part in entry.parts)
-    contents = ("user", opening), ("model", turn), ("user", responses), ("user", user)
-    return [{"role": role, "parts": parts} for role, parts in contents if parts]
+    said = next((entry.extras for entry in round.inputs if entry.extras), None)
+    contents = (
+        ("user", opening, None),
+        ("model", turn, round.extras),
+        ("user", responses, None),
+        ("user", user, said),
+    )
+    return [with_extras({"role": role, "parts": parts}, extras) for role, parts, extras in contents if parts]
+
+
+def _unsigned_turn(round: Round) -> list[Json]:
+    turn: list[Json] = []
+    for part in round.parts:
+        # A built-in tool's steps are taken back only with their signatures.
+        if isinstance(part, Native) and part.kind in ("toolCall", "toolResponse"):
+            turn += (_part(text, round) for text in round.as_text(part))
+        else:
+            turn.append(_part(part, round))
+    if round.profile.signs_calls:
+        calls = [block for block in turn if "functionCall" in block]
+        for block in *calls[:1], *(block for block in turn if "inlineData" in block):
+            block[SIGNATURE] = PLACEHOLDER_SIGNATURE
+    return turn
+
+
+def _response(result: Result, round: Round, *, with_id: bool) -> tuple[Json, list[Json]]:
+    """The response, and the media that has to follow it."""
+    inside: list[Json] = []
+    outside: list[Json] = []
+    for part in (_part(part, round) for part in result.parts if not isinstance(part, Text)):
+        fits = written(result.extras, "inside") or (
+            round.profile.media_in_results and _fits_in_response(part)
+        )
+        (inside if fits else outside).append(part)
+    text = joined(result.parts)
+    whole = arguments_object(text) if written(result.extras, "whole") else None
+    response = present(
+        id=result.call.id if with_id and not written(result.extras, "no_id") else None,
+        name=written(result.extras, "name") or result.call.name,
+        response={"error" if result.is_error else "output": text} if whole is None else whole,
+        parts=inside or None,
+    )
+    return with_extras({"functionResponse": response}, result.extras), outside
 
 
 def encode_body(draft: Draft) -> Json:
     request = draft.request
     if request.parallel_tool_calls is False:
         draft.notes.append(unsupported_setting("parallel_tool_calls", "gemini"))
-    functions = [function_fields(t, "parametersJsonSchema") for t in request.tools if isinstance(t, Tool)]
+    functions = [_function(tool) for tool in request.tools if isinstance(tool, Tool)]
+    system = [
+        _part(part, Round(request.target.route)) for entry in draft.system_messages for part in entry.parts
+    ]
     tools: list[Any] = [{"functionDeclarations": functions}] if functions else []
     tools += (tool.spec for tool in request.tools if isinstance(tool, ProviderTool))
     config = present(
@@ -77,20 +125,41 @@ def encode_body(draft: Draft) -> Json:
     return present(
         tools=tools or None,
         toolConfig=_tool_config(request.tool_choice) if functions and request.tool_choice else None,
-        systemInstruction={"parts": [{"text": part.text} for part in draft.system]} if draft.system else None,
+        systemInstruction={"parts": system} if system else None,
         contents=[HISTORY],
         generationConfig=config or None,
     )
 
 
-def _part(part: Content | ToolCall, round: Round) -> Json:
-    if isinstance(part, Text):
-        return {"text": part.text}
-    if isinstance(part, ToolCall):
-        return {"functionCall": {"id": part.id, "name": part.name, "args": round.arguments(part)}}
-    if part.data is not None:
-        return {"inlineData": {"mimeType": part.media_type, "data": base64_of(part)}}
-    return {"fileData": present(mimeType=part.media_type, fileUri=part.url or part.file_id)}
+def _part(part: Content | TurnPart, round: Round) -> Json:
+    block: Json
+    match part:
+        case Text():
+            block = {"text": part.text}
+        case ToolCall():
+            call_id = None if written(part.extras, "no_id") else part.id
+            block = {"functionCall": present(id=call_id, name=part.name, args=round.arguments(part))}
+        case Reasoning():
+            return {"text": part.text, "thought": True}
+        case Native():
+            return part.reveal()
+        case Image() | File() if part.data is not None:
+            block = {"inlineData": {"mimeType": part.media_type, "data": base64_of(part)}}
+        case Image() | File():
+            block = {"fileData": present(mimeType=part.media_type, fileUri=part.url or part.file_id)}
+        case Summary():
+            raise AssertionError("this format makes no summaries")
+        case _:
+            assert_never(part)
+    return with_extras(block, part.extras)
+
+
+def _function(tool: Tool) -> Json:
+    case = written(tool.extras, "openapi") if is_as_written(tool.parameters, tool.extras) else None
+    function = function_fields(tool, "parameters" if case else "parametersJsonSchema")
+    if case == "capitals":
+        function["parameters"] = with_types(tool.parameters.thaw(), str.upper)
+    return with_extras(function, tool.extras)
 
 
 def _fits_in_response(part: Json) -> bool:
@@ -105,6 +174,8 @@ def _tool_config(choice: str) -> Json:
 def _thinking(request: Request) -> Json | None:
     if request.reasoning is None:
         return None
+    if isinstance(request.reasoning, int):
+        return {"thinkingBudget": request.reasoning}
     if request.target.profile.reasoning_style == "budget":
         return {"thinkingBudget": THINKING_BUDGETS[request.reasoning]}
     return {"thinkingLevel": request.reasoning.upper()}

@@ -2,7 +2,7 @@
 
 from midline.adapters.prompt import Prompt, Role, block, content_blocks
 from midline.basics.jsonio import Json
-from midline.formats.gemini.read import camel, parts_of
+from midline.formats.gemini.dialect import camel, parts_of
 from midline.targets import Profile
 
 

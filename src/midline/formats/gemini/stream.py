@@ -9,7 +9,26 @@ from midline.adapters.decoding.turn import TurnBuilder
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.formats.gemini.decode import usage_of
-from midline.ir import Event, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
+from midline.formats.gemini.dialect import SIGNATURE, is_generated_image
+from midline.ir import (
+    AnyEvent,
+    Image,
+    Native,
+    PartEnd,
+    PartStart,
+    ReasoningDelta,
+    TextDelta,
+    ToolActivity,
+    ToolCallDelta,
+    ToolCallStart,
+)
+
+_TOOL_STEPS = {
+    "executableCode": "in_progress",
+    "codeExecutionResult": "completed",
+    "toolCall": "in_progress",
+    "toolResponse": "completed",
+}
 
 
 class GeminiAssembler(Assembler):
@@ -23,7 +42,7 @@ class GeminiAssembler(Assembler):
         self._open_call: Json | None = None
         self._calls = 0
 
-    def feed(self, data: str) -> Sequence[Event]:
+    def feed(self, data: str) -> Sequence[AnyEvent]:
         chunk = jsonio.parse(data)
         # Usage is cumulative, and a later chunk can leave out an earlier field.
         usage = self._response.get("usageMetadata", {}) | chunk.get("usageMetadata", {})
@@ -31,10 +50,10 @@ class GeminiAssembler(Assembler):
         if chunk.get("error"):
             raise ReportedFailure(chunk)
         self._response |= chunk | {"usageMetadata": usage}
-        events: list[Event] = []
+        events: list[AnyEvent] = []
         for candidate in chunk.get("candidates", ()):
             if not candidate.get("index"):
-                self._candidate |= candidate
+                self._candidate |= {key: value for key, value in candidate.items() if value}
                 for part in candidate.get("content", {}).get("parts", ()):
                     events += self._take(part)
         if self._candidate.get("finishReason") or chunk.get("promptFeedback", {}).get("blockReason"):
@@ -48,7 +67,7 @@ class GeminiAssembler(Assembler):
         candidates = [self._candidate | {"content": {"parts": self._parts}}]
         return self._response | {"candidates": candidates if "finishReason" in self._candidate else []}
 
-    def _take(self, part: Json) -> list[Event]:
+    def _take(self, part: Json) -> list[AnyEvent]:
         if "functionCall" in part:
             return self._take_call(part)
         unsigned_text = "text" in part and part.keys() <= {"text", "thought"}
@@ -60,22 +79,30 @@ class GeminiAssembler(Assembler):
         if unsigned_text and last in self._texts and self._parts[last].get("thought") == part.get("thought"):
             self._texts[last].append(part["text"])
         else:
-            self._parts.append(part)
+            events += self._begin(part)
             if unsigned_text:
                 self._texts[last + 1] = [part["text"]]
         if part.get("text"):
             delta = ReasoningDelta if part.get("thought") else TextDelta
             events.append(delta(self.index(len(self._parts)), part["text"]))
+        elif not part.get("thought") and jsonio.without(part, SIGNATURE, "text", "thought"):
+            index = self.index(len(self._parts))
+            events += PartStart(index, Image if is_generated_image(part) else Native), *_activity(index, part)
         return events
 
-    def _take_call(self, part: Json) -> list[Event]:
+    def _begin(self, part: Json) -> list[AnyEvent]:
+        """A part ends where the next begins."""
+        ended = self._indices.get(len(self._parts))
+        self._parts.append(part)
+        return [] if ended is None else [PartEnd(ended)]
+
+    def _take_call(self, part: Json) -> list[AnyEvent]:
         """Calls arrive whole, unless Vertex was asked to stream their arguments by JSON path."""
         call = part["functionCall"]
         pieces, continues = call.pop("partialArgs", ()), call.pop("willContinue", False)
         events = []
         if "name" in call:
-            events = self._close_call()
-            self._parts.append(part)
+            events = self._close_call() + self._begin(part)
             self._open_call = call
         elif "thoughtSignature" in part:
             self._parts[-1]["thoughtSignature"] = part["thoughtSignature"]
@@ -83,7 +110,7 @@ class GeminiAssembler(Assembler):
             _set_argument(self._parts[-1]["functionCall"].setdefault("args", {}), piece)
         return events if continues else events + self._close_call()
 
-    def _close_call(self) -> list[Event]:
+    def _close_call(self) -> list[AnyEvent]:
         call, self._open_call = self._open_call, None
         if call is None:
             return []
@@ -91,6 +118,15 @@ class GeminiAssembler(Assembler):
         start = ToolCallStart(index, call.get("id") or self.turn.new_call_id(self._calls), call["name"])
         self._calls += 1
         return [start, ToolCallDelta(index, jsonio.dump(call.get("args", {})).decode())]
+
+
+def _activity(index: int, part: Json) -> list[ToolActivity]:
+    for key, status in _TOOL_STEPS.items():
+        if key in part:
+            failed = part[key].get("outcome", "OUTCOME_OK") != "OUTCOME_OK"
+            name = part[key].get("toolType", "code_execution").lower()
+            return [ToolActivity(index, name, "failed" if failed else status)]
+    return []
 
 
 def _set_argument(arguments: Json, piece: Json) -> None:

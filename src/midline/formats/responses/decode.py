@@ -5,10 +5,22 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from midline.adapters.decoding.assembler import ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder, count
-from midline.basics.jsonio import Json, present
+from midline.adapters.decoding.turn import TurnBuilder, count, picked
+from midline.basics.jsonio import Json, present, without
 from midline.errors import MalformedReply
-from midline.ir import Assistant, Usage
+from midline.formats.responses.items import (
+    BOOKKEEPING,
+    CALLS,
+    call_of,
+    citation_of,
+    image_type,
+    kind_of_call,
+    readable_paths,
+    unpaired,
+    without_reasoning,
+)
+from midline.ir import Assistant, CallKind, Usage
+from midline.sensitive.excerpts import label
 from midline.sensitive.validation import check
 
 _STOP_REASONS = {"max_output_tokens": "length", "content_filter": "refusal"}
@@ -38,7 +50,8 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
 
     output = body["output"]
     last_answer = max((i for i, item in enumerate(output) if item["type"] != "reasoning"), default=-1)
-    refused = orphaned = False
+    answered = {item.get("call_id") for item in output if item["type"].endswith("_output")}
+    halves, refused, orphaned = unpaired(output), False, False
     for position, item in enumerate(output):
         match item["type"]:
             case "reasoning":
@@ -46,13 +59,14 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
             case "message":
                 refused |= any(part["type"] == "refusal" for part in item["content"])
                 _add_message(item, turn, orphaned=orphaned)
-            case "function_call":
-                # An item's id is refused unless the reasoning that led to it is sent too.
-                turn.keep({k: v for k, v in item.items() if k != "id"} if orphaned else item)
-                turn.opaque |= bool(item.get("namespace"))
-                turn.call(["call_id"], ["name"], ["arguments"])
+            case "compaction":
+                turn.summary(item)
             case _:
-                turn.keep(item, opaque=True)
+                item = without_reasoning(item) if orphaned else item
+                if kind := kind_of_call(item, answered):
+                    _add_call(item, kind, turn)
+                else:
+                    _add_other(item, turn, unpaired=item.get("call_id") in halves)
 
     for change in body.get("input_transformations") or ():
         if change.get("reason") != "turn_boundary":  # routine: earlier turns' reasoning is not read
@@ -60,11 +74,14 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
     reason = "refusal" if refused else "stop"
     if status == "incomplete":
         reason = (body.get("incomplete_details") or {}).get("reason") or "length"
-    return turn.build(_STOP_REASONS.get(reason, reason), usage_of(body.get("usage")))
-
-
-def readable_paths(item: Json) -> list[tuple[str, int]]:
-    return [(key, index) for key in ("summary", "content") for index in range(len(item.get(key) or ()))]
+    return turn.build(
+        _STOP_REASONS.get(reason, reason),
+        usage_of(body.get("usage")),
+        id=body.get("id"),
+        model=body.get("model"),
+        stop=body.get("incomplete_details"),
+        reports=picked(body, ["moderation", "prompt_cache_diagnostics", "service_tier"]),
+    )
 
 
 def _add_reasoning(item: Json, turn: TurnBuilder, *, followed: bool) -> bool:
@@ -85,20 +102,56 @@ def _add_reasoning(item: Json, turn: TurnBuilder, *, followed: bool) -> bool:
 
 
 def _add_message(item: Json, turn: TurnBuilder, *, orphaned: bool) -> None:
-    texts = [
-        (i, _TEXT_KEYS[part["type"]]) for i, part in enumerate(item["content"]) if part["type"] in _TEXT_KEYS
-    ]
-    phase = item.get("phase")
-    if not orphaned:
-        turn.keep(item, opaque=bool(phase) or len(texts) < len(item["content"]))
-        for index, key in texts:
-            turn.text("content", index, key)
+    content, phase = item["content"], item.get("phase")
+    if orphaned and all(part["type"] in _TEXT_KEYS and not part.get("annotations") for part in content):
+        # Without its id a message takes the short form, which holds one string.
+        if text := "".join(part[_TEXT_KEYS[part["type"]]] for part in content):
+            turn.keep(
+                present(type="message", role="assistant", content=text, phase=phase), opaque=bool(phase)
+            )
+            turn.text("content")
         return
-    # Without its id a message has to take the short form, which holds one string.
-    text = "".join(item["content"][index][key] for index, key in texts)
-    if text:
-        turn.keep(present(type="message", role="assistant", content=text, phase=phase), opaque=bool(phase))
-        turn.text("content")
+    turn.keep(without_reasoning(item) if orphaned else item, opaque=bool(phase))
+    for index, part in enumerate(content):
+        if key := _TEXT_KEYS.get(part["type"]):
+            turn.text(
+                "content",
+                index,
+                key,
+                extras=turn.extras(without(part, "type", key, "annotations", "logprobs")),
+            )
+            if part.get("annotations"):
+                turn.cite(citation_of, "content", index, "annotations")
+        else:
+            turn.native("content", index)
+
+
+def _add_call(item: Json, kind: CallKind, turn: TurnBuilder) -> None:
+    call, rest = call_of(item, kind)
+    also = picked(item, ["caller"]) if "caller_id" in (item.get("caller") or ()) else None
+    extras = turn.extras(
+        without(rest, *BOOKKEEPING), also=also, keep=kind != "function" or bool(call.namespace)
+    )
+    turn.keep(item)
+    if kind == "function":
+        turn.call(["call_id"], ["name"], ["arguments"], namespace=call.namespace, extras=extras)
+    elif (shape := CALLS[kind]).payload:
+        turn.other_call(call.replace(extras=extras), [shape.id_key], [])
+    else:
+        turn.other_call(call.replace(extras=extras), [shape.id_key], ["arguments"], merged=False)
+
+
+def _add_other(item: Json, turn: TurnBuilder, *, unpaired: bool) -> None:
+    turn.keep(item)
+    if media_type := image_type(item):
+        turn.image(
+            ["result"], media_type, turn.extras(without(item, "type", "result", *BOOKKEEPING), keep=True)
+        )
+        return
+    if unpaired and item["type"].endswith("_call"):
+        kind = label(item["type"])
+        turn.note("call.unknown_kind", f"A {kind!r} has no output. If you run it, answer with a Native part.")
+    turn.native(bound=unpaired)
 
 
 def usage_of(usage: Any) -> Usage:

@@ -1,23 +1,24 @@
 """Writing a request in this format."""
 
+from itertools import groupby
+from typing import assert_never
+
 from midline.adapters.adapter import Draft
+from midline.adapters.encoding.blocks import attached, joined, with_extras
 from midline.adapters.encoding.history import HISTORY
-from midline.adapters.encoding.media import filename_of, link_of
-from midline.adapters.encoding.round import (
-    Content,
-    Result,
-    Round,
-    Said,
-    flagged,
-    in_instructions,
-    joined,
-    marked,
-)
+from midline.adapters.encoding.inputs import in_instructions
+from midline.adapters.encoding.round import Content, Round, Said
 from midline.adapters.encoding.schema import named_schema
-from midline.adapters.encoding.settings import TOOL_MODES, function_fields, unsupported_setting
+from midline.adapters.encoding.settings import TOOL_MODES, unsupported_setting
 from midline.adapters.encoding.tag import tagged
+from midline.adapters.encoding.tools import function_fields
+from midline.adapters.media import base64_of
 from midline.basics.jsonio import Json, present
-from midline.ir import Ambient, File, Image, Text, Tool, ToolCall
+from midline.formats.responses.calls import answer_item, call_item
+from midline.formats.responses.content import content_block
+from midline.formats.responses.items import ID_PREFIXES, new_id, without_reasoning
+from midline.ir import Ambient, Image, Native, Reasoning, Summary, Text, Tool, ToolCall, TurnPart
+from midline.ir.extras import written
 
 
 def path(draft: Draft) -> str:
@@ -25,10 +26,15 @@ def path(draft: Draft) -> str:
 
 
 def encode_round(round: Round) -> list[Json]:
-    items = round.replay or [_turn_item(part) for part in round.parts]
-    items += (_result(result, round) for result in round.results)
+    items = round.replay or _turn_items(round)
+    following: list[Content] = []
+    for result in round.results:
+        item, leftover = answer_item(result, round)
+        items.append(item)
+        following += attached(result, leftover)
     # Ambient text is an item of its own: deleting a whole item does not count as an edit.
-    items += (_message(entry, round) for entry in round.inputs)
+    for entry in [Said("user", following), *round.inputs] if following else round.inputs:
+        items += _input_items(entry, round)
     return items
 
 
@@ -37,14 +43,19 @@ def encode_body(draft: Draft) -> Json:
     if request.stop:
         draft.notes.append(unsupported_setting("stop", "responses"))
     # From GPT-6.2 `instructions` is never cached, so the system prompt is a message.
-    system = [_message(Said("system", list(draft.system)), Round(profile))] if draft.system else []
-    guidance = [
-        tagged(part)
-        for message in request.messages[-1:]
-        for part in message.parts
-        if isinstance(part, Ambient) and in_instructions(part, profile)
-    ]
+    system: list[Json] = []
+    instructions: list[Content] = []
+    for entry in draft.system_messages:
+        if written(entry.extras, "instructions"):
+            instructions += entry.parts
+        else:
+            system += _input_items(entry, Round(request.target.route))
+    for message in request.messages[-1:]:
+        instructions += (
+            tagged(p) for p in message.parts if isinstance(p, Ambient) and in_instructions(p, profile)
+        )
     choice = request.tool_choice
+    answer = request.output and {"type": "json_schema", **named_schema(request.output, request.extras)}
     return present(
         model=request.target.model,
         tools=[_tool(tool) if isinstance(tool, Tool) else tool.spec for tool in request.tools] or None,
@@ -53,56 +64,108 @@ def encode_body(draft: Draft) -> Json:
         else {"type": "function", "name": choice},
         parallel_tool_calls=request.parallel_tool_calls,
         input=[*system, HISTORY],
-        instructions=joined(guidance) or None,
+        instructions=joined(instructions) or None,
         max_output_tokens=request.max_tokens,
         reasoning=request.reasoning and {"effort": request.reasoning},
-        text=request.output and {"format": {"type": "json_schema", **named_schema(request.output.thaw())}},
+        text=answer and {"format": answer},
         temperature=request.temperature,
         top_p=request.top_p,
-        store="store" in profile.body and profile.body["store"],
+        store=None
+        if written(request.extras, "store_unsaid")
+        else "store" in profile.body and profile.body["store"],
         stream=draft.stream or None,
     )
 
 
-def _turn_item(part: Text | ToolCall) -> Json:
-    if isinstance(part, Text):
-        return {"type": "message", "role": "assistant", "content": part.text}
-    return {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
+def _turn_items(round: Round) -> list[Json]:
+    items: list[Json] = []
+    for part in round.parts:
+        item = _turn_item(part, round)
+        if isinstance(part, Text) and written(part.extras, "joins") and _holds_blocks(items):
+            items[-1]["content"] += item["content"]
+        else:
+            items.append(without_reasoning(item) if round.lost_reasoning else item)
+    return items
 
 
-def _message(entry: Said, round: Round) -> Json:
-    role = round.profile.system_role if entry.role == "system" else "user"
-    return {"type": "message", "role": role, "content": [_content(part, round) for part in entry.parts]}
+def _holds_blocks(items: list[Json]) -> bool:
+    return bool(items) and items[-1]["type"] == "message" and isinstance(items[-1]["content"], list)
 
 
-def _result(result: Result, round: Round) -> Json:
-    parts = flagged(result)
-    text, plain = joined(parts), all(isinstance(part, Text) for part in parts)
-    # Only a list can carry a marker, and the form must not change when a marker moves on.
-    as_list = not plain or (text and round.profile.cache_marker)
-    output = [_content(part, round) for part in parts] if as_list else text
-    return {"type": "function_call_output", "call_id": result.call.id, "output": output}
+def _turn_item(part: TurnPart, round: Round) -> Json:
+    match part:
+        case Text():
+            return _answer(part, round)
+        case ToolCall():
+            return call_item(part, round)
+        case Reasoning():
+            return {
+                "type": "reasoning",
+                "summary": [],
+                "content": [{"type": "reasoning_text", "text": part.text}],
+            }
+        case Native():
+            item = part.reveal()
+            return (
+                _long_answer(item, {}, round)
+                if part.kind.startswith("output_")
+                else {"type": "message"} | item
+            )
+        case Summary():
+            return part.native.reveal() if part.native else {}
+        case Image():
+            item = with_extras({"type": "image_generation_call", "result": base64_of(part)}, part.extras)
+            return {"id": new_id(ID_PREFIXES[item["type"]], round.unique()), "status": "completed"} | item
+        case _:
+            assert_never(part)
 
 
-def _content(part: Content, round: Round) -> Json:
-    if isinstance(part, Text):
-        block = {"type": "input_text", "text": part.text}
-    elif isinstance(part, Image):
-        detail = part.detail or "auto"
-        block = present(type="input_image", image_url=link_of(part), file_id=part.file_id, detail=detail)
-    elif _is_recording(part):
-        return _content(round.unsupported(part), round)
-    elif part.data is None:
-        block = present(type="input_file", file_url=part.url, file_id=part.file_id)
-    else:
-        block = present(type="input_file", filename=filename_of(part), file_data=link_of(part))
-    return marked(block, part.cache, round.profile)
+def _answer(part: Text, round: Round) -> Json:
+    around: Json = written(part.extras, "message") or {}
+    if written(part.extras, "refusal"):
+        return _long_answer(
+            with_extras({"type": "refusal", "refusal": part.text}, part.extras), around, round
+        )
+    if not (part.citations or written(part.extras, "list") or (part.extras and part.extras.fields)):
+        return {"type": "message", "role": "assistant", "content": part.text} | present(
+            phase=around.get("phase")
+        )
+    annotations = [citation.native.reveal() for citation in part.citations if citation.native]
+    block = {"type": "output_text", "text": part.text, "annotations": annotations}
+    return _long_answer(with_extras(block, part.extras), around, round)
 
 
-def _is_recording(part: File) -> bool:
-    return (part.media_type or "").startswith(("audio/", "video/"))
+def _long_answer(block: Json, around: Json, round: Round) -> Json:
+    """The form that has a list of blocks, and so needs an id."""
+    message_id = new_id(ID_PREFIXES["message"], round.unique())
+    return (
+        {"type": "message", "role": "assistant", "id": message_id, "status": "completed"}
+        | around
+        | {"content": [block]}
+    )
+
+
+def _input_items(entry: Said, round: Round) -> list[Json]:
+    """A message, or several if some of its native parts are items of their own."""
+
+    def is_item(part: Content) -> bool:
+        return isinstance(part, Native) and not (
+            part.kind.startswith("input_") or written(entry.extras, "list")
+        )
+
+    role = "user" if entry.role == "user" else written(entry.extras, "role") or round.profile.system_role
+    items: list[Json] = []
+    for are_items, parts in groupby(entry.parts, is_item):
+        if are_items:
+            items += (part.reveal() for part in parts if isinstance(part, Native))
+        else:
+            content = [content_block(part, round) for part in parts]
+            items.append(with_extras({"type": "message", "role": role, "content": content}, entry.extras))
+    return items
 
 
 def _tool(tool: Tool) -> Json:
     # Left unsaid, `strict` would make every optional parameter required.
-    return {"type": "function", **function_fields(tool, "parameters"), "strict": tool.strict}
+    strict = None if written(tool.extras, "strict_unsaid") and not tool.strict else tool.strict
+    flags = present(strict=strict, defer_loading=tool.deferred or None)
+    return with_extras({"type": "function", **function_fields(tool, "parameters"), **flags}, tool.extras)

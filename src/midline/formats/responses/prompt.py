@@ -22,8 +22,10 @@ def prompt_of(body: Json, profile: Profile) -> Prompt:
         if "role" in item and "content" in item:
             role: Role = "system" if opening else "assistant" if item["role"] == "assistant" else "user"
             blocks += content_blocks(f"{path}.content", role, item["content"])
-        elif item.get("type") == "function_call_output":
+        elif item.get("type") in ("function_call_output", "custom_tool_call_output"):
             blocks += content_blocks(f"{path}.output", "tool", item["output"])
+        elif item.get("type", "").endswith(("_output", "_response")):
+            blocks.append(block(path, "tool", item))
         else:
             blocks.append(block(path, "assistant", item))
     return Prompt(blocks, marks_itself(body), sum(entry.tokens for entry in instructions) * instructions_last)

@@ -1,13 +1,30 @@
 """Folding a stream into the body of a whole reply."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from midline.adapters.decoding.assembler import Assembler, ReportedFailure
 from midline.adapters.decoding.turn import TurnBuilder
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.formats.responses.decode import readable_paths, usage_of
-from midline.ir import Event, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
+from midline.formats.responses.decode import usage_of
+from midline.formats.responses.items import NAMED, call_of, kind_of_call, readable_paths
+from midline.ir import (
+    AnyEvent,
+    Image,
+    Native,
+    PartEnd,
+    PartStart,
+    Reasoning,
+    ReasoningDelta,
+    Summary,
+    TextDelta,
+    ToolActivity,
+    ToolCallDelta,
+    ToolCallStart,
+    TurnPart,
+)
 
 _DELTAS: dict[str, tuple[type[TextDelta | ReasoningDelta | ToolCallDelta], str]] = {
     "response.output_text.delta": (TextDelta, "content"),
@@ -16,6 +33,12 @@ _DELTAS: dict[str, tuple[type[TextDelta | ReasoningDelta | ToolCallDelta], str]]
     "response.reasoning_summary_text.delta": (ReasoningDelta, "summary"),
     "response.function_call_arguments.delta": (ToolCallDelta, "arguments"),
 }
+_PARTS: dict[str, type[TurnPart]] = {
+    "reasoning": Reasoning,
+    "compaction": Summary,
+    "image_generation_call": Image,
+}
+_TOOL = r"(\w+)_call|(mcp_list_tools)"
 
 
 class ResponsesAssembler(Assembler):
@@ -25,33 +48,42 @@ class ResponsesAssembler(Assembler):
         self._done: dict[int, Json] = {}
         self._positions: dict[str | None, int] = {}
         self._announced: set[int] = set()
-        self._streamed: set[int] = set()
+        self._ended: set[int] = set()
+        self._answered: set[str | None] = set()
+        self._streamed: defaultdict[int, dict[tuple[str, int], int]] = defaultdict(dict)
+        """For each item, the event index of each of its texts that has had a delta."""
 
-    def feed(self, data: str) -> Sequence[Event]:
+    def feed(self, data: str) -> Sequence[AnyEvent]:
         event = jsonio.parse(data)
         kind = event["type"] if "error" not in event else "error"
         if kind in _DELTAS:
             delta, key = _DELTAS[kind]
             position = self._position(event, event.get("item_id"))
-            self._streamed.add(position)
-            return (delta(self.index((position, key, event.get(key + "_index", 0))), event["delta"]),)
+            return (delta(self._index_of(position, key, event.get(key + "_index", 0)), event["delta"]),)
         match kind:
+            case "response.custom_tool_call_input.delta":
+                return [self._custom_input(self._position(event, event.get("item_id")), event["delta"])]
             case "response.output_item.added":
                 return self._announce(self._position(event, event["item"].get("id")), event["item"])
             case "response.output_item.done":
                 position = self._position(event, event["item"].get("id"))
                 self._done[position] = event["item"]
-                return self._catch_up(position, event["item"])
+                # Only the rest of the reply tells whether the provider runs such a call itself.
+                undecided = event["item"]["type"] == "shell_call" and not event["item"].get("environment")
+                return () if undecided else self._finish(position, event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
                 self.finished = True
                 self._response = event["response"]
                 self.turn.report_usage(self._response.get("usage"), usage_of)
                 self._response.setdefault("status", kind.removeprefix("response."))
-                return [
-                    e for position, item in self._output().items() for e in self._catch_up(position, item)
-                ]
+                output = self._output()
+                self._answered = {i.get("call_id") for i in output.values() if i["type"].endswith("_output")}
+                return [e for position, item in output.items() for e in self._finish(position, item)]
             case "error":
                 raise ReportedFailure(event)
+        if step := re.fullmatch(rf"response\.(?:{_TOOL})\.(\w+)", kind):
+            index = self.index((self._position(event, event.get("item_id")), 0))
+            return [ToolActivity(index, step[1] or step[2], step[3])]
         return ()
 
     def body(self) -> Json:
@@ -68,23 +100,64 @@ class ResponsesAssembler(Assembler):
         position: int | None = event.get("output_index")  # llama.cpp leaves it out
         return self._positions.setdefault(item_id, len(self._positions)) if position is None else position
 
-    def _announce(self, position: int, item: Json) -> list[Event]:
-        if item["type"] != "function_call" or position in self._announced:
+    def _index_of(self, position: int, key: str, place: int) -> int:
+        texts = self._streamed[position]
+        if (key, place) not in texts:
+            texts[key, place] = self.index((position, len(texts)))
+        return texts[key, place]
+
+    def _custom_input(self, position: int, text: str) -> ToolCallDelta:
+        """Free text, as the inside of the JSON string that holds it."""
+        return ToolCallDelta(self._index_of(position, "input", 0), jsonio.dump(text).decode()[1:-1])
+
+    def _announce(self, position: int, item: Json) -> list[AnyEvent]:
+        """The events for an item that has begun."""
+        kind = kind_of_call(item)
+        is_whole_later = item["type"] in ("shell_call", "tool_search_call") or kind not in (None, *NAMED)
+        if position in self._announced or item["type"] == "message" or is_whole_later:
             return []
         self._announced.add(position)
-        return [ToolCallStart(self.index((position, "arguments", 0)), item["call_id"], item["name"])]
+        index = self.index((position, 0))
+        if kind is None:
+            return [
+                PartStart(index, _PARTS.get(item["type"], Native)),
+                *_activity(index, item, "in_progress"),
+            ]
+        opening = [ToolCallDelta(index, '{"input":"')] if kind == "custom" else []
+        return [ToolCallStart(index, item["call_id"], item["name"]), *opening]
 
-    def _catch_up(self, position: int, item: Json) -> list[Event]:
-        """The events for an item that came whole."""
-        events = self._announce(position, item)
-        if position in self._streamed:
-            return events
-        self._streamed.add(position)
-        if item["type"] == "function_call":
-            events.append(ToolCallDelta(self.index((position, "arguments", 0)), item["arguments"]))
-        elif item["type"] in ("message", "reasoning"):
-            delta = TextDelta if item["type"] == "message" else ReasoningDelta
-            for key, place in readable_paths(item):
-                if text := item[key][place].get("text") or item[key][place].get("refusal"):
-                    events.append(delta(self.index((position, key, place)), text))
-        return events
+    def _finish(self, position: int, item: Json) -> list[AnyEvent]:
+        """The events that an item still lacks when it is whole."""
+        if position in self._ended:
+            return []
+        self._ended.add(position)
+        events, streamed = self._announce(position, item), bool(self._streamed[position])
+        index = self.index((position, 0))
+        match kind := kind_of_call(item, self._answered):
+            case "function":
+                events += [] if streamed else [ToolCallDelta(index, item["arguments"])]
+            case "custom":
+                events += [] if streamed else [self._custom_input(position, item["input"])]
+                events.append(ToolCallDelta(index, '"}'))
+            case None if item["type"] in ("message", "reasoning"):
+                events += [] if streamed else self._texts(position, item)
+            case None:
+                events += [] if position in self._announced else [PartStart(index, Native)]
+                events += _activity(index, item, item.get("status") or "completed")
+            case _:
+                call, _ = call_of(item, kind)
+                events += ToolCallStart(index, call.id, call.name), ToolCallDelta(index, call.arguments)
+        return events + [PartEnd(ended) for ended in self._streamed[position].values() or [index]]
+
+    def _texts(self, position: int, item: Json) -> list[AnyEvent]:
+        delta = TextDelta if item["type"] == "message" else ReasoningDelta
+        return [
+            delta(self._index_of(position, key, place), text)
+            for key, place in readable_paths(item)
+            if (text := item[key][place].get("text") or item[key][place].get("refusal"))
+        ]
+
+
+def _activity(index: int, item: Json, status: str) -> list[ToolActivity]:
+    tool = re.fullmatch(_TOOL, item["type"])
+    return [ToolActivity(index, tool[1] or tool[2], status)] if tool else []

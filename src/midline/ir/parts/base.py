@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 from midline.basics.value import Value
-
-Rewrite = Callable[[str], str]
+from midline.ir.envelope import Envelope
+from midline.ir.provider_json import Rewrite
 
 
 class BasePart(Value):
@@ -21,6 +21,10 @@ class BasePart(Value):
     @abstractmethod
     def identity(self) -> Sequence[str]:
         """All that the part says, for its message's digest. Cache markers and volatility do not count."""
+
+    def sealed(self) -> Sequence[Envelope]:
+        """The ciphertext inside the part."""
+        return ()
 
     def strings(self) -> Sequence[str]:
         """The strings that `map_strings` would rewrite."""

@@ -12,8 +12,10 @@ from attrs import field, frozen
 from midline.basics import jsonio
 from midline.basics.value import flag, wrong_type
 from midline.errors import InvalidRequest
+from midline.ir.extras import Extras, check_extras, identity_of, mapped
 from midline.ir.markers import CacheMarker, check_marker
-from midline.ir.parts.base import BasePart, Rewrite, sized
+from midline.ir.parts.base import BasePart, sized
+from midline.ir.provider_json import Rewrite
 
 
 @frozen
@@ -24,6 +26,7 @@ class _Media(BasePart):
     file_id: str | None = field(default=None, kw_only=True)
     cache: CacheMarker | None = field(default=None, kw_only=True)
     volatile: bool = field(default=False, converter=flag, kw_only=True)
+    extras: Extras | None = field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         kind = type(self).__name__
@@ -40,6 +43,7 @@ class _Media(BasePart):
             raise InvalidRequest(f"{kind} data needs a media_type, such as 'image/png' or 'application/pdf'.")
         jsonio.check_size(len(self.data or b""))
         check_marker(self.cache)
+        check_extras(self.extras)
 
     def _source(self) -> str:
         return str(self.url or self.file_id) if self.data is None else sha256(self.data).hexdigest()
@@ -58,7 +62,7 @@ class _Media(BasePart):
 
 @frozen
 class Image(_Media):
-    """A picture, given by exactly one of `data`, `url` and `file_id`.
+    """A picture that a model is shown or has made, given by exactly one of `data`, `url` and `file_id`.
 
     Args:
         data: The file's bytes.
@@ -67,16 +71,17 @@ class Image(_Media):
         file_id: The id of an upload, which only the provider that issued it knows.
         cache: A marker that caches the request up to here.
         volatile: The next request will lack this part.
+        extras: Fields of one wire format.
         detail: OpenAI's resolution setting, such as `low`.
     """
 
     detail: str | None = field(default=None, kw_only=True)
 
     def map_strings(self, rewrite: Rewrite) -> Self:
-        return self
+        return self.replace(extras=mapped(self.extras, rewrite))
 
     def identity(self) -> Sequence[str]:
-        return "Image", self._source(), str(self.media_type), str(self.detail)
+        return "Image", self._source(), str(self.media_type), str(self.detail), *identity_of(self.extras)
 
     if TYPE_CHECKING:
 
@@ -89,6 +94,7 @@ class Image(_Media):
             file_id: str | None = ...,
             cache: CacheMarker | None = ...,
             volatile: bool = ...,
+            extras: Extras | None = ...,
             detail: str | None = ...,
         ) -> Self: ...
 
@@ -104,6 +110,7 @@ class File(_Media):
         file_id: The id of an upload, which only the provider that issued it knows.
         cache: A marker that caches the request up to here.
         volatile: The next request will lack this part.
+        extras: Fields of one wire format.
         filename: The name that the model sees.
     """
 
@@ -128,13 +135,15 @@ class File(_Media):
         return None if "\0" in text and not str(self.media_type).startswith("text/") else text
 
     def map_strings(self, rewrite: Rewrite) -> Self:
-        file = self.replace(filename=self.filename and rewrite(self.filename))
+        file = self.replace(
+            filename=self.filename and rewrite(self.filename), extras=mapped(self.extras, rewrite)
+        )
         if (content := self.text) and (rewritten := rewrite(content)) != content:
             return file.replace(data=jsonio.utf8(jsonio.mend(rewritten)), media_type="text/plain")
         return file
 
     def identity(self) -> Sequence[str]:
-        return "File", self._source(), str(self.media_type), str(self.filename)
+        return "File", self._source(), str(self.media_type), str(self.filename), *identity_of(self.extras)
 
     if TYPE_CHECKING:
 
@@ -147,5 +156,6 @@ class File(_Media):
             file_id: str | None = ...,
             cache: CacheMarker | None = ...,
             volatile: bool = ...,
+            extras: Extras | None = ...,
             filename: str | None = ...,
         ) -> Self: ...

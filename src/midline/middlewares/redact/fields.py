@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from midline.ir import ProviderTool, Tool
-from midline.toolkit import FrozenJson, Rewrite, jsonio, label_of
+from midline.toolkit import FrozenJson, Rewrite, jsonio, label_of, mapped_extras
 
 Tools = tuple[Tool | ProviderTool, ...]
 
@@ -23,7 +23,11 @@ def in_tools(tools: Tools, output: FrozenJson | None, rewrite: Rewrite) -> tuple
 def _tool(tool: Tool | ProviderTool, rewrite: Rewrite) -> Tool | ProviderTool:
     if isinstance(tool, ProviderTool):
         return tool.replace(spec=in_fields(tool.spec, rewrite))
-    return tool.replace(description=rewrite(tool.description), parameters=_json(tool.parameters, rewrite))
+    return tool.replace(
+        description=rewrite(tool.description),
+        parameters=_json(tool.parameters, rewrite),
+        extras=mapped_extras(tool.extras, rewrite),
+    )
 
 
 def _json(value: FrozenJson, rewrite: Rewrite) -> FrozenJson:

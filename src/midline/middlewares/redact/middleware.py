@@ -3,7 +3,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from midline.errors import ConfigurationError
-from midline.ir import Assistant, Event, Request, StreamEnd
+from midline.ir import AnyEvent, Assistant, Request, StreamEnd
 from midline.middlewares.redact.policy import Action, Policy
 from midline.middlewares.redact.records import Claim, with_masked
 from midline.middlewares.redact.redaction import Redaction
@@ -33,6 +33,7 @@ class Redact(Middleware):
     """
 
     stage = "redact"
+    sees_progress = True
     unique = True  # a turn must be unmasked in one step to be recognised as the provider wrote it
 
     @hides_locals
@@ -65,6 +66,8 @@ class Redact(Middleware):
         reply = attempt.restorer.reply(reply)
         return with_masked(reply, attempt.fleeting) if attempt.fleeting else reply
 
-    def on_event(self, event: Event | StreamEnd, request: Request) -> Event | StreamEnd | Iterable[Event]:
+    def on_event(
+        self, event: AnyEvent | StreamEnd, request: Request
+    ) -> AnyEvent | StreamEnd | Iterable[AnyEvent]:
         attempt: _Attempt | None = request.kept(self)
         return attempt.restorer.event(event) if attempt else event

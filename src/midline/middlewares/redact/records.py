@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from midline.ir import Assistant, Message, ToolCall, TurnPart
+from midline.ir import Assistant, Image, Message, Native, ToolCall, TurnPart
 from midline.middlewares.redact.policy import Policy
 from midline.toolkit import EMPTY, KNOWN_BY_CONTEXT, PLACEHOLDER, RESTORED, Secret, kind_of, readings
 
@@ -80,10 +80,15 @@ def masked_before(turn: Assistant) -> list[Claim]:
 
 
 def content_of(part: TurnPart) -> str:
+    """The text that values are put back into. A native part stays as its provider wrote it."""
+    if isinstance(part, Image | Native):
+        return ""
     return part.arguments if isinstance(part, ToolCall) else part.text
 
 
 def with_content(part: TurnPart, text: str) -> TurnPart:
+    if isinstance(part, Image | Native):
+        return part
     return part.replace(arguments=text) if isinstance(part, ToolCall) else part.replace(text=text)
 
 

@@ -6,12 +6,16 @@ from functools import cached_property
 from typing import Any
 
 from midline.ir import (
+    AnyEvent,
     Assistant,
-    Event,
+    Citation,
     Message,
     Note,
+    PartEnd,
+    ProgressEvent,
     Reasoning,
     StreamEnd,
+    Text,
     ToolCall,
     ToolCallDelta,
     ToolCallStart,
@@ -33,6 +37,7 @@ _ENDINGS = {
     ),
 }
 _LONGEST_ENDING = 128
+_NO_DELTAS = ToolCallStart | ProgressEvent
 
 
 class _Part:
@@ -106,27 +111,50 @@ class Restorer:
             elif restorer.restored:
                 parts[index] = with_content(part, restored)
                 record += ([index, *row] for row in restorer.restored)
+        for index, part in enumerate(parts):
+            if isinstance(part, Text) and part.citations:
+                rows = [row[1:] for row in record if row[0] == index]
+                parts[index] = part.replace(
+                    citations=[self._citation(cited, rows) for cited in part.citations]
+                )
         for index, kinds in kinds_restored({RESTORED: record}).items():
             if isinstance(call := parts[index], ToolCall):
                 parts[index] = call.replace(restored=kinds)
+        reply = reply.replace(parts=parts)
         if record:
-            reply = reply.replace(parts=parts).with_record(RESTORED, record)
+            reply = reply.with_record(RESTORED, record)
         return reply.replace(notes=(*reply.notes, *notes)) if notes else reply
 
-    def event(self, event: Event | StreamEnd) -> Iterable[Event]:
+    def event(self, event: AnyEvent | StreamEnd) -> Iterable[AnyEvent]:
         """Hold back an ending that the next delta could turn into a placeholder."""
         if isinstance(event, StreamEnd):
             held, self._held = self._held, {}
             return [self._restored(delta) for delta in held.values()]
-        if isinstance(event, ToolCallStart):
-            if not self._allows(event.name):
+        if isinstance(event, _NO_DELTAS):
+            if isinstance(event, ToolCallStart) and not self._allows(event.name):
                 self._streams[event.index] = None
+            if isinstance(event, PartEnd) and event.index in self._held:
+                return [self._restored(self._held.pop(event.index)), event]
             return [event]
         text = self._held.pop(event.index).text + event.text if event.index in self._held else event.text
         if ending := _ENDINGS[self._spellings.has_numbers].search(text, max(0, len(text) - _LONGEST_ENDING)):
             cut = self._safe_cut(text, ending.start())
             self._held[event.index], text = event.replace(text=text[cut:]), text[:cut]
         return [self._restored(event.replace(text=text))] if text else []
+
+    def _citation(self, citation: Citation, restored: Sequence[list[Any]]) -> Citation:
+        """Its typed side is never sent, so it gets real values, and its place in the text as that now is."""
+
+        def moved(offset: int | None) -> int | None:
+            for start, length, written, _ in restored:
+                if offset is not None and offset > start:
+                    offset = max(start, offset + length - len(written))
+            return offset
+
+        shown = citation.replace(native=None).map_strings(
+            lambda text: _Part(self._spellings, is_call=False).restore(text) if PREFIX in text else text
+        )
+        return shown.replace(start=moved(citation.start), end=moved(citation.end), native=citation.native)
 
     def _safe_cut(self, text: str, cut: int) -> int:
         """The quote that closes a number's placeholder stays with it."""

@@ -1,0 +1,81 @@
+"""The events that tell a stream's progress."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from midline.ir import (
+    AnyEvent,
+    PartEnd,
+    PartStart,
+    ProgressEvent,
+    Reasoning,
+    ReasoningDelta,
+    Request,
+    StreamEnd,
+    Text,
+    TextDelta,
+    ToolActivity,
+    ToolCall,
+    ToolCallStart,
+    TurnPart,
+    Usage,
+    UsageUpdate,
+)
+
+_OPENS: dict[type, type[TurnPart]] = {TextDelta: Text, ReasoningDelta: Reasoning, ToolCallStart: ToolCall}
+
+
+class Outline:
+    """Completes what a format tells of one reply, so that each part has one start and one end."""
+
+    def __init__(self) -> None:
+        self._is_open: dict[int, bool] = {}
+        self._activity: dict[int, ToolActivity] = {}
+        self._usage = Usage()
+
+    def completed(self, events: Iterable[AnyEvent], usage: Usage | None, *, end: bool) -> list[AnyEvent]:
+        """`usage` is what has been reported so far."""
+        outlined = [outlined for event in events for outlined in self._take(event)]
+        if end:
+            outlined += (PartEnd(index) for index, is_open in self._is_open.items() if is_open)
+        # It waits for content, since a failure can be retried only until the first event.
+        if usage and usage != self._usage and (self._is_open or end):
+            self._usage = usage
+            outlined.append(UsageUpdate(usage))
+        return outlined
+
+    def _take(self, event: AnyEvent) -> Iterator[AnyEvent]:
+        match event:
+            case UsageUpdate():
+                pass
+            case PartStart():
+                if event.index not in self._is_open:
+                    self._is_open[event.index] = True
+                    yield event
+            case PartEnd():
+                if self._is_open.get(event.index):
+                    self._is_open[event.index] = False
+                    yield event
+            case ToolActivity():
+                if self._is_open.get(event.index) and self._activity.get(event.index) != event:
+                    self._activity[event.index] = event
+                    yield event
+            case _:
+                yield from self._take(PartStart(event.index, _OPENS.get(type(event), ToolCall)))
+                yield event
+
+
+class Bypass:
+    """Takes progress round an `on_event` hook that has not asked for it.
+
+    Such a hook may hold text back, so the ends of parts wait for the end of the stream.
+    """
+
+    def __init__(self, hook: Callable[..., Any]) -> None:
+        self._hook, self.ends = hook, list[PartEnd]()
+
+    def __call__(self, event: AnyEvent | StreamEnd, request: Request) -> Any:
+        if isinstance(event, PartEnd):
+            self.ends.append(event)
+            return None
+        return event if isinstance(event, ProgressEvent) else self._hook(event, request)

@@ -27,6 +27,8 @@ from support import (
     chat_reply,
     codes,
     keyed,
+    sse,
+    streamed,
     unmarked,
 )
 
@@ -435,3 +437,86 @@ def test_a_step_shows_an_edit_inside_a_native_part():
         ask(CLAUDE, [User(Native("anthropic", {"type": "memo", "body": "hi"}))])
     )
     assert '→ "HI"' in str(wire.steps[0])
+
+
+def test_a_signed_summary_never_takes_the_place_of_what_it_does_not_cover():
+    system, question, turn, user = after(CLAUDE, claude(SIGNED, stop="compaction"))
+    meanwhile = [Assistant("Kept answer."), User("Kept question.")]
+    wire = render(ask(CLAUDE, [system, question, turn, user, *meanwhile]))
+    assert (b"build fail" in wire.content, b"Kept question." in wire.content, codes(wire)) == (
+        False,
+        True,
+        [],
+    )
+    wire = render(ask(CLAUDE, [system, question, *meanwhile, turn, user]))
+    assert all(words in wire.content for words in (b"build fail", b"Kept answer.", b"We read 300 files."))
+    assert (codes(wire), b"-sealed" in wire.content) == (["part.as_text"], False)
+
+
+def test_a_citation_goes_when_the_page_that_it_points_into_becomes_text():
+    into_page = {"type": "char_location", "document_index": 0, "cited_text": "blue"}
+    wire = render(
+        ask(OPUS, after(CLAUDE, claude(FETCH, PAGE, SEARCH, HITS, ANSWER | {"citations": [into_page]})))
+    )
+    assert (b"document_index" in wire.content, "citation.dropped" in codes(wire)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"text": CREDENTIAL * 8},
+        {"user_id": CREDENTIAL},
+        {"data": CREDENTIAL * 8},
+        {"headers": {"x-key": CREDENTIAL}},
+        {"partMetadata": {"status": f"key {CREDENTIAL}"}},
+    ],
+)
+def test_no_key_of_a_native_part_hides_a_secret(fields):
+    wire = midline.standard().render(ask(CLAUDE, [User(Native("anthropic", {"type": "memo", **fields}))]))
+    assert CREDENTIAL.encode() not in wire.content
+
+
+def test_state_cannot_be_given_as_an_extra_field():
+    with pytest.raises(midline.InvalidRequest, match="no signature"):
+        Extras("gemini", {"thoughtSignature": "c2ln"})
+
+
+def test_a_native_part_that_keeps_a_placeholder_says_so():
+    request = ask(keyed(CLAUDE), [User(CREDENTIAL)])
+    masked = render(request).body["messages"][0]["content"][0]["text"]
+    assert "secret.not_restored" in codes(
+        reply_to(request, claude(SEARCH | {"input": {"query": masked}}, HITS))
+    )
+
+
+@streams
+@pytest.mark.parametrize(
+    ("target", "body"),
+    [
+        (
+            CLAUDE,
+            claude(ANSWER | {"id": None, "citations": [{"type": "x", "source": {"a": 1}}]}, container="c1"),
+        ),
+        (
+            GPT,
+            gpt(
+                REASONING,
+                {"type": "web_search_call", "id": None},
+                gpt_message("So.", annotations=[{"title": 1}]),
+            ),
+        ),
+        (GPT, gpt(DRAWN | {"result": "data:image/png;base64,iVBORw=="}, gpt_message("So."))),
+        (GEMINI, gemini({"text": "So."}, {"functionCall": {"id": None, "name": "read", "args": None}})),
+    ],
+)
+def test_an_odd_value_in_an_optional_field_costs_no_reply(target, body, stream):
+    history = after(target, body, stream)
+    for other in target, "openai/gpt-6.2":
+        assert history[2].text.encode() in midline.standard().render(ask(other, history)).content
+
+
+def test_sources_that_come_in_several_chunks_add_up():
+    chunks = [gemini({"text": "So."}, citationMetadata={"citations": [{"uri": uri}]}) for uri in "ab"]
+    del chunks[0]["candidates"][0]["finishReason"]
+    _, reply = streamed(canned(sse(*chunks))[0], ask(keyed(GEMINI)))
+    assert [citation.url for citation in reply.parts[0].citations] == ["a", "b"]

@@ -50,6 +50,10 @@ BODIES = {
     | {"tools": [{"type": "function", "name": "a", "parameters": LOOSE}]},
     "items of the caller's": RESPONSES
     | {"input": [HI, ANSWER | {"phase": "commentary"}, HI, {"type": "compaction_trigger"}]},
+    "an answer as a list": RESPONSES
+    | {"input": [HI, ANSWER | {"content": [{"type": "output_text", "text": "So."}]}, HI]},
+    "a link and an upload": RESPONSES
+    | {"input": [user({"type": "input_image", "image_url": "https://a.example", "file_id": "f"})]},
     "a compaction": RESPONSES | {"input": [{"type": "compaction", "encrypted_content": "gAAAAAsummary"}, HI]},
     "a text file": RESPONSES
     | {
@@ -175,3 +179,13 @@ def test_an_applications_own_keys_are_not_sent_but_a_speakers_name_is():
 def test_a_budget_is_exact_where_it_can_be_and_otherwise_the_nearest_effort(target, budget, sent, noted):
     wire = midline.standard().render(ask(target, [User("Hi")], tools=[Tool("a")], reasoning=budget))
     assert (sent in wire.content, codes(wire)) == (True, ["setting.changed"] if noted else [])
+
+
+def test_the_older_form_of_functions_becomes_tools():
+    request = midline.read_request(CHAT | {"functions": [{"name": "a"}], "function_call": {"name": "a"}})
+    assert (request.tools[0].name, request.tool_choice, request.extra_body, codes(request)) == (
+        "a",
+        "a",
+        {},
+        ["import.changed"] * 2,
+    )

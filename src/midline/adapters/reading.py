@@ -53,7 +53,8 @@ class Reading:
         """How the settings were written, where midline would write them another way."""
         self.notes: list[Note] = []
         self.where = "the body"
-        self._call_ids: set[str] = set()
+        self.calls: dict[str, ToolCall] = {}
+        """The latest call with each id."""
 
     def each(self, name: str, entries: Any) -> Iterator[Json]:
         """The objects of a list, keeping track of the place for error messages."""
@@ -188,8 +189,8 @@ class Reading:
 
     def _as_numbered(self, call: ToolCall) -> ToolCall:
         """Some servers number their calls afresh in each reply, and take them back so."""
-        repeated = call.id in self._call_ids
-        self._call_ids.add(call.id)
+        repeated = call.id in self.calls
+        self.calls[call.id] = call
         if not (repeated and self.scope):
             return call
         extras = call.extras or Extras(self.api)

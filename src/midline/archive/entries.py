@@ -105,11 +105,10 @@ def _tagged(kinds: Mapping[str, type], tag: str, entry: Any) -> Any:
 def _read(kind: type, entry: Any) -> Any:
     if type(entry) is not dict:
         raise ValueError(f"a {kind.__name__} should be an object")
-    for name in entry:
-        if name not in _KNOWN[kind]:  # ignoring it would lose it
-            raise ValueError(f"a {kind.__name__} has no field {label(name)!r}")
-        if name in _READERS:
-            entry[name] = _READERS[name](entry[name])
+    if not _KNOWN[kind].issuperset(entry):  # ignoring it would lose it
+        raise ValueError(f"a {kind.__name__} has no field {label(min(entry.keys() - _KNOWN[kind]))!r}")
+    for name in filter(_READERS.__contains__, entry):
+        entry[name] = _READERS[name](entry[name])
     try:
         return kind(**entry)
     except TypeError:

@@ -94,6 +94,8 @@ def wrong_type(where: str, expected: str, value: object, hint: str = "") -> Inva
 
 def flag(value: bool) -> bool:
     """A converter that stores a real `bool`, and that a type checker gives nothing else."""
+    if value is True or value is False:
+        return value
     if not isinstance(value, int | None):  # "false" would be true
         raise wrong_type("A flag", "True or False", value)
     return bool(value)

@@ -40,8 +40,9 @@ class Usage(Value):
     reasoning_tokens: int = 0
 
     def __attrs_post_init__(self) -> None:
-        if set(map(type, _counts(self))) != {int}:
-            raise InvalidRequest("Token counts are whole numbers.")
+        for count in _counts(self):
+            if type(count) is not int:
+                raise InvalidRequest("Token counts are whole numbers.")
 
     @property
     def uncached_tokens(self) -> int:

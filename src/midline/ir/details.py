@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 from attrs import field, frozen
 
 from midline.basics.jsonio import EMPTY, FrozenJson, freeze
-from midline.basics.value import Value, check_types
-
-_TEXT = str, type(None)
+from midline.basics.value import Value, wrong_type
 
 
 @frozen(kw_only=True)
@@ -34,7 +32,9 @@ class ReplyDetails(Value):
     rate_limits: FrozenJson = field(default=EMPTY, converter=freeze, eq=False)
 
     def __attrs_post_init__(self) -> None:
-        check_types(self, _TEXT, "a str", "id", "model", "request_id", "container")
+        for value in self.id, self.model, self.request_id, self.container:
+            if value is not None and type(value) is not str:
+                raise wrong_type("Each id and name in ReplyDetails", "a str", value)
 
     if TYPE_CHECKING:
 

@@ -7,7 +7,8 @@ from attrs import field, frozen
 
 from midline.basics.jsonio import EMPTY, FrozenJson, freeze
 from midline.basics.value import Value, check_types, wrong_type
-from midline.ir.provider_json import Rewrite, map_readable
+from midline.errors import InvalidRequest
+from midline.ir.provider_json import Rewrite, map_readable, take_ciphertext
 
 
 @frozen
@@ -29,6 +30,10 @@ class Extras(Value):
     def __attrs_post_init__(self) -> None:
         check_types(self, str, "a str", "api")
         check_types(self, str | None, "a str", "scope")
+        if any(json and any(take_ciphertext(json.thaw())) for json in (self.fields, self.form)):
+            raise InvalidRequest(
+                "Extras may hold no signature or ciphertext: that would go round its checks."
+            )
 
     if TYPE_CHECKING:
 

@@ -66,7 +66,7 @@ class Note(Value):
 def checked_notes(notes: Iterable[Note]) -> tuple[Note, ...]:
     """The notes as a tuple."""
     checked = tuple(notes)
-    if not {Note}.issuperset(map(type, checked)):
+    if checked and not {Note}.issuperset(map(type, checked)):
         raise InvalidRequest("notes must be a list of Note objects.")
     return checked
 

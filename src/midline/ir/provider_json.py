@@ -6,20 +6,22 @@ from typing import Any
 
 from midline.basics import jsonio
 from midline.basics.jsonio import FrozenJson, Json
+from midline.sensitive.credentials import find_credentials
 from midline.sensitive.credentials.labels import label_of
 from midline.sensitive.scrub import is_ciphertext
 
 Rewrite = Callable[[str], str]
 Path = tuple[str | int, ...]
 
-_FREE_FORM = frozenset({"input", "args", "arguments", "response", "env", "parameters", "input_schema"})
-"""Objects whose keys a model or a tool chose. They say nothing about the format, and can label a value."""
-_UNREAD = re.compile(
-    r"type|role|model|status|execution|ids?|.+(_id|Id)s?|media_type|mime_?[tT]ype"
-    # How the provider reaches a file or a server.
-    r"|authorization|headers|(server|image|file)_url|file_?[uU]ri"
-)
-_BINARY = re.compile(r"(data:[^,]{0,100};base64,)?[\w+/=-]{256,}+", re.ASCII)
+_FREE_FORM = re.compile(r"input|args|arguments|response|env|parameters|input_schema|attributes|.*[mM]etadata")
+"""Objects whose keys a model, a tool or a user chose. Any such key can label a value."""
+_TAG_KEY = re.compile(r"type|role|model|status|execution|ids?|.+(_id|Id)s?|media_type|mime_?[tT]ype")
+_TAG = re.compile(r"[\w.:/+|-]{1,128}", re.ASCII)
+_MEDIA_KEY = re.compile(r"data|result|(image_|file_)?(url|data)|file_?[uU]ri")
+_BINARY = re.compile(r"(data:[^,]{0,100};base64,)[\w+/=-]*+|[\w+/=-]{256,}+", re.ASCII)
+# How the provider reaches a file or a server.
+_LINK_KEY = re.compile(r"(server|image|file)_url|file_?[uU]ri")
+_SIGN_IN_KEYS = ("authorization", "headers")
 
 
 def map_readable(fields: FrozenJson, rewrite: Rewrite) -> FrozenJson:
@@ -30,19 +32,28 @@ def map_readable(fields: FrozenJson, rewrite: Rewrite) -> FrozenJson:
 
 
 def _mapped(key: str, value: Any, rewrite: Rewrite) -> Any:
-    if _UNREAD.fullmatch(key) or not value:
-        return value
     if isinstance(value, list):
         return [_mapped(key, item, rewrite) for item in value]
     if isinstance(value, dict):
-        if key in _FREE_FORM:
+        if value and _FREE_FORM.fullmatch(key):
             return _mapped_as_json(value, rewrite)
-        return {name: _mapped(name, item, rewrite) for name, item in value.items()}
-    if not isinstance(value, str):
+        passing = _SIGN_IN_KEYS if value.get("type") == "mcp" else ()
+        return {
+            name: item if name in passing else _mapped(name, item, rewrite) for name, item in value.items()
+        }
+    if not value or not isinstance(value, str) or _is_unread(key, value):
         return value
     if label_of(key):  # a password is known only by its key
         return next(iter(_mapped_as_json({key: value}, rewrite).values()), None)
-    return value if _BINARY.fullmatch(value) else rewrite(value)
+    return rewrite(value)
+
+
+def _is_unread(key: str, value: str) -> bool:
+    if _TAG_KEY.fullmatch(key):
+        return bool(_TAG.fullmatch(value)) and not find_credentials(value)
+    if _LINK_KEY.fullmatch(key) and value.startswith(("http", "gs:")):
+        return True
+    return bool(_MEDIA_KEY.fullmatch(key) and _BINARY.fullmatch(value)) and not find_credentials(value[:512])
 
 
 def _mapped_as_json(value: Json, rewrite: Rewrite) -> Json:
@@ -65,7 +76,7 @@ def take_ciphertext(data: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
             if is_ciphertext(data, key):
                 data[key] = None
                 yield (*path, key), value
-            elif key not in _FREE_FORM:
+            elif not _FREE_FORM.fullmatch(key):
                 yield from take_ciphertext(value, (*path, key))
 
 

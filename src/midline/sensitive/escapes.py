@@ -41,7 +41,8 @@ def escape(text: str, quote: str = '"') -> str:
 
 
 def has_colour(text: str) -> bool:
-    return ("\x1b" in text or "^[" in text) and COLOUR.search(text) is not None
+    # One character is found several times as fast as two.
+    return ("\x1b" in text or ("^" in text and "^[" in text)) and COLOUR.search(text) is not None
 
 
 def readings(text: str) -> list[str]:

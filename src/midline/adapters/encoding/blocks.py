@@ -25,12 +25,12 @@ def attached(result: Result, parts: list[Content]) -> list[Content]:
 
 
 def joined(parts: Iterable[Content]) -> str:
-    return "\n\n".join(part.text for part in parts if type(part) is Text)
+    return "\n\n".join([part.text for part in parts if type(part) is Text])
 
 
 def is_plain_text(parts: Iterable[Content]) -> bool:
     """Whether the parts can be sent as one string."""
-    return all(type(part) is Text and not part.extras for part in parts)
+    return not [part for part in parts if type(part) is not Text or part.extras]
 
 
 def marked(block: Json, marker: CacheMarker | None, profile: Profile) -> Json:

@@ -40,8 +40,8 @@ def defanged(round: Round, part: P) -> P:
     return clean
 
 
-def fitted_text(round: Round, part: Text, *, foreign: bool = False) -> list[Text]:
-    """The part as the target gets it, or nothing if it is blank."""
+def fitted_text(round: Round, part: Text, *, foreign: bool = False, cites: bool = True) -> list[Text]:
+    """The part as the target gets it, or nothing if it is blank. Without `cites`, it loses its sources."""
     if not part.text or part.text.isspace():  # Anthropic and Vertex refuse blank text
         return []
     if not (part.extras or part.citations):
@@ -50,7 +50,7 @@ def fitted_text(round: Round, part: Text, *, foreign: bool = False) -> list[Text
         round, part.replace(extras=fitted_extras(part.extras, round.route, round.note, foreign=foreign))
     )
     wanted = [citation for citation in part.citations if citation.native]
-    sent = [c for c in wanted if not foreign and c.native and can_read(round, c.native)]
+    sent = [c for c in wanted if cites and c.native and can_read(round, c.native)]
     if len(sent) < len(wanted):
         round.note(
             "citation.dropped", "The target cannot read a text's citations, so it gets the text alone."

@@ -10,10 +10,15 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from midline.adapters.encoding.fitting import can_read, fitted_extras
+from midline.adapters.encoding.fitting import fitted_extras
 from midline.adapters.encoding.inputs import add_inputs, content_of
 from midline.adapters.encoding.round import Round, Said
 from midline.adapters.encoding.seams import defang_seams
+from midline.adapters.encoding.summaries import (
+    check_that_the_past_is_there,
+    follows_what_it_covers,
+    with_summary_as_text,
+)
 from midline.adapters.encoding.turns import LOST_SUMMARY, add_turn, has_content
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
@@ -23,7 +28,6 @@ from midline.ir import (
     Message,
     Note,
     Request,
-    Summary,
     System,
     ToolCall,
     User,
@@ -111,9 +115,16 @@ def encode_history(request: Request, encode_round: Callable[[Round], list[Json]]
     history = _gathered(system, notes, rounds)
     if RESTART in history.features:
         start = max(n for n, round in enumerate(rounds) if round.remarks and RESTART in round.remarks[0])
-        history = _gathered(system, notes, rounds[start:])
+        position = rounds[start - 1].end if start else first
+        in_place = follows_what_it_covers(request, position) if start else None
+        if in_place is False:
+            request, note = with_summary_as_text(request, position)
+            history = encode_history(request, encode_round)
+            history.notes.append(note)
+        elif in_place:
+            history = _gathered(system, notes, rounds[start:])
     if LOST_SUMMARY in history.features:
-        _check_that_the_past_is_there(request)
+        check_that_the_past_is_there(request)
     history.features.difference_update((RESTART, LOST_SUMMARY))
     if gate.withheld is None:
         history.notes.extend(_unreleased(messages))
@@ -126,28 +137,6 @@ def _gathered(system: list[Said], notes: list[Note], rounds: Sequence[_PlacedRou
         history.features.update(features)
         history.notes.extend(round_notes)
     return history
-
-
-def _check_that_the_past_is_there(request: Request) -> None:
-    """A summary that has no text may be left out only while the caller still has what it stands for."""
-    history = request.original_messages
-    round = Round(request.target.route, opens_parts=not request.context.parts_withheld_before)
-    before = -leading_system(history)
-    for position, message in enumerate(history):
-        for part in message.parts:
-            if (
-                type(part) is not Summary
-                or part.text.strip()
-                or not part.native
-                or can_read(round, part.native)
-            ):
-                continue
-            if part.covers is None or before + position < part.covers:
-                maker = (part.native.state and part.native.state.scope) or "the model that made it"
-                raise InvalidRequest(
-                    f"messages[{position}] has an encrypted summary that {request.target.name} cannot read, "
-                    f"and what it stands for is gone. Put those messages back, or continue with {maker}."
-                )
 
 
 @per_message
@@ -167,7 +156,7 @@ def _system_prompt(
             prompt.inputs[-1].parts.extend(parts)
         elif parts or (extras and extras.fields):
             prompt.inputs.append(Said("system", parts, extras=extras))
-    defang_seams(prompt, {})
+    defang_seams(prompt)
     return prompt.inputs, prompt.notes
 
 
@@ -212,11 +201,11 @@ class _Placer:
         call_ids = [part.id for part in head.parts if type(part) is ToolCall]
         taken_ids = self._used_ids.intersection(call_ids) or ()
         self._used_ids.update(call_ids)
+        released, opens_parts = self.releases(start), start >= self._gate.parts_withheld_before
         # Only ids are made from a round's number, so most rounds stay the same wherever they stand.
-        number = len(rounds) if taken_ids or not self.releases(start) else 0
-        opens_parts = start >= self._gate.parts_withheld_before
+        number = len(rounds) if taken_ids or not released else 0
         chunk, ends_with_turn, features, notes = _encoded_round(
-            head, self._encoding, rest, self.releases(start), opens_parts, follows_turn, taken_ids, number
+            head, self._encoding, rest, released, opens_parts, follows_turn, taken_ids, number
         )
         if not (features or notes):
             return _PlacedRound(end, chunk, call_ids, ends_with_turn, None)
@@ -243,10 +232,10 @@ def _encoded_round(
             opening = Round(route)
             opening.inputs.append(Said("user", [*preface]))
             items, round.follows_turn = encode_round(opening), False
-        offsets = add_inputs(round, head, rest)
+        add_inputs(round, head, rest)
     else:
-        offsets = add_inputs(round, None, (head, *rest))
-    defang_seams(round, offsets)
+        add_inputs(round, None, (head, *rest))
+    defang_seams(round)
     ends_with_turn = not (round.results or round.inputs or (items and not round.parts))
     # Slicing off the brackets also frees the spare room in orjson's buffer.
     chunk = _wire_json(items + encode_round(round), round.notes)[1:-1]

@@ -25,31 +25,23 @@ from midline.ir import (
 from midline.ir.extras import written
 from midline.targets import Profile
 
-Offsets = dict[int, int]
-"""Which of a round's messages each list of content came from, by the list's id."""
-
 _is_volatile = attrgetter("volatile")
 
 
-def add_inputs(round: Round, turn: Assistant | None, messages: Iterable[Message]) -> Offsets:
+def add_inputs(round: Round, turn: Assistant | None, messages: Iterable[Message]) -> None:
     """Add the messages that follow the round's `turn`, or that open the history."""
     waiting: dict[str, list[ToolCall]] = {}
     for given, sent in zip(turn.tool_calls if turn else (), round.calls, strict=True):
         waiting.setdefault(given.id, []).append(sent)
-    offsets: Offsets = {}
     for offset, message in enumerate(messages, 1 if turn else 0):
         round.offset = offset
         if isinstance(message, Assistant):
             round.note("message.empty", "The turn has nothing to send, so it is left out.")
-            continue
-        results, inputs = len(round.results), len(round.inputs)
-        _add_message(round, message, waiting)
-        for entry in round.results[results:] + round.inputs[inputs:]:
-            offsets[id(entry.parts)] = offset
+        else:
+            _add_message(round, message, waiting)
     round.offset = 0
     if round.inputs and not round.profile.late_system:
         demote_system(round)
-    return offsets
 
 
 def _add_message(
@@ -72,22 +64,30 @@ def _add_message(
     if isinstance(message, ToolResult):
         if profile.ambient_in_result:
             own, added = own + added, []
-        if not all(entry.ambient for entry in round.inputs):
+        if round.inputs and not all(entry.ambient for entry in round.inputs):
             round.note("result.moved", "A result is moved up to follow its call.")
         calls = waiting.get(message.call_id)
         call = calls.pop(0) if calls else ToolCall(message.call_id, "unknown")
-        round.results.append(Result(call, content_of(round, own) or _blank(own), message.is_error, extras))
+        round.results.append(
+            Result(call, content_of(round, own) or _blank(own), message.is_error, extras, round.offset)
+        )
     elif (content := content_of(round, own)) or (extras and extras.fields and not message.parts):
-        round.inputs.append(Said(role, content, extras=extras))
+        round.inputs.append(Said(role, content, extras=extras, offset=round.offset))
     elif written(extras, "blank") and not added:
         round.inputs.append(Said(role, [part for part in own if type(part) is Text], extras=extras))
     elif not added and not trusted:
         round.note("message.empty", "The message has nothing to send, so it is left out.")
 
+    if added or trusted:
+        _add_ambient(round, role, added, trusted)
+
+
+def _add_ambient(round: Round, role: Role, added: list[InputPart], trusted: list[Ambient]) -> None:
+    profile = round.profile
     # What lasts is kept apart from what does not, which can then go without editing anything.
     for _, alike in groupby(added, _is_volatile):
         if content := content_of(round, alike):
-            round.inputs.append(Said(role, content, ambient=True))
+            round.inputs.append(Said(role, content, ambient=True, offset=round.offset))
     for part in trusted:
         if not in_instructions(part, profile):
             scoped = profile.trusted_slot == "turn_scoped" and not part.pinned
@@ -98,10 +98,7 @@ def content_of(round: Round, parts: Iterable[InputPart]) -> list[Content]:
     """The parts as the target can take them."""
     content: list[Content] = []
     for part in parts:
-        if type(part) is Text:  # nearly all are, and `match` is slow
-            content += fitted_text(round, part)
-        else:
-            content += _fitted(round, part)
+        content += _fitted(round, part)
     return content
 
 

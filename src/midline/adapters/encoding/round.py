@@ -22,6 +22,8 @@ class Said(NamedTuple):
     """Whether midline added it, so that the caller's message beside it is whole without it."""
     turn_scoped: bool = False
     extras: Extras | None = None
+    offset: int = 0
+    """Which of the round's messages it came from."""
 
 
 class Result(NamedTuple):
@@ -32,6 +34,7 @@ class Result(NamedTuple):
     parts: list[Content]
     is_error: bool
     extras: Extras | None = None
+    offset: int = 0
 
 
 class Round:

@@ -93,7 +93,7 @@ class _Rebuilt:
     def _fitted(self, part: TurnPart, following: TurnPart | None) -> Sequence[TurnPart]:
         match part:
             case Text():
-                return fitted_text(self._round, part, foreign=self._foreign)
+                return fitted_text(self._round, part, foreign=self._foreign, cites=self._natives_go)
             case ToolCall():
                 self._round.calls.append(self._call(part))
                 return self._round.calls[-1:]

@@ -24,8 +24,9 @@ class FrozenJson(Mapping[str, Any]):
         return self.thaw()[key]
 
     def __contains__(self, key: object) -> bool:
-        plain = isinstance(key, str) and key.isidentifier()  # so it would be in the bytes as it is
-        return (not plain or str(key).encode() in self.raw) and key in self.thaw()
+        if isinstance(key, str) and key.isidentifier() and key.encode() not in self.raw:
+            return False  # such a key would be in the bytes as it is
+        return key in self.thaw()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.thaw())
@@ -50,10 +51,10 @@ EMPTY = FrozenJson(b"{}")
 
 
 def freeze(value: Mapping[str, Any] | None) -> FrozenJson:
-    if value is None:
-        return EMPTY
     if type(value) is FrozenJson:
         return value
+    if value is None:
+        return EMPTY
     if not isinstance(value, Mapping):
         raise InvalidRequest(f"Expected a JSON object (a dict), got {type(value).__name__}.")
     return FrozenJson(dump(value)) if value else EMPTY

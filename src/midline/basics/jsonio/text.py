@@ -27,7 +27,7 @@ def parse(data: str | bytes) -> Any:
             # orjson would round an integer beyond 64 bits, and it refuses lone surrogates.
             raw = data.encode() if isinstance(data, str) else data
             masked = raw.translate(_NUMBER_MASK)
-            if b" " + _LONG_NUMBER not in masked and not masked.startswith(_LONG_NUMBER):
+            if _LONG_NUMBER not in masked or b" " + _LONG_NUMBER not in b" " + masked:
                 return orjson.loads(raw)
         except ValueError:
             pass

@@ -8,7 +8,7 @@ SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 
 
 def citation_of(entry: Json) -> Citation:
-    return Citation(
+    return Citation.reported(
         url=entry.get("url") or entry.get("source"),
         title=entry.get("title") or entry.get("document_title"),
         quote=entry.get("cited_text"),
@@ -26,7 +26,7 @@ def unpaired(content: list[Json]) -> set[str]:
     Such a half is bound to its model, so that after a change of model both halves become text.
     """
     calls = {block["id"] for block in content if block["type"] in SERVER_CALLS}
-    return calls ^ {block["tool_use_id"] for block in content if "tool_use_id" in block}
+    return calls ^ {block["tool_use_id"] for block in content if block.get("tool_use_id")}
 
 
 def pair_id(block: Json) -> str | None:

@@ -27,18 +27,14 @@ class _Block(TypedDict):
     text: NotRequired[str]
     thinking: NotRequired[str]
     signature: NotRequired[str | None]
-    id: NotRequired[str]
-    name: NotRequired[str]
-    tool_use_id: NotRequired[str]
-    caller: NotRequired[Json | None]
+    id: NotRequired[str | None]
+    tool_use_id: NotRequired[str | None]
     citations: NotRequired[list[Json] | None]
 
 
 class _Message(TypedDict):
     content: list[_Block]
     stop_reason: NotRequired[str | None]
-    container: NotRequired[Json | None]
-    stop_details: NotRequired[Json | None]
     input_transformations: NotRequired[list[Json] | None]
 
 
@@ -65,8 +61,9 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         usage_of(body.get("usage")),
         id=body.get("id"),
         model=body.get("model"),
-        container=(body.get("container") or {}).get("id"),
-        stop=(body.get("stop_details") or {}) | picked(body, ["stop_sequence"]),
+        container=container.get("id") if isinstance(container := body.get("container"), dict) else container,
+        stop=(stop if isinstance(stop := body.get("stop_details"), dict) else {})
+        | picked(body, ["stop_sequence"]),
         reports=picked(body, ["context_management", "diagnostics"]),
     )
     return reply.awaiting_results() if results_only else reply

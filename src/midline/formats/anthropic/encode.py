@@ -150,7 +150,7 @@ def _result(result: Result, round: Round) -> Json:
     block = present(
         type="tool_result",
         tool_use_id=result.call.id,
-        toolset_name=result.call.namespace,
+        toolset_name=None if written(result.extras, "whole") else result.call.namespace,
         content=[block for block in content if block.get("text") != ""] or None,
         is_error=result.is_error or None,
         cache_control=marker,

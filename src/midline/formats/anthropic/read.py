@@ -74,7 +74,8 @@ def read(body: Json, reading: Reading) -> None:
     for tool in reading.each("tools", body.pop("tools", None)):
         if "input_schema" in tool:
             rest = without(tool, "name", "description", "input_schema", "strict")
-            reading.add_tool(tool, "input_schema", rest, marks=reading.profile.marks_tools)
+            marks = reading.profile.marks_tools and not tool.get("defer_loading")
+            reading.add_tool(tool, "input_schema", rest, marks=marks)
         else:
             reading.tools.append(ProviderTool("anthropic", tool))
     _read_settings(body, reading)
@@ -151,8 +152,12 @@ def _read_user(content: list[Json], rest: Json, reading: Reading) -> None:
 
 def _result(block: Json, reading: Reading) -> ToolResult:
     rest = without(block, "type", "tool_use_id", "content", "is_error")
-    marker, extras = reading.marker(rest), reading.extras(rest, spelling=["toolset_name"])
+    call = reading.calls.get(block["tool_use_id"])
+    in_toolset = call is not None and call.namespace is not None
+    marker, extras = reading.marker(rest), reading.extras(rest, spelling=["toolset_name"], whole=in_toolset)
     parts = _parts(blocks_of(block.get("content")), reading) or ""
+    if marker and isinstance(parts, list) and parts[-1].cache:
+        reading.note("import.changed", "has a marker on a result and on its last block, which become one")
     result = ToolResult(block["tool_use_id"], parts, is_error=bool(block.get("is_error")), extras=extras)
     return result.cached(marker.ttl) if marker else result
 

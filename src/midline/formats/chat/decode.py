@@ -176,9 +176,13 @@ def _add_citations(annotations: list[Json], turn: TurnBuilder) -> None:
 
 
 def _citation(source: Json) -> Citation:
-    cited = Citation(url=source.get("url"), title=source.get("title"), quote=source.get("content"))
-    placed = source.get("end_index")  # OpenRouter says 0 for a source of the whole answer
-    return cited.replace(start=source.get("start_index"), end=placed) if placed else cited
+    # OpenRouter says 0 to 0 for a source of the whole answer.
+    place = (
+        {"start": source.get("start_index"), "end": source["end_index"]} if source.get("end_index") else {}
+    )
+    return Citation.reported(
+        url=source.get("url"), title=source.get("title"), quote=source.get("content"), **place
+    )
 
 
 def _signatures(source: Json, turn: TurnBuilder) -> Json:

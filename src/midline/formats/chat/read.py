@@ -39,6 +39,12 @@ def read(body: Json, reading: Reading) -> None:
             extras = reading.extras(rest, spelling=["name"], list=several or not only_text)
             reading.messages.append(ToolResult(call_id or unnamed.popleft(), parts, extras=extras))
 
+    for older in reading.each("functions", body.pop("functions", None)):
+        reading.note("import.changed", "is in the older form, and becomes a tool")
+        reading.add_tool(older, "parameters", {})
+    if choice := body.pop("function_call", None):
+        reading.note("import.changed", "has a function_call, which becomes tool_choice")
+        body.setdefault("tool_choice", {"function": choice} if isinstance(choice, dict) else choice)
     for tool in reading.each("tools", body.pop("tools", None)):
         if function := tool.get("function"):
             known = (f"function.{key}" for key in ("name", "description", "parameters", "strict"))

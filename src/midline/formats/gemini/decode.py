@@ -19,7 +19,7 @@ _STOP_REASONS = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length
 
 class _Call(TypedDict):
     name: str
-    id: NotRequired[str]
+    id: NotRequired[str | None]
 
 
 class _Part(TypedDict, total=False):
@@ -82,6 +82,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
 def _add_part(part: Json, turn: TurnBuilder) -> None:
     turn.keep(part, opaque=SIGNATURE in part or bool(part.get("thought")))
     if call := part.get("functionCall"):
+        call = part["functionCall"] = without(call)
         extras = turn.extras(
             without(part, SIGNATURE, "functionCall.id", "functionCall.name", "functionCall.args")
         )

@@ -41,13 +41,13 @@ def _sources(candidate: Json) -> Iterator[_Sourced]:
     yield from ((chunks[number], {}) for number in sorted(unused))
     recited = candidate.get("citationMetadata") or {}
     for source in recited.get("citationSources") or recited.get("citations") or ():
-        yield Citation(url=source.get("uri"), title=source.get("title")), source
+        yield Citation.reported(url=source.get("uri"), title=source.get("title")), source
 
 
 def _citation(chunk: Json) -> Citation:
     """A chunk has one key, which says what sort of source it is."""
     source: Json = next((value for value in chunk.values() if isinstance(value, dict)), {})
-    return Citation(url=source.get("uri"), title=source.get("title"), quote=source.get("text"))
+    return Citation.reported(url=source.get("uri"), title=source.get("title"), quote=source.get("text"))
 
 
 def _span(segment: Json, whole: str, encoded: bytes) -> tuple[int, int]:

@@ -32,7 +32,7 @@ def read(body: Json, reading: Reading) -> None:
             ]
             had_state = any(SIGNATURE in part for part in parts)
             reading.add_turn(turn, had_state=had_state, continues=True, extras=reading.extras(rest))
-            waiting += (part for part in turn if isinstance(part, ToolCall))
+            waiting = [part for part in reading.messages[-1].parts if isinstance(part, ToolCall)]
             continue
         others: list[Json] = []
         for part in parts:
@@ -100,7 +100,7 @@ def _turn_parts(part: Json, spare_id: str, reading: Reading) -> list[TurnPart]:
         return [ToolCall(call.get("id") or spare_id, call["name"], call.get("args", {}), extras=extras)]
     if part.get("thought") and "text" in part:
         return [reading.reasoning(part["text"], "thought")]
-    if not any(without(part, "thought").values()):
+    if not part.get("text") and not without(part, "thought", "text"):
         return []
     read = _part(part, reading)
     return [reading.native(part) if isinstance(read, File) else read]
@@ -111,7 +111,9 @@ def _result(part: Json, waiting: list[ToolCall], reading: Reading) -> ToolResult
     key = "id" if response.get("id") else "name"
     call = next((call for call in waiting if getattr(call, key) == response[key]), None)
     if call:
-        waiting.remove(call)
+        del waiting[place := waiting.index(call)]
+        if waiting[:place]:
+            reading.note("import.changed", "has responses that now go in the order of their calls")
     value, media = response.get("response", {}), _parts(parts_of(response), reading)
     plain = list(value) in (["output"], ["error"]) and isinstance(text := next(iter(value.values())), str)
     known = (f"functionResponse.{name}" for name in ("id", "name", "response", "parts"))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from midline.adapters.decoding.assembler import Assembler, ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder
+from midline.adapters.decoding.turn import TurnBuilder, picked
 from midline.basics import jsonio
-from midline.basics.jsonio import Json
+from midline.basics.jsonio import Json, without
 from midline.formats.gemini.decode import usage_of
 from midline.formats.gemini.dialect import SIGNATURE, is_generated_image
 from midline.ir import (
@@ -53,7 +53,10 @@ class GeminiAssembler(Assembler):
         events: list[AnyEvent] = []
         for candidate in chunk.get("candidates", ()):
             if not candidate.get("index"):
-                self._candidate |= {key: value for key, value in candidate.items() if value}
+                self._candidate = _grown(
+                    self._candidate, without(candidate, "content", "safetyRatings", "logprobsResult")
+                )
+                self._candidate |= picked(candidate, ["safetyRatings"])
                 for part in candidate.get("content", {}).get("parts", ()):
                     events += self._take(part)
         if self._candidate.get("finishReason") or chunk.get("promptFeedback", {}).get("blockReason"):
@@ -117,7 +120,16 @@ class GeminiAssembler(Assembler):
         index = self.index(len(self._parts))
         start = ToolCallStart(index, call.get("id") or self.turn.new_call_id(self._calls), call["name"])
         self._calls += 1
-        return [start, ToolCallDelta(index, jsonio.dump(call.get("args", {})).decode())]
+        return [start, ToolCallDelta(index, jsonio.dump(call.get("args") or {}).decode())]
+
+
+def _grown(known: Any, new: Any) -> Any:
+    """A later chunk's list of sources may repeat the earlier ones or only add to them."""
+    if isinstance(known, dict) and isinstance(new, dict):
+        return known | {key: _grown(known.get(key), value) for key, value in new.items() if value}
+    if isinstance(known, list) and isinstance(new, list) and new[: len(known)] != known:
+        return known + new
+    return new
 
 
 def _activity(index: int, part: Json) -> list[ToolActivity]:

@@ -46,13 +46,20 @@ def call_item(call: ToolCall, round: Round) -> Json:
 
 
 def answer_item(result: Result, round: Round) -> Answer:
-    call, kind = result.call, written(result.extras, "kind") or _kind_sent(result.call)
+    call = result.call
+    kind = written(result.extras, "kind") or (call.kind if round.replay else _kind_sent(call))
     shape = CALLS[kind]
     fields, leftover = _ANSWERS.get(kind, _output)(result, round)
     item = {"type": shape.answer, written(result.extras, "id_key") or shape.answer_id_key: call.id, **fields}
-    if call.extras and "caller_id" in (caller := (written(call.extras, "also") or {}).get("caller", ())):
-        item["caller"] = caller
+    if call.extras and not written(result.extras, "whole"):
+        item |= present(caller=caller_of(call))
     return with_extras(item, result.extras), leftover
+
+
+def caller_of(call: ToolCall) -> Json | None:
+    """The provider's program that made a call, which its answer has to name."""
+    caller: Json = (written(call.extras, "also") or {}).get("caller", {})
+    return caller if "caller_id" in caller else None
 
 
 def _kind_sent(call: ToolCall) -> CallKind:
@@ -77,7 +84,7 @@ def _output(result: Result, round: Round) -> Answer:
     text = joined(parts)
     # Only a list can carry a marker, and the form must not change when a marker moves on.
     as_list = (
-        not is_plain_text(parts) or (text and round.profile.cache_marker) or written(result.extras, "list")
+        (text and round.profile.cache_marker) or not is_plain_text(parts) or written(result.extras, "list")
     )
     return {"output": [content_block(part, round) for part in parts] if as_list else text}, []
 
@@ -108,7 +115,7 @@ def _shell(result: Result, round: Round) -> Answer:
         text, leftover = _all_text(result.parts)
         streams = {"stdout": "", "stderr": text} if result.is_error else {"stdout": text, "stderr": ""}
         output = [streams | {"outcome": {"type": "exit", "exit_code": int(result.is_error)}}]
-    action = None if written(result.extras, "whole") else jsonio.parse(result.call.arguments)["action"]
+    action = None if written(result.extras, "whole") else jsonio.parse(result.call.arguments).get("action")
     limit = action.get("max_output_length") if isinstance(action, dict) else None  # OpenAI wants it echoed
     return present(output=output, max_output_length=limit), leftover
 

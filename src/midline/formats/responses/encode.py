@@ -13,7 +13,7 @@ from midline.adapters.encoding.settings import TOOL_MODES, unsupported_setting
 from midline.adapters.encoding.tag import tagged
 from midline.adapters.encoding.tools import function_fields
 from midline.adapters.media import base64_of
-from midline.basics.jsonio import Json, present
+from midline.basics.jsonio import Json, present, without
 from midline.formats.responses.calls import answer_item, call_item
 from midline.formats.responses.content import content_block
 from midline.formats.responses.items import ID_PREFIXES, new_id, without_reasoning
@@ -31,7 +31,8 @@ def encode_round(round: Round) -> list[Json]:
     for result in round.results:
         item, leftover = answer_item(result, round)
         items.append(item)
-        following += attached(result, leftover)
+        if leftover:
+            following += attached(result, leftover)
     # Ambient text is an item of its own: deleting a whole item does not count as an edit.
     for entry in [Said("user", following), *round.inputs] if following else round.inputs:
         items += _input_items(entry, round)
@@ -107,9 +108,7 @@ def _turn_item(part: TurnPart, round: Round) -> Json:
         case Native():
             item = part.reveal()
             return (
-                _long_answer(item, {}, round)
-                if part.kind.startswith("output_")
-                else {"type": "message"} | item
+                _long_answer(item, round) if part.kind.startswith("output_") else {"type": "message"} | item
             )
         case Summary():
             return part.native.reveal() if part.native else {}
@@ -121,28 +120,29 @@ def _turn_item(part: TurnPart, round: Round) -> Json:
 
 
 def _answer(part: Text, round: Round) -> Json:
-    around: Json = written(part.extras, "message") or {}
+    message = {"type": "message", "role": "assistant"} | (written(part.extras, "message") or {})
+    as_list = written(part.extras, "list")
+    if not (as_list or part.citations or (part.extras and part.extras.fields)):
+        return without(message, "id") | {"content": part.text}
     if written(part.extras, "refusal"):
-        return _long_answer(
-            with_extras({"type": "refusal", "refusal": part.text}, part.extras), around, round
-        )
-    if not (part.citations or written(part.extras, "list") or (part.extras and part.extras.fields)):
-        return {"type": "message", "role": "assistant", "content": part.text} | present(
-            phase=around.get("phase")
-        )
-    annotations = [citation.native.reveal() for citation in part.citations if citation.native]
-    block = {"type": "output_text", "text": part.text, "annotations": annotations}
-    return _long_answer(with_extras(block, part.extras), around, round)
+        block: Json = {"type": "refusal", "refusal": part.text}
+    else:
+        annotations = [citation.native.reveal() for citation in part.citations if citation.native]
+        block = {"type": "output_text", "text": part.text, "annotations": annotations}
+    block = with_extras(block, part.extras)
+    return message | {"content": [block]} if as_list else _long_answer(block, round) | message
 
 
-def _long_answer(block: Json, around: Json, round: Round) -> Json:
+def _long_answer(block: Json, round: Round) -> Json:
     """The form that has a list of blocks, and so needs an id."""
     message_id = new_id(ID_PREFIXES["message"], round.unique())
-    return (
-        {"type": "message", "role": "assistant", "id": message_id, "status": "completed"}
-        | around
-        | {"content": [block]}
-    )
+    return {
+        "type": "message",
+        "role": "assistant",
+        "id": message_id,
+        "status": "completed",
+        "content": [block],
+    }
 
 
 def _input_items(entry: Said, round: Round) -> list[Json]:

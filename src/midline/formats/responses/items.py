@@ -1,5 +1,6 @@
 """What replies and request bodies have in common: the kinds of call, citations, images and ids."""
 
+import re
 from collections.abc import Container, Mapping
 from hashlib import sha256
 from types import MappingProxyType
@@ -58,6 +59,7 @@ ID_PREFIXES = {
 """For the items that midline may have to write, and that need an id."""
 BOOKKEEPING = ("id", "status", "caller")
 
+_BASE64 = re.compile(r"[A-Za-z0-9+/]++={0,2}")
 _KINDS = {shape.call: kind for kind, shape in CALLS.items()}
 _ID_OPTIONAL = {shape.call for shape in CALLS.values()} - ID_PREFIXES.keys()
 
@@ -102,7 +104,7 @@ def unpaired(items: list[Json]) -> set[str]:
 
 
 def citation_of(annotation: Json) -> Citation:
-    return Citation(
+    return Citation.reported(
         url=annotation.get("url"),
         title=annotation.get("title") or annotation.get("filename"),
         start=annotation.get("start_index", annotation.get("index")),
@@ -112,7 +114,7 @@ def citation_of(annotation: Json) -> Citation:
 
 def image_type(item: Json) -> str | None:
     """The media type of a generated image, or `None` for an item that holds none."""
-    if item["type"] != "image_generation_call" or not item.get("result"):
+    if item["type"] != "image_generation_call" or not _BASE64.fullmatch(item.get("result") or ""):
         return None
     return f"image/{item.get('output_format') or 'png'}".replace("svg", "svg+xml")
 
@@ -123,7 +125,7 @@ def readable_paths(item: Json) -> list[tuple[str, int]]:
 
 def without_reasoning(item: Json) -> Json:
     """The item with no id, or a new one: its own is refused without the reasoning that led to it."""
-    if "id" not in item or item["type"] in ("compaction", "mcp_approval_request"):
+    if not item.get("id") or item["type"] in ("compaction", "mcp_approval_request"):
         return item
     if item["type"] in _ID_OPTIONAL:
         return {key: value for key, value in item.items() if key != "id"}

@@ -6,7 +6,7 @@ from midline.adapters.media import decode_base64, media_at
 from midline.adapters.reading import Reading, blocks_of
 from midline.basics import jsonio
 from midline.basics.jsonio import Json, present, without
-from midline.formats.responses.calls import APPROVE
+from midline.formats.responses.calls import APPROVE, caller_of
 from midline.formats.responses.items import (
     BOOKKEEPING,
     CALLS,
@@ -17,7 +17,6 @@ from midline.formats.responses.items import (
     readable_paths,
 )
 from midline.ir import (
-    CallKind,
     File,
     Image,
     InputPart,
@@ -43,7 +42,6 @@ def read(body: Json, reading: Reading) -> None:
     if instructions := body.pop("instructions", None):
         reading.messages.append(System(instructions, extras=reading.extras({}, instructions=True)))
     items = body.pop("input")
-    calls: dict[str, CallKind] = {}
     for item in reading.each(
         "input", [{"role": "user", "content": items}] if isinstance(items, str) else items
     ):
@@ -53,13 +51,12 @@ def read(body: Json, reading: Reading) -> None:
             raise ValueError("it refers to an item that the provider keeps. Send the item itself")
         if kind == "message" and item["role"] != "assistant":
             _read_message(item, reading)
-        elif kind == "function_call_output" or (kind in _ANSWERS and _answered_id(item) in calls):
-            reading.messages.append(_result(item, calls.get(_answered_id(item), "function"), reading))
+        elif kind == "function_call_output" or (kind in _ANSWERS and _answered_id(item) in reading.calls):
+            reading.messages.append(_result(item, reading))
         elif kind.endswith(_CALLERS_ITEMS):
             reading.add_system(reading.native(item), {}, reading.profile.system_role)
         else:
             parts = _turn_parts(item, reading)
-            calls |= {part.id: part.kind for part in parts if isinstance(part, ToolCall)}
             had_state = kind == "reasoning" and bool(item.get("id") or item.get("encrypted_content"))
             reading.add_turn(parts, had_state=had_state, continues=True)
 
@@ -151,11 +148,13 @@ def _answered_id(item: Json) -> Any:
     return item.get("call_id") or item.get(CALLS[_ANSWERS[item["type"]]].answer_id_key)
 
 
-def _result(item: Json, called: CallKind, reading: Reading) -> ToolResult:
+def _result(item: Json, reading: Reading) -> ToolResult:
+    call = reading.calls.get(_answered_id(item)) or ToolCall("", "")
     kind, output = _ANSWERS[item["type"]], item.get("output")
     id_key = "call_id" if item.get("call_id") else CALLS[kind].answer_id_key
     parts: Any
-    is_error, taken, form = False, ["output"], dict[str, Any](kind=None if kind == called else kind)
+    is_error, taken, form = False, ["output"], dict[str, Any](kind=None if kind == call.kind else kind)
+    form["whole"] = caller_of(call) is not None
     match kind:
         case "function" | "custom":
             parts = [_part(block, reading) for block in blocks_of(output, "input_text")]
@@ -167,10 +166,8 @@ def _result(item: Json, called: CallKind, reading: Reading) -> ToolResult:
         case "shell":
             parts, form["whole"] = jsonio.dump(output).decode(), True
         case "computer":
-            link, taken = (
-                item["output"].get("image_url"),
-                ["output.type", "output.image_url", "output.file_id"],
-            )
+            link = item["output"].get("image_url")
+            taken = ["output.type", "output.image_url" if link else "output.file_id"]
             parts = media_at(Image, link) if link else Image(file_id=item["output"]["file_id"])
         case "tool_search":
             parts, taken, form["whole"] = jsonio.dump(item["tools"]).decode(), ["tools"], True
@@ -189,7 +186,8 @@ def _part(block: Json, reading: Reading) -> InputPart:
         rest = without(block, "type", "text")
         return Text(block["text"], cache=reading.marker(rest), extras=reading.extras(rest))
     if block["type"] == "input_image":
-        link, rest = block.get("image_url"), without(block, "type", "image_url", "file_id", "detail")
+        link = block.get("image_url")
+        rest = without(block, "type", "detail", "image_url" if link else "file_id")
         detail = None if block.get("detail") == "auto" else block.get("detail")
         fields: Json = {"detail": detail, "cache": reading.marker(rest), "extras": reading.extras(rest)}
         return media_at(Image, link, **fields) if link else Image(file_id=block["file_id"], **fields)
@@ -199,7 +197,7 @@ def _part(block: Json, reading: Reading) -> InputPart:
         stays = file.media_type != "application/pdf"  # midline would send text as text, and leave out sound
         return file.replace(extras=reading.extras(rest, keep=stays, unnamed=not file.filename))
     if block["type"] == "input_file" and not block.get("file_data"):
-        rest = without(block, "type", "file_url", "file_id")
-        where: Json = {"url": block.get("file_url"), "file_id": block.get("file_id")}
+        where: Json = {"url": block["file_url"]} if block.get("file_url") else {"file_id": block["file_id"]}
+        rest = without(block, "type", "file_url" if "url" in where else "file_id")
         return File(**where, cache=reading.marker(rest), extras=reading.extras(rest))
     return reading.native(block)

@@ -1,7 +1,7 @@
 """Where a piece of text comes from."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from attrs import field, frozen
 
@@ -35,6 +35,16 @@ class Citation(Value):
         check_types(self, str | None, "a str", "url", "title", "quote")
         check_types(self, int | None, "an int", "start", "end")
         check_types(self, Native | None, "a Native", "native")
+
+    @classmethod
+    def reported(cls, **fields: object) -> Self:
+        """From a provider's values. One of an odd type is left out, so that it does not cost the reply."""
+        usable: dict[str, Any] = {
+            name: value
+            for name, value in fields.items()
+            if type(value) is (int if name in ("start", "end") else str)
+        }
+        return cls(**usable)
 
     def map_strings(self, rewrite: Rewrite) -> Self:
         """This citation with `rewrite` applied to each string that a model can read."""

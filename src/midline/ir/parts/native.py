@@ -1,6 +1,7 @@
 """Blocks and items that midline has no part for."""
 
 from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Self
 
@@ -81,7 +82,8 @@ class Native(BasePart):
         item = self.item.thaw()
         if self.state is not None and not isinstance(self.state, Unreadable):
             for (*path, key), ciphertext in jsonio.parse(self.state.reveal()):
-                object_at(item, path)[key] = ciphertext
+                with suppress(LookupError, TypeError):  # an edit has taken its place away
+                    object_at(item, path)[key] = ciphertext
         return item
 
     def sealed(self) -> Sequence[Envelope]:

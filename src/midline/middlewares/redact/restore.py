@@ -10,6 +10,7 @@ from midline.ir import (
     Assistant,
     Citation,
     Message,
+    Native,
     Note,
     PartEnd,
     ProgressEvent,
@@ -101,6 +102,10 @@ class Restorer:
             if not isinstance(part, Reasoning) and self._is_miscopied(text):
                 where = f"the call of {part.name!r}" if isinstance(part, ToolCall) else "the text"
                 notes.append(Note("secret.miscopied", f"A placeholder in {where} is not one that was sent."))
+            if isinstance(part, Native) and any(
+                m[0] in self._spellings.claims for m in PLACEHOLDER.finditer(part.text)
+            ):
+                notes.append(Note("secret.not_restored", "A native part keeps its placeholders."))
             if PREFIX not in text:
                 continue
             restorer = _Part(self._spellings, is_call=isinstance(part, ToolCall))

@@ -10,10 +10,9 @@ from midline.sensitive.credentials.rules import RULES
 from midline.sensitive.credentials.tokens import TOKENS
 from midline.sensitive.findings import Finding
 from midline.sensitive.layers import search_strings
-from midline.sensitive.literals import encodable
 
 if TYPE_CHECKING:
-    from ahocorasick_rs import AhoCorasick
+    from ahocorasick_rs import BytesAhoCorasick
 
 KNOWN_BY_SHAPE = ("private_key", *dict.fromkeys(token.kind for token in TOKENS))
 """Kinds that are long, random and recognised wherever they stand."""
@@ -30,11 +29,11 @@ def find_credentials(text: str) -> list[Finding]:
 
 
 @cache
-def _hints() -> tuple["AhoCorasick", list[int]]:
-    from ahocorasick_rs import AhoCorasick, Implementation
+def _hints() -> tuple["BytesAhoCorasick", list[int]]:
+    from ahocorasick_rs import BytesAhoCorasick, Implementation
 
     hints = [(hint.lower(), number) for number, rule in enumerate(RULES) for hint in rule.hints]
-    matcher = AhoCorasick([hint for hint, _ in hints], implementation=Implementation.DFA)
+    matcher = BytesAhoCorasick([hint.encode() for hint, _ in hints], implementation=Implementation.DFA)
     return matcher, [number for _, number in hints]
 
 
@@ -42,7 +41,7 @@ def _in_one_layer(text: str) -> list[Finding]:
     matcher, rule_numbers = _hints()
     hinted: set[int] = set()
     for start in range(0, len(text), _WINDOW):
-        window = encodable(text[start : start + _WINDOW + _OVERLAP]).lower()
+        window = text[start : start + _WINDOW + _OVERLAP].lower().encode(errors="replace")
         for hint, _, _ in matcher.find_matches_as_indexes(window, overlapping=True):
             hinted.add(rule_numbers[hint])
     return [finding for number in sorted(hinted) for finding in RULES[number].find(text)] if hinted else []

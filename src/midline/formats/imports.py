@@ -14,6 +14,7 @@ from midline.sensitive.frames import hides_locals
 from midline.sensitive.scrub import printable, scrub
 from midline.targets import Target
 from midline.targets.profile import EFFORTS, gated_body, names_stored_history
+from midline.targets.rules import is_known
 
 
 @hides_locals
@@ -109,7 +110,7 @@ def _likely_target(model: str, adapter: Adapter, notes: list[Note]) -> Target:
     if adapter.provider is None:
         raise ConfigurationError(f"A body in the {adapter.api!r} format needs target=.")
     target = Target(f"{adapter.provider}/{model}", api=adapter.api)
-    if "/" in model or not any(family(model, adapter.api) for family in target.route.entry.families):
+    if "/" in model or not is_known(target.provider, model, adapter.api):
         why = f"The body's model may not be {target.provider}'s. Pass target= before you send it."
         notes.append(Note("import.target_guessed", why))
     return target

@@ -20,7 +20,7 @@ CODES = frozenset(
     setting.changed state.dropped_by_provider state.edited
     state.imported state.malformed state.not_released state.out_of_scope state.prefix_changed
     state.prefix_mismatch state.recovered state.rejected state.repeated state.unreplayable
-    system.demoted target.fallback text.mended tool.dropped tool.not_deferred
+    system.demoted target.fallback text.mended tool.dropped tool.not_deferred tool.renamed
     """.split()  # noqa: SIM905
 )
 """The codes that midline itself uses."""

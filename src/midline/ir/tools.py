@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -37,7 +36,7 @@ class Tool(Value):
     """A function that the model may call and that the caller runs.
 
     Args:
-        name: What the model calls it.
+        name: What its calls are named. A target that would refuse it is given another.
         description: What it does, for the model.
         parameters: The JSON Schema of its arguments, or a pydantic model.
         strict: Have the provider enforce the schema. The adapter closes its objects as strict mode demands.
@@ -55,8 +54,8 @@ class Tool(Value):
     cache: CacheMarker | None = field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z0-9_.:-]{1,128}", self.name):
-            raise InvalidRequest(f"{self.name!r} is no tool name. Use letters, digits, '_' and '-'.")
+        if not (isinstance(self.name, str) and self.name.isprintable() and 0 < len(self.name) <= 1024):
+            raise InvalidRequest("A tool's name is a string of 1 to 1,024 printable characters.")
         if not isinstance(self.description, str):
             raise wrong_type("Tool.description", "a str", self.description, "The schema goes third.")
         check_marker(self.cache)

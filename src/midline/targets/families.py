@@ -52,6 +52,11 @@ _CLAUDE = (
         sampling="without_reasoning",
         forced_tools="without_reasoning",
         default_max_tokens=4096,
+        tool_names=r"[\w-]{1,128}",
+        schema_dialect="anthropic",
+        caps_strict_schemas=True,
+        max_image_side=8000,
+        max_image_bytes=5 * 2**20 * 3 // 4,  # the limit is on the base64
         cache_marker="cache_control",
         cache_ttls=("5m", "1h"),
         look_back=20,
@@ -67,7 +72,7 @@ _CLAUDE = (
     _Row(since=(3, 7), named=_FLAGSHIP, **_ALWAYS_THINKS),
     _Row(since=(4, 6), before=(4, 7), efforts=("none", *_LEVELS, "max")),
     _Row(since=(4, 6), on="anthropic", reasoning_style="adaptive"),
-    _Row(since=(4, 6), forced_tools="always"),
+    _Row(since=(4, 6), forced_tools="always", prefill=False),
     _Row(since=(4, 7), sampling="never", takes_budget=False),
     _Row(since=(5, 0), reasons_by_default=True),
     _Row(since=(5, 1), named=_FLAGSHIP, forced_tools="never", **_BOUND),
@@ -150,7 +155,10 @@ _GPT_THAT_REASONS = (
 )
 
 _GEMINI = (
-    _Row(late_system=False, min_cache_tokens=2048, efforts=()),
+    _Row(late_system=False, min_cache_tokens=2048, efforts=(), schema_dialect="gemini"),
+    _Row(image_types=("image/png", "image/jpeg", "image/webp", "image/heic", "image/heif")),
+    _Row(since=(3, 5), named="lite", prefill=False),
+    _Row(since=(3, 6), prefill=False),
     _Row(before=(3, 0), reasoning_style="effort", media_in_results=False),
     _Row(before=(3, 0), on="gemini", reasoning_style="budget"),
     _Row(since=(2, 5), efforts=("none", *_LEVELS)),

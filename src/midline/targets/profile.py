@@ -14,6 +14,7 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 """How hard a model thinks."""
 EFFORTS: tuple[str, ...] = get_args(Effort)
 
+_COMMON_IMAGES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 TTL_MINUTES = {"5m": 5, "30m": 30, "1h": 60, "12h": 720}
 
 _STORED_HISTORY = frozenset(
@@ -88,11 +89,21 @@ class Profile(Value):
     user_after_result: bool = True
     """Whether a user message may directly follow a tool result."""
     media_in_results: bool = True
+    image_types: tuple[str, ...] = field(default=_COMMON_IMAGES, converter=_names)
+    """The media types of the images that it takes. Empty for a model that cannot see."""
+    max_image_side: int = 0
+    """In pixels. 0 is no limit."""
+    max_image_bytes: int = 20 * 2**20
     images_in_turns: bool = False
     """Whether a model's turn may hold any image. Otherwise one from elsewhere is shown as the user's."""
     call_ids: str = r"[\w.:|-]{1,64}"
     """A pattern for legal call ids. Others become nine letters and digits."""
     tool_names: str = r".+"
+    """A pattern for legal tool names. Others are mapped to one that is, and back."""
+    schema_dialect: Literal["openai", "anthropic", "gemini", "kimi"] = "openai"
+    """Whose rules for JSON Schema apply."""
+    caps_strict_schemas: bool = False
+    """Whether strict tools and their optional and union parameters are limited in number."""
     deferred_tools: Literal["none", "referenced", "searched"] = "none"
     """How a deferred tool comes into view: by any reference to it, or only through a tool search."""
 
@@ -106,6 +117,8 @@ class Profile(Value):
     forced_tools: Literal["always", "without_reasoning", "never"] = "always"
     tools_with_reasoning: bool = True
     structured_output: Literal["schema", "json"] = "schema"
+    prefill: bool = True
+    """Whether a request may end in a turn of the model's, for it to continue."""
     max_tokens_field: str = "max_tokens"
     default_max_tokens: int = 8192
     """For a format that demands a limit."""

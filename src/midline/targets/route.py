@@ -1,6 +1,5 @@
 """Resolving a target's name to a provider, an API and a profile."""
 
-import re
 from functools import lru_cache
 
 from attrs import field, frozen
@@ -8,18 +7,9 @@ from attrs import field, frozen
 from midline.basics.jsonio import FrozenJson
 from midline.billing.catalogue import catalogued_providers
 from midline.errors import ConfigurationError, InvalidRequest
-from midline.targets.families import Family, Rules, claude, gemini, gpt
 from midline.targets.profile import Profile
-from midline.targets.providers import (
-    ALIASES,
-    CARRIERS,
-    FORMAT_RULES,
-    LITELLM,
-    MODEL_RULES,
-    NATIVE_FAMILIES,
-    PROVIDERS,
-    Provider,
-)
+from midline.targets.providers import ALIASES, LITELLM, PROVIDERS, Provider
+from midline.targets.rules import rules_for
 
 
 @frozen(cache_hash=True)
@@ -50,18 +40,7 @@ def resolve(name: str, api: str | None, has_url: bool, given: Profile | FrozenJs
     if isinstance(given, Profile):
         profile = given
     else:
-        if isinstance(given, str):
-            family = _family_rules((claude, gpt, gemini), given, api)
-            if not family:
-                raise ConfigurationError(f"profile={given!r} names no Claude, GPT or Gemini model.")
-        else:
-            family = _family_rules(entry.families or NATIVE_FAMILIES.get(api, ()), model, api)
-        rules = FORMAT_RULES.get(api, {}) | family | dict(entry.rules)
-        for pattern, exceptions in MODEL_RULES.items():
-            if re.match(pattern, f"{provider}/{model}"):
-                rules |= exceptions
-        if api in CARRIERS:
-            rules |= CARRIERS[api].rules
+        rules = rules_for(provider, model, api, like=given if isinstance(given, str) else None)
         try:
             profile = Profile(**rules).replace(**(given.thaw() if isinstance(given, FrozenJson) else {}))
         except InvalidRequest as error:
@@ -69,11 +48,6 @@ def resolve(name: str, api: str | None, has_url: bool, given: Profile | FrozenJs
 
     scope, *others = (f"{provider}:{api}:{name}" for name in (model, *profile.reads_state_of))
     return Route(provider, model, api, profile, entry, scope, frozenset({scope, *others}))
-
-
-def _family_rules(families: tuple[Family, ...], model: str, api: str) -> Rules:
-    spoken = CARRIERS[api].speaks if api in CARRIERS else api
-    return next(filter(None, (family(model.lower(), spoken) for family in families)), {})
 
 
 def _unlisted(provider: str, api: str | None, has_url: bool) -> Provider:

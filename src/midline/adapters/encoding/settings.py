@@ -5,6 +5,7 @@ from typing import Any
 from midline.adapters.encoding.fitting import fitted_extras
 from midline.adapters.encoding.tag import DEFANGED, defang_frozen, may_forge
 from midline.adapters.encoding.tools import fit_tools
+from midline.adapters.names import legal_name
 from midline.errors import InvalidRequest
 from midline.ir import Note, Request
 from midline.targets.profile import EFFORTS
@@ -66,9 +67,12 @@ def fit_settings(request: Request, notes: list[Note]) -> Request:
                 change(setting, None, f"does not take it{when}")
 
     choice = request.tool_choice
-    if choice not in (None, "auto", "none"):
+    if choice is not None and choice not in ("auto", "none"):
+        choice = changes["tool_choice"] = legal_name(choice, profile.tool_names)
         if not tools or (choice != "required" and all(tool.name != choice for tool in tools)):
-            raise InvalidRequest(f"tool_choice={choice!r} needs a tool that the request does not have.")
+            raise InvalidRequest(
+                f"tool_choice={request.tool_choice!r} needs a tool that the request does not have."
+            )
         if profile.forced_tools == "never" or (reasons and profile.forced_tools == "without_reasoning"):
             change("tool_choice", "auto", "cannot be forced to call a tool")
     if not tools:

@@ -1,16 +1,16 @@
 """Fitting a request's tools to what the target accepts, with a note for each change."""
 
-import re
 from collections.abc import Callable, Sequence
 
 from midline.adapters.encoding.fitting import fitted_extras
 from midline.adapters.encoding.schema import closed, is_as_written
 from midline.adapters.encoding.tag import DEFANGED, defang, defang_frozen, may_forge
+from midline.adapters.names import legal_name
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.errors import InvalidRequest
 from midline.ir import Note, ProviderTool, Request, Tool
 from midline.ir.extras import written
+from midline.sensitive.excerpts import label
 from midline.targets import Profile
 
 AnyTool = Tool | ProviderTool
@@ -25,10 +25,11 @@ def fit_tools(request: Request, notes: list[Note]) -> list[AnyTool]:
     tools: list[AnyTool] = []
     for tool in request.tools:
         if isinstance(tool, Tool):
-            if not re.fullmatch(profile.tool_names, tool.name):
-                raise InvalidRequest(
-                    f"{target.name} takes tool names like {profile.tool_names}. Rename {tool.name!r}."
+            if (name := legal_name(tool.name, profile.tool_names)) != tool.name:
+                note(
+                    "tool.renamed", f"{label(tool.name)!r} is sent as {name!r}, and its calls are named back."
                 )
+                tool = tool.replace(name=name)
             tools.append(
                 tool.replace(extras=fitted_extras(tool.extras, target.route, note)) if tool.extras else tool
             )

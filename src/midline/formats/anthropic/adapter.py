@@ -39,7 +39,7 @@ class AnthropicAdapter(Adapter):
         return AnthropicAssembler(turn)
 
     def usage(self, counts: Any) -> Usage:
-        from midline.formats.anthropic.decode import usage_of
+        from midline.formats.anthropic.usage import usage_of
 
         return usage_of(counts)
 

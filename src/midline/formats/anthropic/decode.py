@@ -5,11 +5,12 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from midline.adapters.decoding.assembler import ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder, count, picked
+from midline.adapters.decoding.turn import TurnBuilder, picked
 from midline.basics.jsonio import Json, without
 from midline.errors import MalformedReply
 from midline.formats.anthropic.blocks import CALL_FIELDS, citation_of, is_summary, pair_id, unpaired
-from midline.ir import Assistant, Usage
+from midline.formats.anthropic.usage import usage_of, usage_of_reply
+from midline.ir import Assistant
 from midline.sensitive.validation import check
 
 _STOP_REASONS = {
@@ -58,7 +59,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
             turn.dropped_by_provider(change.get("reason"))
     reply = turn.build(
         _STOP_REASONS.get(reason, reason),
-        usage_of(body.get("usage")),
+        usage_of_reply(body),
         id=body.get("id"),
         model=body.get("model"),
         container=container.get("id") if isinstance(container := body.get("container"), dict) else container,
@@ -105,16 +106,4 @@ def _server_tool_waits(content: list[Json]) -> bool:
         (block["type"] == "server_tool_use" and block.get("id") not in answered)
         or (block["type"] == "tool_use" and "tool_id" in (block.get("caller") or ()))
         for block in content
-    )
-
-
-def usage_of(usage: Any) -> Usage:
-    read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
-    return Usage(
-        count(usage, "input_tokens") + read + written,
-        count(usage, "output_tokens"),
-        read,
-        written,
-        count(usage, "cache_creation", "ephemeral_1h_input_tokens"),
-        count(usage, "output_tokens_details", "thinking_tokens"),
     )

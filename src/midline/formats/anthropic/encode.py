@@ -11,12 +11,11 @@ from midline.adapters.media import base64_of
 from midline.basics.jsonio import Json, present
 from midline.formats.anthropic.betas import betas_for_blocks, betas_for_message
 from midline.formats.anthropic.settings import (
-    answer_format_of,
     container_of,
     thinking_of,
     tool_choice_of,
-    tool_of,
 )
+from midline.formats.anthropic.tools import answer_format_of, tool_of
 from midline.ir import (
     File,
     Image,

@@ -9,7 +9,7 @@ from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.errors import IncompleteStream, MalformedReply
 from midline.formats.anthropic.blocks import SERVER_CALLS
-from midline.formats.anthropic.decode import usage_of
+from midline.formats.anthropic.usage import usage_of
 from midline.ir import (
     AnyEvent,
     Native,

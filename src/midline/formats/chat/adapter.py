@@ -35,7 +35,7 @@ class ChatAdapter(Adapter):
         return ChatAssembler(turn)
 
     def usage(self, counts: Any) -> Usage:
-        from midline.formats.chat.decode import usage_of
+        from midline.formats.chat.usage import usage_of
 
         return usage_of(counts)
 

@@ -6,10 +6,11 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from midline.adapters.decoding.assembler import ReportedFailure
-from midline.adapters.decoding.turn import Path, TurnBuilder, count, picked
+from midline.adapters.decoding.turn import Path, TurnBuilder, picked
 from midline.basics.jsonio import Json, present
 from midline.errors import MalformedReply
-from midline.ir import Assistant, Citation, Text, ToolCall, Usage
+from midline.formats.chat.usage import usage_of, usage_of_reply
+from midline.ir import Assistant, Citation, Text, ToolCall
 from midline.sensitive.validation import check
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -89,7 +90,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
     reason = "refusal" if message.get("refusal") else reason
     return turn.build(
         _STOP_REASONS.get(reason or "", reason),
-        usage_of(body.get("usage")),
+        usage_of_reply(body),
         id=body.get("id"),
         model=body.get("model"),
         stop=picked(choice, ["native_finish_reason", "stop_reason"]),
@@ -193,19 +194,3 @@ def _signatures(source: Json, turn: TurnBuilder) -> Json:
         fields |= present(provider_specific_fields=state or None)
     turn.opaque |= bool(fields)
     return fields
-
-
-def usage_of(usage: Any) -> Usage:
-    prompt = count(usage, "prompt_tokens")
-    return Usage(
-        prompt,
-        # Gemini's endpoint counts reasoning only in the total.
-        max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt),
-        count(usage, "prompt_tokens_details", "cached_tokens")
-        or count(usage, "prompt_cache_hit_tokens")
-        or count(usage, "cached_tokens"),
-        count(usage, "prompt_tokens_details", "cache_write_tokens")
-        or count(usage, "cache_creation_input_tokens"),
-        count(usage, "prompt_tokens_details", "cache_creation_token_details", "ephemeral_1h_input_tokens"),
-        count(usage, "completion_tokens_details", "reasoning_tokens"),
-    )

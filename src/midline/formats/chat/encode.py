@@ -8,11 +8,12 @@ from midline.adapters.encoding.history import HISTORY
 from midline.adapters.encoding.round import Content, Round, Said
 from midline.adapters.encoding.schema import named_schema
 from midline.adapters.encoding.settings import PLACEHOLDER_SIGNATURE, TOOL_MODES
-from midline.adapters.encoding.tools import function_fields
 from midline.basics import jsonio
 from midline.basics.jsonio import Json, present
 from midline.formats.chat.content import block_of, content_of
-from midline.ir import Image, Native, Reasoning, Request, Summary, Text, Tool, ToolCall
+from midline.formats.chat.settings import reasoning_fields
+from midline.formats.chat.tools import tool_of
+from midline.ir import Image, Native, Reasoning, Summary, Text, Tool, ToolCall
 from midline.ir.extras import written
 from midline.ir.tools import tools_marker
 
@@ -56,7 +57,7 @@ def encode_round(round: Round) -> list[Json]:
 
 def encode_body(draft: Draft) -> Json:
     request, profile = draft.request, draft.request.target.profile
-    tools = [_tool(tool) if isinstance(tool, Tool) else tool.spec.thaw() for tool in request.tools]
+    tools = [tool_of(tool) if isinstance(tool, Tool) else tool.spec.thaw() for tool in request.tools]
     if tools and profile.marks_tools:
         marked(tools[-1], tools_marker(request.tools), profile)
 
@@ -82,7 +83,7 @@ def encode_body(draft: Draft) -> Json:
         parallel_tool_calls=request.parallel_tool_calls,
         messages=[*prompt, HISTORY],
         **{written(request.extras, "max_tokens_field") or profile.max_tokens_field: request.max_tokens},
-        **_reasoning(request),
+        **reasoning_fields(request),
         response_format=response_format,
         temperature=request.temperature,
         top_p=request.top_p,
@@ -147,20 +148,3 @@ def _free_text(call: ToolCall) -> Any:
 def _message(entry: Said, round: Round) -> Json:
     role = "user" if entry.role == "user" else written(entry.extras, "role") or round.profile.system_role
     return with_extras({"role": role, "content": content_of(entry.parts, round, entry.extras)}, entry.extras)
-
-
-def _tool(tool: Tool) -> Json:
-    function = function_fields(tool, "parameters") | present(strict=tool.strict or None)
-    return with_extras({"type": "function", "function": function}, tool.extras)
-
-
-def _reasoning(request: Request) -> Json:
-    effort, style = (
-        request.reasoning,
-        written(request.extras, "reasoning_style") or request.target.profile.reasoning_style,
-    )
-    if effort is None:
-        return {}
-    if style == "switch":
-        return {"thinking": {"type": "disabled" if effort == "none" else "enabled"}}
-    return {"reasoning": {"effort": effort}} if style == "nested_effort" else {"reasoning_effort": effort}

@@ -14,8 +14,8 @@ from midline.formats.chat.decode import (
     REPORTS,
     SIGNATURE_FIELDS,
     public_id,
-    usage_of,
 )
+from midline.formats.chat.usage import usage_of
 from midline.ir import (
     AnyEvent,
     Image,

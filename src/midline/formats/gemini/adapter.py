@@ -36,7 +36,7 @@ class GeminiAdapter(Adapter):
         return GeminiAssembler(turn)
 
     def usage(self, counts: Any) -> Usage:
-        from midline.formats.gemini.decode import usage_of
+        from midline.formats.gemini.usage import usage_of
 
         return usage_of(counts)
 

@@ -5,12 +5,13 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from midline.adapters.decoding.assembler import ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder, count, picked
+from midline.adapters.decoding.turn import TurnBuilder, picked
 from midline.basics.jsonio import Json, without
 from midline.errors import MalformedReply
 from midline.formats.gemini.dialect import SIGNATURE, is_generated_image
 from midline.formats.gemini.grounding import add_citations
-from midline.ir import Assistant, Usage
+from midline.formats.gemini.usage import usage_of, usage_of_reply
+from midline.ir import Assistant
 from midline.sensitive.validation import check
 
 # The list of failures keeps growing, so it is the successes that are named.
@@ -71,7 +72,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         )
     return turn.build(
         _STOP_REASONS[reason],
-        usage_of(body.get("usageMetadata")),
+        usage_of_reply(body),
         id=body.get("responseId"),
         model=body.get("modelVersion"),
         stop=picked(candidate, ["finishMessage"]),
@@ -101,13 +102,3 @@ def _add_part(part: Json, turn: TurnBuilder) -> None:
 
 def _failure(body: Json, code: str, message: str) -> ReportedFailure:
     return ReportedFailure({"code": code, "message": message, "request_id": body.get("responseId")})
-
-
-def usage_of(usage: Any) -> Usage:
-    thoughts = count(usage, "thoughtsTokenCount")
-    return Usage(
-        count(usage, "promptTokenCount"),
-        count(usage, "candidatesTokenCount") + thoughts,
-        count(usage, "cachedContentTokenCount"),
-        reasoning_tokens=thoughts,
-    )

@@ -8,19 +8,18 @@ from midline.adapters.decoding.turn import arguments_object
 from midline.adapters.encoding.blocks import joined, with_extras
 from midline.adapters.encoding.history import HISTORY
 from midline.adapters.encoding.round import Content, Result, Round
-from midline.adapters.encoding.schema import is_as_written
-from midline.adapters.encoding.settings import PLACEHOLDER_SIGNATURE, THINKING_BUDGETS, unsupported_setting
-from midline.adapters.encoding.tools import function_fields
+from midline.adapters.encoding.settings import PLACEHOLDER_SIGNATURE, unsupported_setting
 from midline.adapters.media import base64_of
 from midline.basics.jsonio import Json, present
-from midline.formats.gemini.dialect import SIGNATURE, with_types
+from midline.formats.gemini.dialect import SIGNATURE
+from midline.formats.gemini.settings import thinking_of, tool_config_of
+from midline.formats.gemini.tools import function_of
 from midline.ir import (
     File,
     Image,
     Native,
     ProviderTool,
     Reasoning,
-    Request,
     Summary,
     Text,
     Tool,
@@ -28,8 +27,6 @@ from midline.ir import (
     TurnPart,
 )
 from midline.ir.extras import written
-
-_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 
 
 def path(draft: Draft) -> str:
@@ -107,7 +104,7 @@ def encode_body(draft: Draft) -> Json:
     request = draft.request
     if request.parallel_tool_calls is False:
         draft.notes.append(unsupported_setting("parallel_tool_calls", "gemini"))
-    functions = [_function(tool) for tool in request.tools if isinstance(tool, Tool)]
+    functions = [function_of(tool) for tool in request.tools if isinstance(tool, Tool)]
     system = [
         _part(part, Round(request.target.route)) for entry in draft.system_messages for part in entry.parts
     ]
@@ -118,13 +115,13 @@ def encode_body(draft: Draft) -> Json:
         temperature=request.temperature,
         topP=request.top_p,
         stopSequences=request.stop or None,
-        thinkingConfig=_thinking(request),
+        thinkingConfig=thinking_of(request),
         responseMimeType=request.output and "application/json",
         responseJsonSchema=request.output,
     )
     return present(
         tools=tools or None,
-        toolConfig=_tool_config(request.tool_choice) if functions and request.tool_choice else None,
+        toolConfig=tool_config_of(request),
         systemInstruction={"parts": system} if system else None,
         contents=[HISTORY],
         generationConfig=config or None,
@@ -154,28 +151,5 @@ def _part(part: Content | TurnPart, round: Round) -> Json:
     return with_extras(block, part.extras)
 
 
-def _function(tool: Tool) -> Json:
-    case = written(tool.extras, "openapi") if is_as_written(tool.parameters, tool.extras) else None
-    function = function_fields(tool, "parameters" if case else "parametersJsonSchema")
-    if case == "capitals":
-        function["parameters"] = with_types(tool.parameters.thaw(), str.upper)
-    return with_extras(function, tool.extras)
-
-
 def _fits_in_response(part: Json) -> bool:
     return "inlineData" in part and part["inlineData"]["mimeType"].startswith(("image/", "application/pdf"))
-
-
-def _tool_config(choice: str) -> Json:
-    names = None if choice in _MODES else [choice]
-    return {"functionCallingConfig": present(mode=_MODES.get(choice, "ANY"), allowedFunctionNames=names)}
-
-
-def _thinking(request: Request) -> Json | None:
-    if request.reasoning is None:
-        return None
-    if isinstance(request.reasoning, int):
-        return {"thinkingBudget": request.reasoning}
-    if request.target.profile.reasoning_style == "budget":
-        return {"thinkingBudget": THINKING_BUDGETS[request.reasoning]}
-    return {"thinkingLevel": request.reasoning.upper()}

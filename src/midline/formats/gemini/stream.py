@@ -8,8 +8,8 @@ from midline.adapters.decoding.assembler import Assembler, ReportedFailure
 from midline.adapters.decoding.turn import TurnBuilder, picked
 from midline.basics import jsonio
 from midline.basics.jsonio import Json, without
-from midline.formats.gemini.decode import usage_of
 from midline.formats.gemini.dialect import SIGNATURE, is_generated_image
+from midline.formats.gemini.usage import usage_of
 from midline.ir import (
     AnyEvent,
     Image,

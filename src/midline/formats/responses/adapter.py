@@ -35,7 +35,7 @@ class ResponsesAdapter(Adapter):
         return ResponsesAssembler(turn)
 
     def usage(self, counts: Any) -> Usage:
-        from midline.formats.responses.decode import usage_of
+        from midline.formats.responses.usage import usage_of
 
         return usage_of(counts)
 

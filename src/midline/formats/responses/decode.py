@@ -5,7 +5,7 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from midline.adapters.decoding.assembler import ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder, count, picked
+from midline.adapters.decoding.turn import TurnBuilder, picked
 from midline.basics.jsonio import Json, present, without
 from midline.errors import MalformedReply
 from midline.formats.responses.items import (
@@ -19,7 +19,8 @@ from midline.formats.responses.items import (
     unpaired,
     without_reasoning,
 )
-from midline.ir import Assistant, CallKind, Usage
+from midline.formats.responses.usage import usage_of, usage_of_reply
+from midline.ir import Assistant, CallKind
 from midline.sensitive.excerpts import label
 from midline.sensitive.validation import check
 
@@ -76,7 +77,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         reason = (body.get("incomplete_details") or {}).get("reason") or "length"
     return turn.build(
         _STOP_REASONS.get(reason, reason),
-        usage_of(body.get("usage")),
+        usage_of_reply(body),
         id=body.get("id"),
         model=body.get("model"),
         stop=body.get("incomplete_details"),
@@ -152,14 +153,3 @@ def _add_other(item: Json, turn: TurnBuilder, *, unpaired: bool) -> None:
         kind = label(item["type"])
         turn.note("call.unknown_kind", f"A {kind!r} has no output. If you run it, answer with a Native part.")
     turn.native(bound=unpaired)
-
-
-def usage_of(usage: Any) -> Usage:
-    return Usage(
-        count(usage, "input_tokens"),
-        count(usage, "output_tokens"),
-        count(usage, "input_tokens_details", "cached_tokens"),
-        count(usage, "input_tokens_details", "cache_write_tokens"),
-        count(usage, "input_tokens_details", "cache_write_tokens_details", "ttl_12h_tokens"),
-        count(usage, "output_tokens_details", "reasoning_tokens"),
-    )

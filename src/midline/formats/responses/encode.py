@@ -11,12 +11,12 @@ from midline.adapters.encoding.round import Content, Round, Said
 from midline.adapters.encoding.schema import named_schema
 from midline.adapters.encoding.settings import TOOL_MODES, unsupported_setting
 from midline.adapters.encoding.tag import tagged
-from midline.adapters.encoding.tools import function_fields
 from midline.adapters.media import base64_of
 from midline.basics.jsonio import Json, present, without
 from midline.formats.responses.calls import answer_item, call_item
 from midline.formats.responses.content import content_block
 from midline.formats.responses.items import ID_PREFIXES, new_id, without_reasoning
+from midline.formats.responses.tools import tool_of
 from midline.ir import Ambient, Image, Native, Reasoning, Summary, Text, Tool, ToolCall, TurnPart
 from midline.ir.extras import written
 
@@ -59,7 +59,7 @@ def encode_body(draft: Draft) -> Json:
     answer = request.output and {"type": "json_schema", **named_schema(request.output, request.extras)}
     return present(
         model=request.target.model,
-        tools=[_tool(tool) if isinstance(tool, Tool) else tool.spec for tool in request.tools] or None,
+        tools=[tool_of(tool) if isinstance(tool, Tool) else tool.spec for tool in request.tools] or None,
         tool_choice=choice
         if choice is None or choice in TOOL_MODES
         else {"type": "function", "name": choice},
@@ -162,10 +162,3 @@ def _input_items(entry: Said, round: Round) -> list[Json]:
             content = [content_block(part, round) for part in parts]
             items.append(with_extras({"type": "message", "role": role, "content": content}, entry.extras))
     return items
-
-
-def _tool(tool: Tool) -> Json:
-    # Left unsaid, `strict` would make every optional parameter required.
-    strict = None if written(tool.extras, "strict_unsaid") and not tool.strict else tool.strict
-    flags = present(strict=strict, defer_loading=tool.deferred or None)
-    return with_extras({"type": "function", **function_fields(tool, "parameters"), **flags}, tool.extras)

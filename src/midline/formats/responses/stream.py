@@ -8,8 +8,8 @@ from midline.adapters.decoding.assembler import Assembler, ReportedFailure
 from midline.adapters.decoding.turn import TurnBuilder
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.formats.responses.decode import usage_of
 from midline.formats.responses.items import NAMED, call_of, kind_of_call, readable_paths
+from midline.formats.responses.usage import usage_of
 from midline.ir import (
     AnyEvent,
     Image,

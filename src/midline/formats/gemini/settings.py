@@ -1,0 +1,28 @@
+"""Writing a request's settings in this format."""
+
+from midline.adapters.encoding.settings import THINKING_BUDGETS
+from midline.basics.jsonio import Json, present
+from midline.ir import (
+    Request,
+    Tool,
+)
+
+_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+
+
+def tool_config_of(request: Request) -> Json | None:
+    choice = request.tool_choice
+    if not (choice and any(isinstance(tool, Tool) for tool in request.tools)):
+        return None
+    names = None if choice in _MODES else [choice]
+    return {"functionCallingConfig": present(mode=_MODES.get(choice, "ANY"), allowedFunctionNames=names)}
+
+
+def thinking_of(request: Request) -> Json | None:
+    if request.reasoning is None:
+        return None
+    if isinstance(request.reasoning, int):
+        return {"thinkingBudget": request.reasoning}
+    if request.target.profile.reasoning_style == "budget":
+        return {"thinkingBudget": THINKING_BUDGETS[request.reasoning]}
+    return {"thinkingLevel": request.reasoning.upper()}

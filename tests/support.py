@@ -1,5 +1,6 @@
 """What many tests share: targets, a small conversation, and providers to talk to."""
 
+import base64
 import json
 import threading
 from contextlib import contextmanager
@@ -27,6 +28,12 @@ WAYS = ["call", "acall-asyncio", "acall-trio", *STREAMING_WAYS]
 needs_litellm = pytest.mark.skipif(not find_spec("litellm"), reason="no LiteLLM")
 
 CREDENTIAL = "sk-proj-" + "Ab3dEf6hIj9kLm2nOp5qRs8tUv1wXy4z"
+PNG = midline.Image(
+    base64.b64decode(
+        "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
+    ),
+    "image/png",
+)
 TOOLS = [Tool("read", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}})]
 OPENING = (System("You maintain this repository."), User("Why does the build fail?"))
 LONG_OPENING = (System("Read the tests before you change the code. " * 500), OPENING[1])

@@ -218,7 +218,8 @@ def test_a_pinned_value_waits_while_a_providers_tool_is_running():
         {"type": kind, "id": kind, "name": "read", "input": {}} for kind in ("server_tool_use", "tool_use")
     ]
     values = iter(["main", "release", "release"])
-    done = {"content": [{"type": "text", "text": "Done."}]}
+    result = {"type": "web_search_tool_result", "tool_use_id": "server_tool_use", "content": []}
+    done = {"content": [result, {"type": "text", "text": "Done."}]}
     pipeline, posted = canned(
         {"content": calls}, done, middlewares=[AmbientContext(branch=values.__next__, pinned=True)]
     )

@@ -91,8 +91,12 @@ def test_version_1_samples_open_whole_and_their_state_still_replays(target, tmp_
     assert SQLiteStore(tmp_path / "copy.db").load(name) == history
     assert midline.dumps(history) == text.replace('"version":1,"messages"', '"version":2,"messages"')
     pipeline, fake = faked()
+    if target == CLAUDE:
+        # That sample has a file in an error result, which Anthropic refuses and the encoder mends.
+        assert pipeline.call(ask(target, history)).text == "OK"
+        history = midline.loads((SAMPLES / "archive-v1-anthropic-legal.json").read_bytes())
     assert not [code for code in codes(pipeline.call(ask(target, history))) if code.startswith("state.")]
-    assert fake.exchanges[0].reasoning_kept >= 2 or target == DEEPSEEK
+    assert fake.exchanges[-1].reasoning_kept >= 2 or target == DEEPSEEK
 
 
 def test_a_version_1_turn_keeps_its_providers_items_and_its_binding_to_deferred_tools():

@@ -51,6 +51,7 @@ SETTINGS = [
     {"tools": [Tool("read")], "output": {"type": "object", "description": "tr0ub4dor-x"}},
 ]
 SEALED = Native.received("anthropic", {"type": "memo", "encrypted_index": "c2VhbGVk"}, TARGETS[0].scope)
+REFERENCE = Native("anthropic", {"type": "tool_reference", "tool_name": "gone"})
 OPENINGS = [
     [System("Rules."), System(Native("anthropic", {"type": "text", "text": "More."})), User("Start.")],
     [
@@ -112,7 +113,7 @@ def any_message(rng):
                     Image(url=f"https://a.example/a?sig={rng.getrandbits(40)}"),
                 ]
             ),
-            *(Assistant([text, SEALED]), Assistant(Text("So.", citations=[annotation]))),
+            *(Assistant([text, SEALED]), User(REFERENCE), Assistant(Text("So.", citations=[annotation]))),
             *(Assistant(ToolCall("c1", "read")), ToolResult("c1", text)),
         ]
     )

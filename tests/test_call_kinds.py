@@ -1,5 +1,6 @@
 """Each kind of call that the client answers completes a tool loop, on its own API and after a hand-over."""
 
+import base64
 import json
 
 import pytest
@@ -18,6 +19,7 @@ from support import (
     GEMINI,
     GPT,
     OPENING,
+    PNG,
     ask,
     canned,
     chat_reply,
@@ -190,9 +192,9 @@ def test_an_interrupted_call_still_gets_a_legal_answer_that_says_so(kind):
 
 @pytest.mark.parametrize("kind", LOOPS)
 def test_what_has_no_place_in_an_answer_follows_it(kind):
-    history = looped(kind, ToolResult("c1", [LOOPS[kind][2], "Mind the gap.", Image(b"GIF8", "image/gif")]))
+    history = looped(kind, ToolResult("c1", [LOOPS[kind][2], "Mind the gap.", PNG]))
     content = sent(history, "openai/gpt-5.4", AmbientContext(day="Monday")).content
-    assert all(words in content for words in (b"Mind the gap.", b"R0lGOA==", b"Monday"))
+    assert all(words in content for words in (b"Mind the gap.", base64.b64encode(PNG.data), b"Monday"))
 
 
 @pytest.mark.parametrize(("text", "approved"), [(" Approve\n", True), ("do not approve", False), ("", False)])

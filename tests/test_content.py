@@ -341,7 +341,7 @@ def test_a_generated_image_is_stored_once_and_reaches_every_target(maker, body, 
     image = history[2].parts[-1]
     assert (type(image), image.data, midline.dumps(history).count("iVBORw==")) == (Image, b"\x89PNG", 1)
     assert codes(render(ask(maker, history))) == []
-    for target in maker, *ONE_PER_FORMAT, "openai/gpt-6.2":
+    for target in maker, CLAUDE, GPT, GEMINI, "kimi/kimi-k2.6", "openai/gpt-6.2":
         wire = render(ask(target, history))
         assert wire.content.count(b"iVBORw==") == 1
         assert ("media.moved" in codes(wire)) == (target.split("/")[0] not in (maker.split("/")[0], "gemini"))

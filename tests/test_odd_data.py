@@ -6,12 +6,13 @@ import re
 import pytest
 
 import midline
-from midline import Assistant, Image, Tool, ToolCall, ToolResult, User
+from midline import Assistant, Tool, ToolCall, ToolResult, User
 from midline.basics import jsonio
 
 from support import (
     CLAUDE,
     DEEPSEEK,
+    GEMINI,
     GPT,
     ONE_PER_FORMAT,
     OPENING,
@@ -87,9 +88,11 @@ def test_an_emoji_split_between_deltas_is_joined():
     assert streamed(canned(sse(*chunks, "[DONE]"))[0], ask(keyed(DEEPSEEK)))[1].text == "😀"
 
 
-@pytest.mark.parametrize("target", ONE_PER_FORMAT)
-def test_a_20_megabyte_image(target):
-    history = midline.loads(midline.dumps([User(Image(bytes(20 * 2**20), "image/png"))]))
+@pytest.mark.parametrize("target", [CLAUDE, GPT, GEMINI, "kimi/kimi-k2.6"])
+def test_a_20_megabyte_file(target):
+    history = midline.loads(
+        midline.dumps([User(midline.File(b"%PDF" + bytes(20 * 2**20), "application/pdf"))])
+    )
     assert len(midline.standard().render(ask(target, history)).content) > 26 * 2**20
 
 

@@ -22,7 +22,7 @@ from midline import (
 
 from recordings import exchanges, needs_recordings, target_of
 from sdk_types import sdk_problem
-from support import OPENING, answered, canned, streamed, unmarked, wire_messages
+from support import OPENING, answered, canned, streamed, unmarked, walk, wire_messages
 
 pytestmark = needs_recordings
 
@@ -213,11 +213,14 @@ def test_a_reply_decodes_survives_the_archive_and_replays(exchange):
         ):
             assert found in ([said[key] for said in about for key in keys if said.get(key)] or [None])
 
-        history = [*OPENING, *answered(reply), User("Go on.")]
+        # A user's message would abandon a provider's running tool, and a search needs its tools.
+        is_running = api == "anthropic" and reply.tool_calls
+        history = [*OPENING, *answered(reply), *([] if is_running else [User("Go on.")])]
+        tools = [midline.Tool(name) for name in {node.get("tool_name") for node in walk(source)} - {None}]
         restored = midline.loads(midline.dumps(history))
-        wire = midline.standard().render(Request(target, restored))
+        wire = midline.standard().render(Request(target, restored, tools=tools))
         assert restored == history
-        assert wire.content == midline.standard().render(Request(target, history)).content
+        assert wire.content == midline.standard().render(Request(target, history, tools=tools)).content
 
         sent = wire_messages(wire.body)
         if api == "responses":
@@ -284,7 +287,8 @@ def test_a_recorded_error_is_typed(exchange):
 @pytest.mark.parametrize("exchange", exchanges(lambda exchange: exchange.get("sse") and succeeded(exchange)))
 def test_a_stream_cut_at_any_event_is_an_error(exchange):
     stream = streams(exchange)[0]
-    terminal = next(index for index, frame in enumerate(stream) if re.search(TERMINAL, frame, re.M))
+    ending = TERMINAL + r'|"finish_reason": ?"\w'  # a Chat stream is whole from there on
+    terminal = next(index for index, frame in enumerate(stream) if re.search(ending, frame, re.M))
     request = Request(target_of(exchange), OPENING)
     pipeline, _ = canned(lambda _: response_of(stream[:length]))
     for length in range(terminal + 1):  # noqa: B007 (the response above reads it)

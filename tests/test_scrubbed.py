@@ -27,7 +27,7 @@ from midline.sensitive.secret import Secret
 from midline.testing import effect
 from midline.testing.snapshots import describe
 
-from support import DEEPSEEK, ONE_PER_FORMAT, ask, canned, chat_reply, keyed
+from support import CLAUDE, DEEPSEEK, GEMINI, GPT, ask, canned, chat_reply, keyed
 
 
 @pytest.fixture(params=["journal", "trace"])
@@ -118,7 +118,7 @@ SERVERS = [
 ]
 
 
-@pytest.mark.parametrize("target", ONE_PER_FORMAT)
+@pytest.mark.parametrize("target", [CLAUDE, GPT, GEMINI, "kimi/kimi-k2.6"])
 def test_what_a_provider_needs_to_reach_a_server_is_sent_but_not_shown(target):
     signed = "https://example.com/chart.png?expires=1&sig=canary%2B"
 

@@ -63,9 +63,11 @@ def test_thinking_deltas_and_a_late_signature_make_one_block():
         ),
     )
     wire = midline.standard().render(ask(CLAUDE, [*OPENING, reply, User("Go on.")]))
-    assert wire.body["messages"][1]["content"] == [
-        {"type": "thinking", "thinking": "abcd", "signature": "s1"}
-    ]
+    assert wire.body["messages"][1]["content"][0] == {
+        "type": "thinking",
+        "thinking": "abcd",
+        "signature": "s1",
+    }
     assert (reply.usage.input_tokens, reply.usage.output_tokens) == (3, 7)
 
 
@@ -81,7 +83,9 @@ def test_broken_arguments_are_kept_and_flagged_unless_the_provider_withdraws_the
         ),
     )
     assert reply.parts == (() if incomplete else (ToolCall("a", "read", '{"path": "bu'),))
-    assert codes(reply) == ["reply.unfinished_item" if incomplete else "call.invalid_arguments"]
+    assert codes(reply) == (
+        ["reply.unfinished_item"] if incomplete else ["call.invalid_arguments", "call.unfinished"]
+    )
     assert reply.stop_reason == "length"
     assert faked()[0].call(ask(CLAUDE, [*OPENING, reply, User("Go on.")])).text == "OK"
 

@@ -8,7 +8,7 @@ import midline
 from midline import Assistant, File, Image, ProviderTool, System, Target, Tool, ToolCall, ToolResult, User
 from midline.testing import Call, Say
 
-from support import CLAUDE, GEMINI, ONE_PER_FORMAT, answered, ask, codes, faked
+from support import CLAUDE, GEMINI, GPT, ONE_PER_FORMAT, answered, ask, codes, faked
 
 CALLS = Assistant([ToolCall("a", "read"), ToolCall("b", "read")])
 PLACES = {
@@ -33,7 +33,7 @@ def rendered(target, *messages, **settings):
     return midline.standard().render(ask(target, *messages, **settings))
 
 
-@pytest.mark.parametrize("target", ONE_PER_FORMAT)
+@pytest.mark.parametrize("target", [CLAUDE, GPT, GEMINI, "kimi/kimi-k2.6"])
 @pytest.mark.parametrize("place", PLACES)
 def test_a_tag_in_pieces_is_escaped_and_other_pieces_keep_their_bytes(target, place):
     for start, rest in ("<", "ambient_context>"), ("</ambi", "ent_context>"), ("\uff1cambient_", "context"):

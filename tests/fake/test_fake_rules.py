@@ -1,5 +1,7 @@
 """Each rule, as a request that breaks it and a fragment of the refusal. None stands for acceptance."""
 
+import base64
+
 import pytest
 from fake_wire import BREAK, CLAUDE, GEMINI, HEADERS, MARK, MARK_1H, MODELS, Talk, message, text
 
@@ -38,6 +40,12 @@ def thinking(kind, **fields):
     return {"thinking": {"type": kind, **fields}}
 
 
+def image(side, media_type="image/png"):
+    header = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + side.to_bytes(4) * 2
+    source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(header).decode()}
+    return {"type": "image", "source": source}
+
+
 CLEARED = {"clear_at": "next_user_message"}
 THOUGHT = {"type": "thinking", "thinking": "", "signature": "c2ln"}
 V2023 = {"anthropic-version": "2023-06-01"}
@@ -59,6 +67,16 @@ ANTHROPIC = cases(
     case("exclude each other", *loop(result(status="failed", is_error=True))),
     case("list must be non-empty", *loop(result(content=[]))),
     case("cannot be in a user message", message("user", use())),
+    case("cannot be empty if `is_error`", *loop(result(content="", is_error=True))),
+    case("must be type `text`", *loop(result(content=[DOCUMENT], is_error=True))),
+    case("at most 200", *loop(result(), calls=[use() | {"name": "f" * 201}])),
+    case("final block", HI, message("assistant", THOUGHT), HI),
+    case("without a corresponding result", HI, message("assistant", use(type="server_tool_use")), HI),
+    case(None, message("user", image(8000))),
+    case("8000 pixels", message("user", image(8001))),
+    case("2000 pixels", message("user", *[image(2001)] * 21)),
+    case("does not match the provided", message("user", image(1, "image/jpeg"))),
+    case("should be one of", message("user", image(1, "image/bmp"))),
     case("must have non-empty content", message("user")),
     case("must be non-empty", message("user", text(), text(" "))),
     case("must be non-empty", HI, message("assistant", text(" ")), HI),
@@ -76,7 +94,7 @@ ANTHROPIC = cases(
     case("'ephemeral'", cache_control={"mode": "explicit"}),
     case("for empty text blocks", message("user", text("", **MARK))),
     case("cache_control: Extra inputs", HI, message("assistant", THOUGHT | MARK), HI),
-    case("Invalid `signature`", HI, message("assistant", THOUGHT | {"signature": ""}), HI),
+    case("Invalid `signature`", HI, message("assistant", THOUGHT | {"signature": ""}, text()), HI),
     case(None, HI, system(), system(**CLEARED), SAID, HI, headers=HEADERS),
     case(None, HI, system(), model="claude-sonnet-5"),
     case(None, HI, system(), model="claude-opus-7"),
@@ -210,6 +228,8 @@ CHAT = cases(
     case("preceeding message", ASK, round_trip()[-1]),
     case("Duplicate value", ASK, calling("a", "a")),
     case("must be a string", *round_trip(arguments={})),
+    case("must be a JSON object", *round_trip(arguments='{"a', reasoning_content="")),
+    case("unknown variant `image_url`", message("user", {"type": "image_url", "image_url": {"url": "a"}})),
     case("got null", ASK, {"role": "assistant"}),
     case("empty array", messages=[]),
     case("'model'", {"role": "model", "content": "Hi"}),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
 
 import orjson
@@ -37,6 +37,13 @@ _TURN_PARTS = frozenset(get_args(TurnPart))
 
 def _turn_parts(content: str | TurnPart | Iterable[str | TurnPart]) -> tuple[TurnPart, ...]:
     return checked_parts(content, _TURN_PARTS)
+
+
+def unfinished_calls(parts: Sequence[TurnPart], stop_reason: str | None) -> int:
+    """How many of a turn's last calls must not be run. Cut-off arguments can look whole."""
+    if stop_reason == "refusal":
+        return sum(type(part) is ToolCall for part in parts)
+    return int(stop_reason == "length" and bool(parts) and type(parts[-1]) is ToolCall)
 
 
 @frozen
@@ -81,8 +88,9 @@ class Assistant(BaseMessage):
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
-        """The calls that wait for a `ToolResult`."""
-        return tuple([part for part in self.parts if type(part) is ToolCall])
+        """The calls to run. One that was cut off or refused is only among the `parts`."""
+        calls = [part for part in self.parts if type(part) is ToolCall]
+        return tuple(calls[: len(calls) - unfinished_calls(self.parts, self.stop_reason)])
 
     @property
     def reasoning(self) -> str:

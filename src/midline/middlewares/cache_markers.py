@@ -21,6 +21,7 @@ from midline.ir import (
     System,
     Text,
     Tool,
+    ToolCall,
     ToolResult,
     User,
     leading_system,
@@ -202,7 +203,7 @@ class _Layout:
         if type(result) is not ToolResult or self.profile.cache_marker != "prompt_cache_breakpoint":
             return False
         turn = self._messages[round_start(self._messages, position) - 1]
-        calls = turn.tool_calls if type(turn) is Assistant else ()
+        calls = (part for part in turn.parts if type(part) is ToolCall)
         return any(call.id == result.call_id and call.kind not in ("function", "custom") for call in calls)
 
     def _eligible(self, position: int, part: Part) -> bool:

@@ -62,7 +62,9 @@ def _repair_before(messages: Sequence[Message], end: int) -> list[_Repair]:
                 notes.append(Note("result.moved", "A result is moved up to follow its call.", position))
         else:
             notes.append(Note("result.orphaned", "A result that answers no open call is dropped.", position))
-    for call_id in waiting.elements():
+    turn = messages[start - 1]
+    offered = {call.id for call in turn.tool_calls} if calls and isinstance(turn, Assistant) else set()
+    for call_id in filter(offered.__contains__, waiting.elements()):  # the adapter answers the others
         results.append(ToolResult(call_id, INTERRUPTED, is_error=True))
         notes.append(
             Note("call.interrupted", f"The call {call_id!r} has no result, so it gets an error.", start - 1)

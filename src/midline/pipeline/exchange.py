@@ -13,7 +13,7 @@ from midline.errors import (
     MidlineError,
     TransportError,
 )
-from midline.ir import AnyEvent, Assistant, Request
+from midline.ir import AnyEvent, Assistant, Request, ToolCallStart
 from midline.pipeline.blame import wrong_return
 from midline.transports import Answer, Post, Transport
 
@@ -39,14 +39,26 @@ class _StreamReader:
         if self.over:
             self.overran |= data not in ("", "[DONE]")
         elif data:
-            try:
-                events = _interpret(self._api, self.assembler.feed, data)
-            except ReportedFailure as failure:
-                self.failure = failure
-            else:
-                if events:
-                    await self._on_events(events)
+            await self._pass_on(self.assembler.feed, data)
         return self.over
+
+    async def close(self) -> None:
+        """The stream has ended cleanly."""
+        if not self.over:
+            await self._pass_on(self.assembler.close)
+
+    async def _pass_on(self, step: Callable[..., Sequence[AnyEvent]], *data: str) -> None:
+        try:
+            events = _interpret(self._api, step, *data)
+        except ReportedFailure as failure:
+            self.failure = failure
+            return
+        if names := self.assembler.turn.given_names:
+            events = [
+                e.replace(name=names.get(e.name, e.name)) if type(e) is ToolCallStart else e for e in events
+            ]
+        if events:
+            await self._on_events(events)
 
 
 async def exchange(
@@ -64,6 +76,8 @@ async def exchange(
         if not (reader and reader.over):
             raise
         answer = Answer(200, {}, None)
+    if reader and answer.content is None:
+        await reader.close()
 
     turn.headers = answer.headers
     report: Any = answer.content

@@ -56,6 +56,7 @@ _CLAUDE = (
         schema_dialect="anthropic",
         caps_strict_schemas=True,
         max_image_side=8000,
+        max_image_side_among_many=2000,
         max_image_bytes=5 * 2**20 * 3 // 4,  # the limit is on the base64
         cache_marker="cache_control",
         cache_ttls=("5m", "1h"),

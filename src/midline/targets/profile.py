@@ -93,11 +93,15 @@ class Profile(Value):
     """The media types of the images that it takes. Empty for a model that cannot see."""
     max_image_side: int = 0
     """In pixels. 0 is no limit."""
+    max_image_side_among_many: int = 0
+    """The same in a request with more than 20 images."""
     max_image_bytes: int = 20 * 2**20
     images_in_turns: bool = False
     """Whether a model's turn may hold any image. Otherwise one from elsewhere is shown as the user's."""
     call_ids: str = r"[\w.:|-]{1,64}"
     """A pattern for legal call ids. Others become nine letters and digits."""
+    parses_arguments: bool = True
+    """Whether it refuses a past call whose arguments are no JSON object."""
     tool_names: str = r".+"
     """A pattern for legal tool names. Others are mapped to one that is, and back."""
     schema_dialect: Literal["openai", "anthropic", "gemini", "kimi"] = "openai"

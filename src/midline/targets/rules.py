@@ -20,6 +20,7 @@ _OPENAI: Rules = {
     "signs_reasoning": True,
     "max_tokens_field": "max_completion_tokens",
     "cache_key_field": "prompt_cache_key",
+    "parses_arguments": False,
 }
 PROVIDER_RULES: dict[str, Rules] = {
     "openai": _OPENAI,

@@ -2,21 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 from midline.adapters.decoding.turn import TurnBuilder
 from midline.basics.jsonio import Json
 from midline.ir import AnyEvent
-
-
-class ReportedFailure(Exception):
-    """Raise this from `decode` or `feed` with the error object of a failure that came as HTTP 200."""
-
-    def __init__(self, error: Any) -> None:
-        self.error = error
-
-    def __str__(self) -> str:
-        return "The provider reported a failure."
 
 
 class Assembler(ABC):
@@ -35,6 +24,10 @@ class Assembler(ABC):
     @abstractmethod
     def feed(self, data: str) -> Sequence[AnyEvent]:
         """Take the data of one server-sent event. A part with deltas needs no `PartStart` or `PartEnd`."""
+
+    def close(self) -> Sequence[AnyEvent]:
+        """The stream has ended cleanly, unfinished. Set `finished` if the reply is whole all the same."""
+        return ()
 
     @abstractmethod
     def body(self) -> Json:

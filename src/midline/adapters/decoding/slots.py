@@ -43,6 +43,8 @@ def fill(
                 holder = holder[step]
             if what == "object":
                 holder[key] = as_object(part)
+            elif what == "joined":
+                holder[key] = "".join(holder[key])
             else:
                 holder[key] = _VALUES[what](part) if what in _VALUES else getattr(part, what)
         if part.cache is not None:

@@ -3,12 +3,15 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from hashlib import sha256
 from typing import Any, cast
 
 import orjson
 
+from midline.adapters.decoding.finish_words import FAILURES, STOP_REASONS, plain
 from midline.adapters.media import decode_base64, media_at
+from midline.adapters.names import legal_name
 from midline.basics import jsonio
 from midline.basics.jsonio import Json, freeze
 from midline.ir import (
@@ -25,6 +28,7 @@ from midline.ir import (
     StopReason,
     Summary,
     Text,
+    Tool,
     ToolCall,
     Usage,
     leading_system,
@@ -32,11 +36,22 @@ from midline.ir import (
 from midline.ir.messages import digest_of
 from midline.ir.parts import TurnPart
 from midline.ir.provider_json import object_at, without_ciphertext
+from midline.ir.turn import unfinished_calls
 
 Path = Sequence[str | int]
 
 _REQUEST_ID_HEADERS = ("request-id", "x-request-id", "x-amzn-requestid")
 _DETAILS = {"stop": dict, "reports": dict}
+
+
+class ReportedFailure(Exception):
+    """Raise this from `decode` or `feed` with the error object of a failure that came as HTTP 200."""
+
+    def __init__(self, error: Any) -> None:
+        self.error = error
+
+    def __str__(self) -> str:
+        return "The provider reported a failure."
 
 
 class TurnBuilder:
@@ -69,6 +84,19 @@ class TurnBuilder:
         counts, read = self._reported
         return read(counts)
 
+    def stop_reason(self, word: str | None, message: object = None) -> str | None:
+        """The `StopReason` for a provider's `word`, or the word itself. One that means failure is raised."""
+        if plain(word) in FAILURES:
+            code = (word or "").rpartition(":")[2].strip()
+            raise ReportedFailure({"code": code, "message": message or "The reply was abandoned."})
+        return STOP_REASONS.get(plain(word)) or word or None
+
+    @cached_property
+    def given_names(self) -> dict[str, str]:
+        """The caller's name for each tool that was sent under another."""
+        names = (tool.name for tool in self.request.tools if isinstance(tool, Tool))
+        return {sent: name for name in names if (sent := legal_name(name, self.profile.tool_names)) != name}
+
     def keep(self, item: Json, *, opaque: bool = False) -> None:
         """Add an item to replay. It is `opaque` if it holds more than public values and ids."""
         self._items.append(item)
@@ -94,6 +122,10 @@ class TurnBuilder:
     def text(self, *path: str | int, extras: Extras | None = None) -> None:
         """Make a `Text` part of the string at `path` in the latest item."""
         self.parts.append(Text(self._lift("text", path), extras=extras))
+
+    def joined(self, *path: str | int) -> None:
+        """Say that the list at `path`, some of whose strings became parts, is one string on the wire."""
+        self._slots.append([len(self._items) - 1, len(self.parts) - 1, "joined", *path])
 
     def cite(self, read: Callable[[Json], Citation], *path: str | int) -> None:
         """Give the latest `Text` the list of citations at `path`. `read` gives each one's typed side."""
@@ -155,7 +187,7 @@ class TurnBuilder:
         """Without `id` or `arguments`, the item has none and gets none on replay. `fields` are the call's."""
         call = ToolCall(
             self._call_id(id),
-            self._lift("name", name),
+            self.given_names.get(object_at(self._items[-1], name)) or self._lift("name", name),
             self._lift("object" if as_object else "arguments", arguments) if arguments else "{}",
             **fields,
         )
@@ -185,6 +217,10 @@ class TurnBuilder:
             self.report_usage(usage, lambda same: same)
         if stop_reason in ("stop", None) and any(type(part) is ToolCall for part in self.parts):
             stop_reason = "tool_calls"
+        if unfinished_calls(self.parts, stop_reason):
+            self.note(
+                "call.unfinished", "A call that was cut off or refused is not among the turn's tool_calls."
+            )
         payload = jsonio.dump([self._items, self._slots, self._omitted]).decode()
         return Assistant(
             self.parts,
@@ -209,7 +245,8 @@ class TurnBuilder:
 
     def _lift(self, what: str, path: Path) -> Any:
         holder = object_at(self._items[-1], path[:-1])
-        value, holder[path[-1]] = holder.get(path[-1]), None
+        value = holder.get(path[-1]) if isinstance(holder, dict) else holder[path[-1]]
+        holder[path[-1]] = None
         self._slot(what, path)
         # A stream can split a surrogate pair between two deltas.
         return jsonio.mend(value, "surrogatepass") if isinstance(value, str) else value

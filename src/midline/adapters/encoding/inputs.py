@@ -6,8 +6,10 @@ from operator import attrgetter
 from typing import assert_never
 
 from midline.adapters.encoding.fitting import can_read, defanged, fitted_extras, fitted_text
+from midline.adapters.encoding.images import fitted_image
 from midline.adapters.encoding.round import Content, Result, Role, Round, Said
 from midline.adapters.encoding.tag import tagged
+from midline.basics.jsonio import Json
 from midline.ir import (
     Ambient,
     Assistant,
@@ -16,6 +18,7 @@ from midline.ir import (
     InputPart,
     Message,
     Native,
+    Summary,
     System,
     Text,
     ToolCall,
@@ -25,13 +28,19 @@ from midline.ir import (
 from midline.ir.extras import written
 from midline.targets import Profile
 
+_NOT_RUN = {
+    "length": "The call was cut off at the output limit, so it was not run.",
+    "refusal": "The call was not run.",
+}
 _is_volatile = attrgetter("volatile")
 
 
 def add_inputs(round: Round, turn: Assistant | None, messages: Iterable[Message]) -> None:
     """Add the messages that follow the round's `turn`, or that open the history."""
     waiting: dict[str, list[ToolCall]] = {}
-    for given, sent in zip(turn.tool_calls if turn else (), round.calls, strict=True):
+    for given, sent in zip(
+        [p for p in turn.parts if type(p) is ToolCall] if turn else (), round.calls, strict=True
+    ):
         waiting.setdefault(given.id, []).append(sent)
     for offset, message in enumerate(messages, 1 if turn else 0):
         round.offset = offset
@@ -40,8 +49,28 @@ def add_inputs(round: Round, turn: Assistant | None, messages: Iterable[Message]
         else:
             _add_message(round, message, waiting)
     round.offset = 0
+    if turn and turn.stop_reason in ("length", "refusal"):
+        unfinished = round.calls[len(turn.tool_calls) :]
+        for call in (call for calls in waiting.values() for call in calls if call in unfinished):
+            round.note("call.unfinished", "A call that was cut off or refused gets an error result.")
+            round.results.append(Result(call, [Text(_NOT_RUN[turn.stop_reason])], True))
+    if turn and not (round.results or round.inputs or round.profile.prefill or _is_continued(round, turn)):
+        round.note("message.inserted", "The target does not go on with its own turn, so it is asked to.")
+        round.inputs.append(Said("user", [Text("Continue.")], ambient=True))
     if round.inputs and not round.profile.late_system:
         demote_system(round)
+
+
+def _is_continued(round: Round, turn: Assistant) -> bool:
+    """Whether the target may be left to go on from the turn. One written by hand is its writer's affair."""
+    has_own_parts = round.replay is not None or any(
+        isinstance(part, Native | Summary) for part in round.parts
+    )
+    return (
+        turn.model is None
+        or bool(round.calls)
+        or (turn.stop_reason in ("pause", "compaction") and has_own_parts)
+    )
 
 
 def _add_message(
@@ -112,7 +141,14 @@ def _fitted(round: Round, part: InputPart) -> Sequence[Content]:
             part = defanged(round, part)
             return [part] if can_read(round, part) else round.as_text(part)
         case Image():
-            return [part.replace(extras=fitted_extras(part.extras, round.route, round.note))]
+            return [
+                fitted_image(round, part.replace(extras=fitted_extras(part.extras, round.route, round.note)))
+            ]
+        case File() if (part.media_type or "").startswith("image/") and not part.extras:
+            where: Json = {"url": part.url, "file_id": part.file_id}
+            return _fitted(round, Image(part.data, part.media_type, **where, cache=part.cache))
+        case File() if not round.profile.image_types and part.media_type == "application/pdf":
+            return [round.unsupported(part)]  # its pages are read as images
         case File():
             part = part.replace(extras=fitted_extras(part.extras, round.route, round.note))
             # Any model reads text. Only a file that was written for this very format stays one.

@@ -1,5 +1,6 @@
 """A round: one assistant turn and what was said in answer to it, made ready for any format to encode."""
 
+from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
 
 from midline.adapters.decoding.turn import arguments_object
@@ -64,6 +65,12 @@ class Round:
         self.inputs: list[Said] = []
         self.features: set[str] = set()
         """What the request as a whole needs, such as a beta. `encode_body` gets those of all rounds."""
+        self.needs: set[str] = set()
+        """What must be elsewhere in the request for the round to be legal: see `needs`."""
+        self.gives: set[str] = set()
+        self.missing: Collection[str] = ()
+        """Those of its needs that are not met, when it is encoded a second time."""
+        self.images = 0
         self.notes: list[Note] = []
         self.number = self._ids_made = 0
         self.offset = 0
@@ -86,10 +93,13 @@ class Round:
             return {"invalid_json": call.arguments}
         return arguments
 
-    def unsupported(self, part: Image | File) -> Text:
-        """What to send for media that the format has no place for."""
+    def unsupported(self, part: Image | File, why: str = "") -> Text:
+        """What to send for media that the target does not take."""
         kind = part.media_type or type(part).__name__.lower()
-        self.note("media.unsupported", f"The target takes no {kind} in this form; it is left out.")
+        self.note(
+            "media.unsupported",
+            f"{why or f'The target takes no {label(kind)} in this form'}; it is left out.",
+        )
         return Text(f"[attachment left out: {defang(kind)}]", cache=part.cache)
 
     def as_text(self, part: Native) -> list[Text]:

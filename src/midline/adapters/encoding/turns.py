@@ -9,11 +9,25 @@ from itertools import zip_longest
 from typing import assert_never
 
 from midline.adapters.decoding.slots import fill
+from midline.adapters.decoding.turn import arguments_object
 from midline.adapters.encoding.fitting import can_read, defanged, fitted_extras, fitted_text
+from midline.adapters.encoding.images import fitted_image
 from midline.adapters.encoding.round import Round, Said
 from midline.adapters.encoding.tag import may_forge
+from midline.adapters.names import legal_name
 from midline.basics import jsonio
-from midline.ir import Assistant, Extras, Image, Native, Reasoning, Summary, Text, ToolCall, TurnPart
+from midline.ir import (
+    Assistant,
+    Envelope,
+    Extras,
+    Image,
+    Native,
+    Reasoning,
+    Summary,
+    Text,
+    ToolCall,
+    TurnPart,
+)
 from midline.ir.extras import written
 from midline.targets import Route
 
@@ -38,6 +52,7 @@ def add_turn(round: Round, turn: Assistant, released: bool, taken_ids: Collectio
     for index, part in enumerate(parts):
         if type(part) is ToolCall:
             taken = part.id in taken_ids and not _repeats_as_written(part, round.route)
+            part = _mended(round, part, turn.state if released else None)
             parts[index] = _with_legal_id(round, part, round.number if taken else None, seen)
     if not released or turn.state is None:
         return _Rebuilt(round, turn, parts).preface
@@ -46,6 +61,19 @@ def add_turn(round: Round, turn: Assistant, released: bool, taken_ids: Collectio
     if omitted:
         round.note("state.unreplayable", f"{omitted} of the turn's items cannot be sent back.")
     return []
+
+
+def _mended(round: Round, call: ToolCall, replayed: Envelope | None) -> ToolCall:
+    """The call with a name and arguments that the target takes."""
+    if (name := legal_name(call.name, round.profile.tool_names)) != call.name:
+        call = call.replace(name=name)
+        if (
+            replayed is None or name not in replayed.reveal()
+        ):  # or else it is what the model was told and wrote
+            round.note("call.renamed", f"A call whose name the target would refuse is sent as {name!r}.")
+    if round.profile.parses_arguments and arguments_object(call.arguments) is None:
+        call = call.replace(arguments=round.arguments(call))
+    return call
 
 
 def _with_legal_id(round: Round, call: ToolCall, salt: int | None, seen: dict[str, int]) -> ToolCall:
@@ -156,10 +184,13 @@ class _Rebuilt:
 
     def _image(self, part: Image) -> Sequence[TurnPart]:
         part = part.replace(extras=self._extras(part.extras))
-        if part.extras or self._round.profile.images_in_turns:
+        if part.extras:
             return [part]
+        shown = fitted_image(self._round, part)
+        if isinstance(shown, Text) or self._round.profile.images_in_turns:
+            return [shown]
         self._round.note("media.moved", "The target takes no image in a turn; it follows as the user's.")
-        self._round.inputs.append(Said("user", [Text("The image that you made:"), part], ambient=True))
+        self._round.inputs.append(Said("user", [Text("The image that you made:"), shown], ambient=True))
         return [Text("[an image]")]
 
 

@@ -4,23 +4,22 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from midline.adapters.decoding.assembler import ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder, picked
+from midline.adapters.decoding.turn import ReportedFailure, TurnBuilder, picked
 from midline.basics.jsonio import Json, without
 from midline.errors import MalformedReply
-from midline.formats.anthropic.blocks import CALL_FIELDS, citation_of, is_summary, pair_id, unpaired
+from midline.formats.anthropic.blocks import (
+    CALL_FIELDS,
+    SERVER_CALLS,
+    citation_of,
+    is_summary,
+    pair_id,
+    unpaired,
+)
 from midline.formats.anthropic.usage import usage_of, usage_of_reply
 from midline.ir import Assistant
 from midline.sensitive.validation import check
 
-_STOP_REASONS = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "tool_use": "tool_calls",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "pause_turn": "pause",
-}
+_VOID_AFTER_FALLBACK = ("thinking", "redacted_thinking", "connector_text", "tool_use")
 
 
 class _Block(TypedDict):
@@ -45,12 +44,10 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         if body.get("type") == "error":
             raise ReportedFailure(body)
     check(_Message, body, MalformedReply, "The reply is not an Anthropic message")
-    reason = body.get("stop_reason")
-    if reason == "schema_enforcement_failed":
-        raise ReportedFailure({"code": reason, "message": "The model's output did not fit the schema."})
-
-    results_only, halves = _server_tool_waits(body["content"]), unpaired(body["content"])
-    for block in body["content"]:
+    reason = turn.stop_reason(body.get("stop_reason"))
+    content = _after_fallback(body["content"], turn)
+    results_only, halves = _server_tool_waits(content), unpaired(content)
+    for block in content:
         _add_block(block, turn, halves)
     if body.get("incomplete_content"):
         turn.note("reply.unfinished_item", "The reply stopped inside a block, which is left out.")
@@ -58,7 +55,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         if change.get("type") == "thinking_dropped":
             turn.dropped_by_provider(change.get("reason"))
     reply = turn.build(
-        _STOP_REASONS.get(reason, reason),
+        reason,
         usage_of_reply(body),
         id=body.get("id"),
         model=body.get("model"),
@@ -68,6 +65,26 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         reports=picked(body, ["context_management", "diagnostics"]),
     )
     return reply.awaiting_results() if results_only else reply
+
+
+def _after_fallback(content: list[Json], turn: TurnBuilder) -> list[Json]:
+    """When another model took over, what the first one thought or asked for must not be run or sent back."""
+    last = max((n for n, block in enumerate(content) if block["type"] == "fallback"), default=0)
+    if not last:
+        return content
+    unanswered = unpaired(content)
+    kept = [
+        block
+        for block in content[:last]
+        if block["type"] not in _VOID_AFTER_FALLBACK
+        and not (block["type"] in SERVER_CALLS and block["id"] in unanswered)
+    ]
+    if len(kept) < last:
+        turn.note(
+            "reply.unfinished_item",
+            "Another model took over, so the first one's thinking and calls are left out.",
+        )
+    return kept + content[last:]
 
 
 def _add_block(block: Json, turn: TurnBuilder, halves: set[str]) -> None:

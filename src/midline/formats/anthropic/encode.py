@@ -3,13 +3,14 @@
 from typing import assert_never
 
 from midline.adapters.adapter import Draft
-from midline.adapters.encoding.blocks import marked, with_extras
+from midline.adapters.encoding.blocks import attached, marked, with_extras
 from midline.adapters.encoding.history import HISTORY, RESTART
 from midline.adapters.encoding.inputs import demote_system
 from midline.adapters.encoding.round import Content, Result, Round, Said
 from midline.adapters.media import base64_of
 from midline.basics.jsonio import Json, present
 from midline.formats.anthropic.betas import betas_for_blocks, betas_for_message
+from midline.formats.anthropic.mending import mended_turn, with_known_tools
 from midline.formats.anthropic.settings import (
     container_of,
     thinking_of,
@@ -50,7 +51,7 @@ def headers(draft: Draft) -> dict[str, str]:
 def encode_round(round: Round) -> list[Json]:
     for block, marker in round.replay_markers:
         marked(block, marker, round.profile)
-    turn = round.replay or [_block(part, round) for part in round.parts]
+    turn = mended_turn(round.replay or [_block(part, round) for part in round.parts], round)
     if compactions := [block for block in turn if block.get("type") == "compaction"]:
         round.features.update(betas_for_blocks(compactions))
         if compactions[0].get("signature"):  # such a block goes first, in place of what it summarises
@@ -61,7 +62,9 @@ def encode_round(round: Round) -> list[Json]:
 
     messages = [with_extras({"role": "assistant", "content": turn}, round.extras)] if turn else []
     if round.results:
-        messages.append({"role": "user", "content": [_result(result, round) for result in round.results]})
+        following: list[Json] = []
+        results = [_result(result, following, round) for result in round.results]
+        messages.append({"role": "user", "content": results + following})
     last: list[Json] = []
     for entry in round.inputs:
         if entry.role == "system":
@@ -121,6 +124,7 @@ def _block(part: Content | TurnPart, round: Round) -> Json:
         case Native():
             block = part.reveal()
             round.features.update(betas_for_blocks([block]))
+            (block,) = with_known_tools([block], round)
         case Summary():
             block = (part.native.reveal() if part.native else {}) | present(content=part.text or None)
         case Image() | File():
@@ -143,8 +147,17 @@ def _source(part: Image | File) -> Json | None:
     return {"type": "url", "url": part.url} if part.url else {"type": "file", "file_id": part.file_id}
 
 
-def _result(result: Result, round: Round) -> Json:
-    content = [_block(part, round) for part in result.parts]
+def _result(result: Result, following: list[Json], round: Round) -> Json:
+    """What has no place in the result is added to `following`."""
+    parts = result.parts
+    if result.is_error and not (parts and all(isinstance(part, Text) and part.text for part in parts)):
+        round.note("result.mended", "An error result must have text, and nothing else. Any media follows it.")
+        following += (
+            _block(part, round) for part in attached(result, [p for p in parts if not isinstance(p, Text)])
+        )
+        texts = [part for part in parts if isinstance(part, Text)] or [Text("")]
+        parts = [part.replace(text=part.text or "Error") for part in texts]
+    content = [_block(part, round) for part in parts]
     marker = content[-1].pop("cache_control", None) if content else None
     block = present(
         type="tool_result",

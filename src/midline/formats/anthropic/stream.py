@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from midline.adapters.decoding.assembler import Assembler, ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder
+from midline.adapters.decoding.assembler import Assembler
+from midline.adapters.decoding.turn import ReportedFailure, TurnBuilder
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.errors import IncompleteStream, MalformedReply

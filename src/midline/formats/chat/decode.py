@@ -5,10 +5,10 @@ from typing import Annotated, Any, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from midline.adapters.decoding.assembler import ReportedFailure
-from midline.adapters.decoding.turn import Path, TurnBuilder, picked
+from midline.adapters.decoding.turn import Path, ReportedFailure, TurnBuilder, picked
 from midline.basics.jsonio import Json, present
 from midline.errors import MalformedReply
+from midline.formats.chat import think_tags
 from midline.formats.chat.usage import usage_of, usage_of_reply
 from midline.ir import Assistant, Citation, Text, ToolCall
 from midline.sensitive.validation import check
@@ -20,7 +20,6 @@ SIGNATURE_FIELDS = ("extra_content", "provider_specific_fields")
 """Where Gemini's OpenAI endpoint and LiteLLM put signatures, on the message and on each call."""
 
 REPORTS = ("citations", "search_results", "executed_tools", "moderation", "provider", "service_tier")
-_STOP_REASONS = {"function_call": "tool_calls", "model_length": "length", "content_filter": "refusal"}
 
 
 class _Function(TypedDict):
@@ -64,9 +63,14 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
             raise ReportedFailure(body)
     check(_Completion, body, MalformedReply, "The reply is not a chat completion")
     choice, *others = body["choices"]
-    message, reason = choice["message"], choice.get("finish_reason") or None
-    if choice.get("error") or reason in ("error", "insufficient_system_resource"):
-        raise ReportedFailure(choice.get("error") or {"code": reason, "message": "The reply was abandoned."})
+    if choice.get("error"):
+        raise ReportedFailure(choice["error"])
+    if (
+        isinstance(upstream := choice.get("native_finish_reason"), str)
+        and choice.get("finish_reason") != "content_filter"
+    ):
+        turn.stop_reason(upstream)  # OpenRouter calls a malformed call "stop"
+    message, reason = choice["message"], turn.stop_reason(choice.get("finish_reason"))
     if others:
         turn.note("reply.extra_choices", f"Only the first of {len(others) + 1} choices is kept.")
 
@@ -89,7 +93,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
 
     reason = "refusal" if message.get("refusal") else reason
     return turn.build(
-        _STOP_REASONS.get(reason or "", reason),
+        reason,
         usage_of_reply(body),
         id=body.get("id"),
         model=body.get("model"),
@@ -159,6 +163,13 @@ def _add_content(message: Json, item: Json, turn: TurnBuilder) -> None:
             for inner, thought in enumerate(chunk.get("thinking") or ()):
                 if "text" in thought:
                     turn.reasoning("content", index, "thinking", inner, "text")
+    elif pieces := think_tags.split(item["content"] or ""):
+        item["content"] = pieces
+        if pieces[1] or not pieces[3]:
+            turn.reasoning("content", 1)
+        if pieces[3]:
+            turn.text("content", 3)
+        turn.joined("content")
     elif item["content"]:
         turn.text("content")
     elif (message.get("audio") or {}).get("transcript"):

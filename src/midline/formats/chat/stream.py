@@ -3,18 +3,20 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from midline.adapters.decoding.assembler import Assembler, ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder, arguments_object, picked
+from midline.adapters.decoding.assembler import Assembler
+from midline.adapters.decoding.finish_words import STOP_REASONS, plain
+from midline.adapters.decoding.turn import ReportedFailure, TurnBuilder, picked
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.errors import IncompleteStream
+from midline.formats.chat import think_tags
 from midline.formats.chat.decode import (
     REASONING_FIELDS,
     REASONING_LISTS,
     REPORTS,
     SIGNATURE_FIELDS,
-    public_id,
 )
+from midline.formats.chat.stream_calls import StreamedCalls
 from midline.formats.chat.usage import usage_of
 from midline.ir import (
     AnyEvent,
@@ -23,8 +25,6 @@ from midline.ir import (
     PartStart,
     ReasoningDelta,
     TextDelta,
-    ToolCallDelta,
-    ToolCallStart,
 )
 
 _GROWING_KEYS = ("text", "summary", "thinking")
@@ -42,20 +42,6 @@ def _whole(value: Any) -> Any:
     return {key: _whole(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 
-class _Call:
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.id = self.name = ""
-        self.arguments = _Pieces()
-        self.fields: Json = {}
-        self.is_custom = False
-        """Its pieces are free text."""
-
-    def entry(self) -> Json:
-        kind, key = ("custom", "input") if self.is_custom else ("function", "arguments")
-        return self.fields | {"id": self.id, kind: {"name": self.name, key: "".join(self.arguments)}}
-
-
 class ChatAssembler(Assembler):
     def __init__(self, turn: TurnBuilder) -> None:
         super().__init__(turn)
@@ -64,23 +50,20 @@ class ChatAssembler(Assembler):
         self._usage: Any = None
         self._first: Json = {}
         self._last: Json = {}
-        self._calls: list[_Call] = []
-        self._by_index: dict[int | None, _Call] = {}
+        self._calls = StreamedCalls(turn, self.index)
+        self._tags = think_tags.Splitter()
         self._chunks: list[tuple[str, _Pieces]] = []
 
     def feed(self, data: str) -> Sequence[AnyEvent]:
         if data == "[DONE]":
             if self._choice is None:
                 raise IncompleteStream("The stream ended with no reply in it.")
-            self.finished = True
-            bare = "" if self._choice.get("finish_reason") == "length" else "{}"
-            return [event for call in self._calls for event in self._close(call, bare)]
+            return self._finish(self._choice)
         chunk = self._last = jsonio.parse(data)
         if not self._first.get("id"):
             self._first = chunk
         if usage := chunk.get("usage") or ("x_groq" in chunk and chunk["x_groq"].get("usage")):
-            self._usage = usage
-            self.turn.report_usage(usage, usage_of)
+            self._report(usage)
         if chunk.get("error"):
             raise ReportedFailure(chunk)
         events: list[AnyEvent] = []
@@ -88,8 +71,14 @@ class ChatAssembler(Assembler):
             if not choice.get("index"):
                 if self._choice is None or choice.get("finish_reason"):
                     self._choice = choice
+                if "usage" in choice and choice["usage"] and not usage:  # Kimi's place for it
+                    self._report(choice["usage"])
                 self._take(choice.get("delta") or {}, events)
         return events
+
+    def close(self) -> Sequence[AnyEvent]:
+        """Some servers send no `[DONE]`."""
+        return self._finish(self._choice) if self._choice and self._choice.get("finish_reason") else ()
 
     def body(self) -> Json:
         message = _whole(self._message)
@@ -98,9 +87,24 @@ class ChatAssembler(Assembler):
             message["content"] = [t if kind == "text" else {"type": kind, kind: [t]} for kind, t in texts]
         elif self._chunks:
             message["content"] = "".join(self._chunks[0][1])
-        message["tool_calls"] = [call.entry() for call in self._calls]
+        message["tool_calls"] = self._calls.entries()
         about = picked(self._first, ["id", "model", *REPORTS]) | picked(self._last, REPORTS)
         return about | {"choices": [(self._choice or {}) | {"message": message}], "usage": self._usage}
+
+    def _report(self, usage: Any) -> None:
+        self._usage = usage
+        self.turn.report_usage(usage, usage_of)
+
+    def _finish(self, choice: Json) -> list[AnyEvent]:
+        self.finished = True
+        cut_off = STOP_REASONS.get(plain(choice.get("finish_reason"))) == "length"
+        return [*self._deltas(self._tags.flush()), *self._calls.close(cut_off=cut_off)]
+
+    def _deltas(self, pieces: Iterable[think_tags.Piece]) -> list[AnyEvent]:
+        return [
+            kind(self.index(len(self._chunks) if kind is TextDelta else "tagged"), text)
+            for kind, text in pieces
+        ]
 
     def _take(self, delta: Json, events: list[AnyEvent]) -> None:
         if len(delta) > 1 or "content" not in delta:
@@ -108,22 +112,29 @@ class ChatAssembler(Assembler):
             self._take_lists(delta, events)
         content = delta.get("content")
         if isinstance(content, list):  # Mistral's chunks
+            events += self._deltas(self._tags.flush())
             for chunk in content:
                 for piece in chunk["thinking"] if chunk["type"] == "thinking" else [chunk]:
                     events.append(self._extend(chunk["type"], piece.get("text", "")))
-        elif content:
+        elif content and self._tags.is_past:
             events.append(self._extend("text", content))
+        elif content:
+            self._keep("text", content)
+            events += self._deltas(self._tags.feed(content))
         if refusal := delta.get("refusal"):
             self._message.setdefault("refusal", _Pieces()).append(refusal)
             events.append(TextDelta(self.index("refusal"), refusal))
         for piece in delta.get("tool_calls") or ():
-            events += self._take_call(piece)
+            events += self._calls.take(piece)
 
-    def _extend(self, kind: str, text: str) -> AnyEvent:
-        kind = "thinking" if kind == "thinking" else "text"
+    def _keep(self, kind: str, text: str) -> None:
         if not self._chunks or self._chunks[-1][0] != kind:
             self._chunks.append((kind, _Pieces()))
         self._chunks[-1][1].append(text)
+
+    def _extend(self, kind: str, text: str) -> AnyEvent:
+        kind = "thinking" if kind == "thinking" else "text"
+        self._keep(kind, text)
         return (TextDelta if kind == "text" else ReasoningDelta)(self.index(len(self._chunks)), text)
 
     def _take_reasoning(self, delta: Json, events: list[AnyEvent]) -> None:
@@ -149,56 +160,6 @@ class ChatAssembler(Assembler):
                 self._message.setdefault(field, []).extend(delta[field])
         for _ in delta.get("images") or ():
             events += PartStart(index := self.index(object()), Image), PartEnd(index)
-
-    def _take_call(self, piece: Json) -> Iterable[AnyEvent]:
-        function = piece.get("function") or piece.get("custom") or {}
-        call_id, name, arguments = (
-            public_id(piece.get("id")),
-            function.get("name") or "",
-            function.get("arguments") or function.get("input"),
-        )
-        call = self._call_for(piece.get("index"), call_id, name)
-        self._by_index[piece.get("index")] = self._by_index[None] = call
-        call.is_custom |= bool(piece.get("custom"))
-        call.fields |= {field: piece[field] for field in SIGNATURE_FIELDS if piece.get(field)}
-        if not call.arguments:
-            call.id = call.id or call_id
-            call.name += name if name != call.name else ""  # some servers split the name, others repeat it
-        if isinstance(arguments, dict):
-            arguments = jsonio.dump(arguments).decode()
-        return self._grow(call, arguments) if arguments else ()
-
-    def _call_for(self, index: int | None, call_id: str, name: str) -> _Call:
-        """Servers leave the index out, repeat it for every call, or repeat the id and name in every delta."""
-        call = self._by_index.get(index)
-        if call_id and not name and (call is None or call.id != call_id):
-            call = next((other for other in self._calls if other.id == call_id), call)
-        if call is not None and name:
-            other_id = call_id and call.id and call_id != call.id
-            if other_id or (not call_id and arguments_object("".join(call.arguments)) is not None):
-                call = None
-        elif call is None and not name and not call_id:
-            call = self._by_index.get(None)
-        if call is None:
-            call = _Call(len(self._calls))
-            self._calls.append(call)
-        return call
-
-    def _grow(self, call: _Call, arguments: str) -> Iterable[AnyEvent]:
-        index = self.index(call)
-        if not call.arguments:
-            call.id = call.id or self.turn.new_call_id(call.number)
-            yield ToolCallStart(index, call.id, call.name)
-            if call.is_custom:
-                yield ToolCallDelta(index, '{"input":"')
-        call.arguments.append(arguments)
-        yield ToolCallDelta(index, jsonio.dump(arguments).decode()[1:-1] if call.is_custom else arguments)
-
-    def _close(self, call: _Call, bare: str) -> Iterable[AnyEvent]:
-        if not call.arguments:
-            yield from self._grow(call, "" if call.is_custom else bare)
-        if call.is_custom:
-            yield ToolCallDelta(self.index(call), '"}')
 
 
 def _merge_entry(entries: list[Json], piece: Json) -> str:

@@ -4,8 +4,8 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from midline.adapters.decoding.assembler import ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder, picked
+from midline.adapters.decoding.finish_words import STOP_REASONS, plain
+from midline.adapters.decoding.turn import ReportedFailure, TurnBuilder, picked
 from midline.basics.jsonio import Json, without
 from midline.errors import MalformedReply
 from midline.formats.gemini.dialect import SIGNATURE, is_generated_image
@@ -13,9 +13,6 @@ from midline.formats.gemini.grounding import add_citations
 from midline.formats.gemini.usage import usage_of, usage_of_reply
 from midline.ir import Assistant
 from midline.sensitive.validation import check
-
-# The list of failures keeps growing, so it is the successes that are named.
-_STOP_REASONS = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 
 
 class _Call(TypedDict):
@@ -56,7 +53,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         raise MalformedReply("The reply is not a Gemini response: it has no candidates.")
     candidate, *others = body["candidates"]
     reason = candidate["finishReason"]
-    if reason not in _STOP_REASONS:
+    if plain(reason) not in STOP_REASONS:  # its list of failures keeps growing
         raise _failure(body, reason, candidate.get("finishMessage", "The model did not finish its reply."))
     if others:
         turn.note("reply.extra_choices", f"Only the first of {len(others) + 1} candidates is kept.")
@@ -71,7 +68,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
             reports["groundingMetadata"], "groundingChunks", "groundingSupports"
         )
     return turn.build(
-        _STOP_REASONS[reason],
+        turn.stop_reason(reason),
         usage_of_reply(body),
         id=body.get("responseId"),
         model=body.get("modelVersion"),

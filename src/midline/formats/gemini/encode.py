@@ -90,7 +90,8 @@ def _response(result: Result, round: Round, *, with_id: bool) -> tuple[Json, lis
         )
         (inside if fits else outside).append(part)
     text = joined(result.parts)
-    whole = arguments_object(text) if written(result.extras, "whole") else None
+    # Gemini would read a `$ref` key as a reference to a part.
+    whole = arguments_object(text) if written(result.extras, "whole") and '"$ref"' not in text else None
     response = present(
         id=result.call.id if with_id and not written(result.extras, "no_id") else None,
         name=written(result.extras, "name") or result.call.name,

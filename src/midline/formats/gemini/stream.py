@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from midline.adapters.decoding.assembler import Assembler, ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder, picked
+from midline.adapters.decoding.assembler import Assembler
+from midline.adapters.decoding.turn import ReportedFailure, TurnBuilder, picked
 from midline.basics import jsonio
 from midline.basics.jsonio import Json, without
 from midline.formats.gemini.dialect import SIGNATURE, is_generated_image

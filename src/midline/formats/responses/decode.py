@@ -4,8 +4,7 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from midline.adapters.decoding.assembler import ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder, picked
+from midline.adapters.decoding.turn import ReportedFailure, TurnBuilder, picked
 from midline.basics.jsonio import Json, present, without
 from midline.errors import MalformedReply
 from midline.formats.responses.items import (
@@ -24,7 +23,6 @@ from midline.ir import Assistant, CallKind
 from midline.sensitive.excerpts import label
 from midline.sensitive.validation import check
 
-_STOP_REASONS = {"max_output_tokens": "length", "content_filter": "refusal"}
 _TEXT_KEYS = {"output_text": "text", "refusal": "refusal"}
 
 
@@ -46,8 +44,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
             raise ReportedFailure(body["error"])
     check(_Response, body, MalformedReply, "The reply is not a Responses object")
     status = body.get("status")
-    if status in ("queued", "in_progress", "cancelled", "failed"):
-        raise ReportedFailure({"code": status, "message": f"The response is {status}, and has no result."})
+    turn.stop_reason(status, f"The response is {status}, and has no result.")
 
     output = body["output"]
     last_answer = max((i for i, item in enumerate(output) if item["type"] != "reasoning"), default=-1)
@@ -76,7 +73,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
     if status == "incomplete":
         reason = (body.get("incomplete_details") or {}).get("reason") or "length"
     return turn.build(
-        _STOP_REASONS.get(reason, reason),
+        turn.stop_reason(reason),
         usage_of_reply(body),
         id=body.get("id"),
         model=body.get("model"),

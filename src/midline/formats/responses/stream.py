@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from midline.adapters.decoding.assembler import Assembler, ReportedFailure
-from midline.adapters.decoding.turn import TurnBuilder
+from midline.adapters.decoding.assembler import Assembler
+from midline.adapters.decoding.turn import ReportedFailure, TurnBuilder
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.formats.responses.items import NAMED, call_of, kind_of_call, readable_paths

@@ -50,14 +50,18 @@ class _Media(BasePart):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], media_type: str | None = None) -> Self:
-        """Load a file, taking the media type from its name unless one is given."""
+        """Load a file. Unless a media type is given, it comes from an image's bytes, or else the name."""
         import mimetypes
+
+        from midline.basics.images import picture_in
 
         try:
             with open(path, "rb") as file:
-                return cls(file.read(), media_type or mimetypes.guess_type(path)[0])
+                data = file.read()
         except OSError as error:
             raise InvalidRequest(f"{os.fspath(path)} cannot be read: {error.strerror}.") from error
+        picture = None if media_type else picture_in(data)
+        return cls(data, media_type or (picture.media_type if picture else mimetypes.guess_type(path)[0]))
 
 
 @frozen

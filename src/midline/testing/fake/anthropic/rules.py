@@ -5,8 +5,9 @@ from itertools import pairwise
 
 from ..models import Model
 from ..request import Json, Request, as_parts, forbid, forbid_fields, require
+from .images import check_images
 from .markers import check_markers
-from .messages import Located, Message, every_block, is_turn_scoped, merged
+from .messages import THINKING, Located, Message, every_block, inner, is_turn_scoped, merged
 from .settings import check_headers, check_model_settings
 
 _EXTRA = "{}: Extra inputs are not permitted"
@@ -53,6 +54,9 @@ def check(request: Request) -> None:
     for before, message in pairwise([_NOBODY, *messages, _NOBODY]):
         _check_system_placement(request.model, before, message)
     _check_pairing(messages)
+    if request.model.family == "claude":
+        check_images([(path, block) for path, block, _ in blocks if block["type"] == "image"])
+        _check_server_calls(messages)
     _check_prefill(request.model, messages[-1])
 
 
@@ -93,6 +97,10 @@ def _check_message(path: str, message: Json, *, last: bool) -> None:
         any(blank) and (all(blank) or role != "assistant"),
         f"{path}: text content blocks must be non-empty and contain non-whitespace text",
     )
+    forbid(
+        content and content[-1]["type"] in THINKING,
+        f"{path}: The final block in an assistant message cannot be `thinking`.",
+    )
     system_blocks = ("text",) if is_turn_scoped(message) else _SYSTEM_BLOCKS
     for block in content:
         kind = block["type"]
@@ -117,7 +125,16 @@ def _check_blocks(blocks: list[Located]) -> None:
             require(
                 isinstance(block["input"], dict), f"{path}.tool_use.input: Input should be a valid dictionary"
             )
+            require(
+                len(block["name"]) <= 200, f"{path}.tool_use.name: String should have at most 200 characters"
+            )
         elif kind == "tool_result":
+            if block.get("is_error"):
+                require(inner(block), f"{path}.tool_result: content cannot be empty if `is_error` is true")
+                require(
+                    all(part["type"] == "text" for part in inner(block)),
+                    f"{path}.tool_result: all content must be type `text` if `is_error` is true",
+                )
             forbid(block.get("content") == [], f"{path}.tool_result.content: the list must be non-empty")
             forbid(
                 "status" in block and "is_error" in block,
@@ -163,6 +180,20 @@ def _check_pairing(messages: list[Message]) -> None:
             f"{before.path}: `tool_use` ids were found without `tool_result` blocks immediately after: "
             + ", ".join(unanswered),
         )
+
+
+def _check_server_calls(messages: list[Message]) -> None:
+    """While one has no result, the user may only answer other calls."""
+    waiting: set[str] = set()
+    for message in messages:
+        for _, block, _ in message.content:
+            if block["type"] in ("server_tool_use", "mcp_tool_use"):
+                waiting.add(block["id"])
+            waiting.discard(block.get("tool_use_id", ""))
+            forbid(
+                waiting and message.role == "user" and block["type"] != "tool_result",
+                f"{message.path}: a server tool use was found without a corresponding result block",
+            )
 
 
 def _check_prefill(model: Model, last: Message) -> None:

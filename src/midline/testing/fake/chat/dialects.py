@@ -1,5 +1,6 @@
 """The rules that each vendor adds to Chat Completions."""
 
+import json
 import re
 from itertools import pairwise
 
@@ -16,6 +17,8 @@ _FOREIGN_FIELDS = ("reasoning_content", "reasoning_details", "thinking_blocks")
 
 def check_dialect(request: Request) -> None:
     model = request.model
+    if model.family != "gpt":
+        _check_arguments(request)
     if model.family == "claude":
         _check_claude(request)
     elif not model.routed and model.family in _VENDORS:
@@ -84,7 +87,25 @@ def _calling_now(request: Request) -> list[Json]:
     ]
 
 
+def _check_arguments(request: Request) -> None:
+    """Servers of open models parse past calls, for the chat template."""
+    for message in request.body["messages"]:
+        for call in calls_of(message):
+            if "function" in call:
+                try:
+                    arguments = json.loads(call["function"]["arguments"] or "{}")
+                except ValueError:
+                    arguments = None
+                require(isinstance(arguments, dict), "The arguments of a tool call must be a JSON object.")
+
+
 def _check_deepseek(request: Request) -> None:
+    parts = [part for message in request.body["messages"] for part in as_parts(message.get("content"))]
+    forbid(
+        any(part["type"] == "image_url" for part in parts)
+        and not re.search("flash|vision", request.model.name),
+        "Failed to deserialize the JSON body: unknown variant `image_url`, expected `text`",
+    )
     default = "disabled" if request.model.tier == "chat" else "enabled"
     if (request.option("thinking", "type") or default) == "disabled":
         return

@@ -1,0 +1,59 @@
+"""Servers with no parser for a model's reasoning leave it at the start of the answer, in tags."""
+
+import re
+
+from midline.ir import ReasoningDelta, TextDelta
+
+_OPEN, _CLOSE = "<think>", "</think>"
+_TAGGED = re.compile(rf"(\s*{_OPEN})(.*?)({_CLOSE}\s*|\Z)(.*)", re.DOTALL)
+
+Piece = tuple[type[ReasoningDelta] | type[TextDelta], str]
+
+
+def split(content: str) -> list[str] | None:
+    """The opening tag, the reasoning, the closing tag and the answer, if `content` starts so."""
+    match = _TAGGED.match(content)
+    return list(match.groups()) if match else None
+
+
+class Splitter:
+    """The same for a stream. It holds back what could be the start of a tag."""
+
+    def __init__(self) -> None:
+        self._held = ""
+        self._step = self._before
+        self.is_past = False
+        """Whether all from here on is the answer."""
+
+    def feed(self, text: str) -> list[Piece]:
+        text, self._held = self._held + text, ""
+        return [piece for piece in self._step(text) if piece[1]]
+
+    def flush(self) -> list[Piece]:
+        """What is held back, when no more can come of it."""
+        held, self._held, self.is_past = self._held, "", True
+        return [(TextDelta if self._step == self._before else ReasoningDelta, held)] if held else []
+
+    def _before(self, text: str) -> list[Piece]:
+        if (start := text.lstrip()).startswith(_OPEN):
+            self._step = self._inside
+            return self._inside(start.removeprefix(_OPEN))
+        if _OPEN.startswith(start):
+            self._held = text
+            return []
+        self.is_past = True
+        return [(TextDelta, text)]
+
+    def _inside(self, text: str) -> list[Piece]:
+        thought, closed, rest = text.partition(_CLOSE)
+        if closed:
+            self._step = self._after
+            return [(ReasoningDelta, thought), *self._after(rest)]
+        cut = text.rfind("<")
+        if cut >= 0 and _CLOSE.startswith(text[cut:]):
+            thought, self._held = text[:cut], text[cut:]
+        return [(ReasoningDelta, thought)]
+
+    def _after(self, text: str) -> list[Piece]:
+        self.is_past = bool(text.strip())
+        return [(TextDelta, text.lstrip())]

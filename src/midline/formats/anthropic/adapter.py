@@ -4,7 +4,8 @@ from typing import Any
 
 from midline.adapters import Adapter, Assembler, Draft, Prompt, Reading, Round, TurnBuilder
 from midline.basics.jsonio import Json
-from midline.formats.anthropic.encode import encode_body, encode_round, headers, path
+from midline.formats.anthropic.address import headers, path
+from midline.formats.anthropic.encode import encode_body, encode_round
 from midline.ir import Assistant, Usage
 from midline.targets import Profile
 

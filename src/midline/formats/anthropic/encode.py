@@ -31,21 +31,7 @@ from midline.ir import (
 from midline.ir.extras import written
 from midline.ir.tools import tools_marker
 
-_VERSION = "2026-10-21"
-_VERSION_WITH_SAMPLING = "2023-06-01"  # the current version refuses temperature and top_p
 _ONE_TURN = "next_user_message"
-
-
-def path(draft: Draft) -> str:
-    return "/v1/messages"
-
-
-def headers(draft: Draft) -> dict[str, str]:
-    request = draft.request
-    samples = request.temperature is not None or request.top_p is not None or "top_k" in request.extra_body
-    version = request.target.profile.api_version or (_VERSION_WITH_SAMPLING if samples else _VERSION)
-    betas = ",".join(sorted(draft.features))
-    return {"anthropic-version": version} | ({"anthropic-beta": betas} if betas else {})
 
 
 def encode_round(round: Round) -> list[Json]:

@@ -18,10 +18,6 @@ from midline.ir.extras import written
 from midline.ir.tools import tools_marker
 
 
-def path(draft: Draft) -> str:
-    return "/chat/completions"
-
-
 def encode_round(round: Round) -> list[Json]:
     profile = round.profile
     messages = round.replay or ([_assistant(round)] if round.parts else [])

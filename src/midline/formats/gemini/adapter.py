@@ -4,7 +4,8 @@ from typing import Any
 
 from midline.adapters import Adapter, Assembler, Draft, Prompt, Reading, Round, TurnBuilder
 from midline.basics.jsonio import Json
-from midline.formats.gemini.encode import encode_body, encode_round, path
+from midline.formats.gemini.address import path
+from midline.formats.gemini.encode import encode_body, encode_round
 from midline.ir import Assistant, Usage
 from midline.targets import Profile
 

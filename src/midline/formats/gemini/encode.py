@@ -1,7 +1,6 @@
 """Writing a request in this format."""
 
 from typing import Any, assert_never
-from urllib.parse import quote
 
 from midline.adapters.adapter import Draft
 from midline.adapters.decoding.turn import arguments_object
@@ -27,13 +26,6 @@ from midline.ir import (
     TurnPart,
 )
 from midline.ir.extras import written
-
-
-def path(draft: Draft) -> str:
-    target = draft.request.target
-    model = quote(target.model.removeprefix("models/"), safe="")
-    method = "streamGenerateContent?alt=sse" if draft.stream else "generateContent"
-    return f"/{target.profile.api_version or 'v1'}/models/{model}:{method}"
 
 
 def encode_round(round: Round) -> list[Json]:

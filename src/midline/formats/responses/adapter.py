@@ -4,7 +4,7 @@ from typing import Any
 
 from midline.adapters import Adapter, Assembler, Draft, Prompt, Reading, Round, TurnBuilder
 from midline.basics.jsonio import Json
-from midline.formats.responses.encode import encode_body, encode_round, path
+from midline.formats.responses.encode import encode_body, encode_round
 from midline.ir import Assistant, Usage
 from midline.targets import Profile
 
@@ -16,7 +16,7 @@ class ResponsesAdapter(Adapter):
     provider = "openai"
 
     def path(self, draft: Draft) -> str:
-        return path(draft)
+        return "/responses"
 
     def encode_round(self, round: Round) -> list[Json]:
         return encode_round(round)

@@ -21,10 +21,6 @@ from midline.ir import Ambient, Image, Native, Reasoning, Summary, Text, Tool, T
 from midline.ir.extras import written
 
 
-def path(draft: Draft) -> str:
-    return "/responses"
-
-
 def encode_round(round: Round) -> list[Json]:
     items = round.replay or _turn_items(round)
     following: list[Content] = []

@@ -1,5 +1,6 @@
 """Real HTTP on loopback: keys, connections and typed errors."""
 
+import json
 import pickle
 import socket
 import threading
@@ -13,7 +14,20 @@ import midline
 from midline import Pipeline, Target
 from midline.testing import FakeProvider
 
-from support import CLAUDE, DEEPSEEK, GEMINI, GPT, ONE_PER_FORMAT, ask, at, canned, chat_reply, keyed, server
+from support import (
+    CLAUDE,
+    DEEPSEEK,
+    GEMINI,
+    GPT,
+    ONE_PER_FORMAT,
+    ask,
+    at,
+    canned,
+    chat_reply,
+    keyed,
+    server,
+    streamed,
+)
 
 ROUTES = [
     (GPT, "OPENAI_API_KEY", "https://api.openai.com/v1/responses", "authorization", "Bearer k"),
@@ -228,3 +242,30 @@ def test_a_gateways_page_is_shown_without_its_control_characters():
 def test_a_reply_that_is_not_the_format_says_so(target, content):
     with pytest.raises(midline.MalformedReply, match="The reply"):
         canned(httpx2.Response(200, content=content))[0].call(ask(keyed(target)))
+
+
+GOOGLE_ERROR = {"error": {"code": 429, "message": "Try later.", "status": "RESOURCE_EXHAUSTED"}}
+
+
+@pytest.mark.parametrize("ending", ["\n", "", "\r\n\r\n", "hang up"])
+@pytest.mark.parametrize("indent", [None, 0, 2])
+def test_a_bare_json_error_after_the_events_is_the_streams_error(indent, ending):
+    def handle(handler, _):
+        handler.begin_stream()
+        handler.chunk(b'data: {"candidates": [{"content": {"parts": [{"text": "a"}]}}]}\r\n\r\n')
+        for byte in (json.dumps(GOOGLE_ERROR, indent=indent) + ending.replace("hang up", "")).encode():
+            handler.chunk(bytes([byte]))
+        if ending != "hang up":
+            handler.chunk(b"")
+        handler.close_connection = True
+
+    with server(handle) as url, pytest.raises(midline.RateLimited, match="Try later") as caught:
+        streamed(Pipeline(), ask(at(url, GEMINI)))
+    assert caught.value.delivered
+
+
+def test_other_stray_lines_in_a_stream_are_passed_over():
+    whole = '{"candidates": [{"content": {"parts": [{"text": "a"}]}, "finishReason": "STOP"}]}'
+    content = f'keep-alive\n\n{{"ping": 1}}\n\ndata: {whole}\n\n'
+    response = httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=content)
+    assert streamed(canned(response)[0], ask(keyed(GEMINI)))[1].text == "a"

@@ -95,9 +95,13 @@ async def _whole_body(download: Download) -> bytes:
 
 async def _pass_on_events(download: Download, on_data: OnData) -> None:
     decoder, over = EventDecoder(), False
-    while not over and (chunk := await download.read()):
-        for data in decoder.feed(chunk):
-            over = await on_data(data)
-    if over:
-        for data in decoder.feed(await download.rest()):
-            await on_data(data)
+    try:
+        while not over and (chunk := await download.read()):
+            for data in decoder.feed(chunk):
+                over = await on_data(data)
+    except httpx2.HTTPError:  # a server that has said why it failed may just hang up
+        if not any([await on_data(data) for data in decoder.end()]):
+            raise
+        return
+    for data in decoder.feed(await download.rest()) if over else decoder.end():
+        await on_data(data)

@@ -1,8 +1,11 @@
 """Server-sent events. httpx2's reader keeps a byte order mark, and hides the pings between events."""
 
 from codecs import BOM_UTF8
+from contextlib import suppress
 
 from midline.basics import jsonio
+
+_FIELDS = (b":", b"event:", b"id:", b"retry:")
 
 
 class EventDecoder:
@@ -10,6 +13,7 @@ class EventDecoder:
         self._unfinished_line = bytearray()
         self._data: list[bytes] = []
         self._data_size = 0
+        self._stray = bytearray()
         self._at_start, self._after_cr = True, False
 
     def feed(self, chunk: bytes) -> list[str]:
@@ -22,8 +26,25 @@ class EventDecoder:
             elif not line and self._data:
                 events.append(b"\n".join(self._data).decode(errors="replace"))
                 self._data, self._data_size = [], 0
-        jsonio.check_size(self._data_size + len(self._unfinished_line))
+            elif line and not line.startswith(_FIELDS):
+                self._stray += line
+            elif self._stray and not line:
+                events += self._stray_error()
+        jsonio.check_size(self._data_size + len(self._stray) + len(self._unfinished_line))
         return events
+
+    def end(self) -> list[str]:
+        """What is left when no more comes. Half an event is nothing, but an error needs no line end."""
+        self._stray += self._unfinished_line
+        return self._stray_error()
+
+    def _stray_error(self) -> list[str]:
+        """Google ends a failed stream with a bare JSON object, which is no event."""
+        stray, self._stray = bytes(self._stray), bytearray()
+        with suppress(ValueError):
+            if isinstance(report := jsonio.parse(stray), dict) and report.get("error"):
+                return [stray.decode(errors="replace")]
+        return []
 
     def _lines(self, chunk: bytes) -> list[bytes]:
         if self._after_cr:  # a CRLF can be split between two chunks

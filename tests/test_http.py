@@ -1,10 +1,12 @@
 """Real HTTP on loopback: keys, connections and typed errors."""
 
+import gc
 import json
 import pickle
 import socket
 import threading
 from email.utils import formatdate
+from functools import cache
 from time import time
 
 import httpx2
@@ -13,6 +15,7 @@ import pytest
 import midline
 from midline import Pipeline, Target
 from midline.testing import FakeProvider
+from midline.transports import pool
 
 from support import (
     CLAUDE,
@@ -25,6 +28,7 @@ from support import (
     canned,
     chat_reply,
     keyed,
+    outcome_of,
     server,
     streamed,
 )
@@ -269,3 +273,27 @@ def test_other_stray_lines_in_a_stream_are_passed_over():
     content = f'keep-alive\n\n{{"ping": 1}}\n\ndata: {whole}\n\n'
     response = httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=content)
     assert streamed(canned(response)[0], ask(keyed(GEMINI)))[1].text == "a"
+
+
+@pytest.mark.parametrize("proxied", [False, True])
+@pytest.mark.parametrize("way", ["call", "acall-asyncio", "acall-trio"])
+def test_a_waiting_connection_is_kept_alive_also_through_the_environments_proxy(way, proxied, monkeypatch):
+    seen = []
+
+    def handle(handler, _):
+        for candidate in gc.get_objects():
+            if type(candidate) is socket.socket and candidate.fileno() >= 0:
+                if candidate.getsockname() == handler.client_address:
+                    seen.append(
+                        (handler.path, candidate.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE) > 0)
+                    )
+        handler.reply(200, chat_reply(), connection="close")
+
+    monkeypatch.setattr(pool, "blocking_client", cache(pool.blocking_client.__wrapped__))
+    for name in "no_proxy", "NO_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY":
+        monkeypatch.delenv(name, raising=False)
+    with server(handle) as url, server(handle) as proxy:
+        if proxied:
+            monkeypatch.setenv("http_proxy", proxy)
+        outcome_of(way, Pipeline(), ask(at(url, DEEPSEEK)))
+    assert seen == [(url * proxied + "/v1/chat/completions", True)]

@@ -12,6 +12,7 @@ from midline.sensitive.secret import Secret
 from midline.targets.credentials import credentials_of
 from midline.transports import Answer, OnData, Post, pool
 from midline.transports.downloads import AsyncDownload, BlockingDownload, Download
+from midline.transports.keep_alive import keep_alive, keep_alive_async
 from midline.transports.sse import EventDecoder
 
 # A model can reason for many minutes before it sends a byte.
@@ -69,6 +70,8 @@ class HttpTransport:
 
     async def _download(self, request: httpx2.Request, blocking: bool) -> Download:
         client = self._client or (pool.blocking_client() if blocking else await pool.async_client())
+        if client is not self._client:
+            request.extensions["trace"] = keep_alive if blocking else keep_alive_async
         if isinstance(client, httpx2.Client):
             return BlockingDownload(client, request, blocking)
         download = AsyncDownload(client, request)

@@ -282,11 +282,9 @@ def test_a_waiting_connection_is_kept_alive_also_through_the_environments_proxy(
 
     def handle(handler, _):
         for candidate in gc.get_objects():
-            if type(candidate) is socket.socket and candidate.fileno() >= 0:
-                if candidate.getsockname() == handler.client_address:
-                    seen.append(
-                        (handler.path, candidate.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE) > 0)
-                    )
+            is_open = type(candidate) is socket.socket and candidate.fileno() >= 0
+            if is_open and candidate.getsockname() == handler.client_address:
+                seen.append((handler.path, candidate.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE) > 0))
         handler.reply(200, chat_reply(), connection="close")
 
     monkeypatch.setattr(pool, "blocking_client", cache(pool.blocking_client.__wrapped__))

@@ -349,7 +349,6 @@ def test_usage_means_the_same_for_every_provider(target):
         (lambda: ToolResult("a", {"ok": True}), "json.dumps"),
         (lambda: User(ToolCall("a", "read")), "not ToolCall"),
         (lambda: Tool("read\n"), "printable characters"),
-        (lambda: standard.render(ask(CLAUDE, tools=[Tool("a", "", {"anyOf": []})])), "Nest it"),
         (lambda: standard.render(ask(CLAUDE, [User("a"), Assistant("b"), User("")])), "is blank"),
         (lambda: Request(GPT, [], output={"type": "json_object"}), "the schema itself"),
         (lambda: Request(GPT, [], temperature="hot"), "must be numbers"),

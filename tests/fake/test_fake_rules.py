@@ -157,10 +157,6 @@ REPLY = ANSWER | {"id": "msg_1"}
 INPUT_TEXT = text(type="input_text")
 
 
-def strict(**schema):
-    return [{"type": "function", "name": "f", "strict": True, "parameters": {"items": SCHEMA | schema}}]
-
-
 RESPONSES = cases(
     "responses",
     case(None, ASK, CALL, OUTPUT, CALL, OUTPUT),
@@ -203,8 +199,6 @@ RESPONSES = cases(
     case("above maximum", top_p=2),
     case("tools[0].name", tools=[{"type": "function", "function": {}}]),
     case("does not match pattern", tools=[{"type": "function", "name": "a.b"}]),
-    case("additionalProperties", tools=strict()),
-    case("'required'", tools=strict(additionalProperties=False, properties={"a": {}})),
     case("MIME type", message("user", {"type": "input_file", "file_data": "data:audio/mpeg;base64,"})),
 )
 

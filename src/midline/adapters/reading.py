@@ -212,7 +212,7 @@ class Reading:
         )
         if not schema:
             form["no_schema"] = present(**{schema_key: schema})
-        if tool.strict or any(form.values()) or not schema:
+        if tool.strict or "openapi" in form or not schema:  # any other is changed only if it would be refused
             form["schema"] = fingerprint(tool.parameters)
         self.tools.append(tool.replace(extras=self.extras(rest, spelling=("type",), **form)))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from attrs import field, frozen
@@ -10,6 +10,7 @@ from attrs import field, frozen
 from midline.basics.jsonio import EMPTY, FrozenJson, freeze
 from midline.basics.value import Value, check_types, flag, wrong_type
 from midline.errors import InvalidRequest
+from midline.ir.answers import with_root_resolved
 from midline.ir.extras import Extras, check_extras
 from midline.ir.markers import CacheMarker, check_marker
 from midline.ir.parts.base import sized
@@ -24,11 +25,8 @@ def json_schema(source: Mapping[str, Any] | type[BaseModel]) -> FrozenJson:
         return freeze(source or {"type": "object", "properties": {}})
     if not (isinstance(source, type) and hasattr(source, "model_json_schema")):
         raise wrong_type("A schema", "a JSON Schema dict or a pydantic model class", source)
-    schema = source.model_json_schema()  # never remembered: a class can compute its schema, or be rebuilt
-    # A recursive model's root is a bare reference, and providers want an object there.
-    if reference := schema.pop("$ref", None):
-        schema = schema["$defs"][reference.rpartition("/")[2]] | schema
-    return freeze(schema)
+    # Never remembered: a class can compute its schema, or be rebuilt.
+    return freeze(with_root_resolved(source.model_json_schema()))
 
 
 @frozen
@@ -39,7 +37,7 @@ class Tool(Value):
         name: What its calls are named. A target that would refuse it is given another.
         description: What it does, for the model.
         parameters: The JSON Schema of its arguments, or a pydantic model.
-        strict: Have the provider enforce the schema. The adapter closes its objects as strict mode demands.
+        strict: Have the provider enforce the schema. Where it cannot, there is a note.
         deferred: Keep it out of the prompt until the provider's tool search, or a result, refers to it.
         extras: Fields of one wire format.
         cache: A marker. One on any tool caches all of them.
@@ -60,6 +58,32 @@ class Tool(Value):
             raise wrong_type("Tool.description", "a str", self.description, "The schema goes third.")
         check_marker(self.cache)
         check_extras(self.extras)
+
+    @classmethod
+    def from_function(
+        cls,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        strict: bool = False,
+        deferred: bool = False,
+    ) -> Self:
+        """The tool for a typed function or method, sync or async.
+
+        The schema comes from its signature, and the descriptions from its docstring, in Google, NumPy or
+        Sphinx style. `pydantic.TypeAdapter(function).validate_json(call.arguments)` runs a call.
+        """
+        from midline.ir.functions import read_function
+
+        summary, schema = read_function(function)
+        return cls(
+            function.__name__ if name is None else name,
+            summary if description is None else description,
+            schema,
+            strict=strict,
+            deferred=deferred,
+        )
 
     if TYPE_CHECKING:
 

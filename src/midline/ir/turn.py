@@ -13,6 +13,7 @@ from midline.basics.jsonio import EMPTY, FrozenJson, freeze
 from midline.basics.value import set_slot
 from midline.billing.usage import Cost, Usage
 from midline.errors import InvalidRequest, OutputError
+from midline.ir.answers import parsed
 from midline.ir.details import ReplyDetails
 from midline.ir.envelope import Envelope
 from midline.ir.extras import Extras
@@ -22,11 +23,9 @@ from midline.ir.parts import Reasoning, Text, ToolCall, TurnPart
 from midline.sensitive.frames import hides_locals
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
-
     from midline.targets import Target
 
-Model = TypeVar("Model", bound="BaseModel")
+Model = TypeVar("Model")
 
 StopReason = Literal["stop", "tool_calls", "length", "refusal", "pause", "compaction"]
 """Why a turn ended. For a reason that midline does not know, a turn has the provider's own word."""
@@ -142,21 +141,13 @@ class Assistant(BaseMessage):
 
     @hides_locals
     def parse(self, model: type[Model]) -> Model:
-        """The answer as an instance of the pydantic model that was asked for with `Request(output=...)`."""
-        from midline.sensitive.validation import ValidationError, problems
-
-        if not hasattr(model, "model_validate_json"):
-            raise InvalidRequest("parse() takes a pydantic model class. For a dict: json.loads(reply.text).")
+        """The answer to `Request(output=...)`, as a pydantic model or a type such as `list[str]`."""
         if self.stop_reason not in (None, "stop"):
             raise OutputError(f"The reply holds no finished answer: it stopped for {self.stop_reason!r}.")
         texts = [part.text for part in self.parts if type(part) is Text]
         # Commentary can come before the answer, as a part of its own.
-        for answer in dict.fromkeys((self.text, *texts[-1:])):
-            try:
-                return model.model_validate_json(jsonio.mend(answer))
-            except ValidationError as error:
-                problem = problems(error)
-        raise OutputError(f"The reply is not a valid {model.__name__}: {problem}.")
+        answer: Model = parsed(model, dict.fromkeys((self.text, *texts[-1:])))
+        return answer
 
     if TYPE_CHECKING:
 

@@ -79,7 +79,7 @@ _CLAUDE = (
     _Row(since=(5, 1), named=_FLAGSHIP, forced_tools="never", **_BOUND),
     _Row(since=(5, 5), **_BOUND),
     _Row(since=(5, 5), named="opus|sonnet", forced_tools="never", **_ALWAYS_THINKS),
-    _Row(since=(5, 6), forced_tools="never"),
+    _Row(since=(5, 6), forced_tools="never", caps_strict_schemas=False),
     _Row(since=(4, 5), on="anthropic", deferred_tools="referenced"),
     # System messages after the start
     _Row(since=(4, 8), named=f"opus|{_FLAGSHIP}", on="anthropic", late_system=True, trusted_slot="message"),

@@ -1,9 +1,10 @@
 """Fitting a request's tools to what the target accepts, with a note for each change."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from midline.adapters.encoding.fitting import fitted_extras
-from midline.adapters.encoding.schema import closed, is_as_written
+from midline.adapters.encoding.schema import Allowance, Use, fit_schema, is_as_written
 from midline.adapters.encoding.tag import DEFANGED, defang, defang_frozen, may_forge
 from midline.adapters.names import legal_name
 from midline.basics import jsonio
@@ -11,19 +12,34 @@ from midline.basics.jsonio import Json
 from midline.ir import Note, ProviderTool, Request, Tool
 from midline.ir.extras import written
 from midline.sensitive.excerpts import label
-from midline.targets import Profile
+from midline.targets import Profile, Route
 
 AnyTool = Tool | ProviderTool
+Tools = tuple[AnyTool, ...]
+
+CANNOT_ENFORCE = "the model cannot enforce one"
+OVER_THE_CAPS = "is not enforced, since the request is at the model's limits for strict schemas"
 
 
-def fit_tools(request: Request, notes: list[Note]) -> list[AnyTool]:
-    target, profile = request.target, request.target.profile
+def fit_tools(request: Request, notes: list[Note]) -> Tools:
+    """The tools as the target takes them. The work is done once for each list of tools."""
+    if not request.tools:
+        return request.tools
+    changed, found = _fitted(request.tools, request.target.route)
+    notes += found
+    return request.tools if changed is None else changed
+
+
+@lru_cache(maxsize=64)
+def _fitted(given: Tools, route: Route) -> tuple[Tools | None, Sequence[Note]]:
+    """`None` stands for the given tools, which spares each request a comparison."""
+    profile, notes = route.profile, list[Note]()
 
     def note(code: str, message: str) -> None:
         notes.append(Note(code, message))
 
     tools: list[AnyTool] = []
-    for tool in request.tools:
+    for tool in given:
         if isinstance(tool, Tool):
             if (name := legal_name(tool.name, profile.tool_names)) != tool.name:
                 note(
@@ -31,18 +47,56 @@ def fit_tools(request: Request, notes: list[Note]) -> list[AnyTool]:
                 )
                 tool = tool.replace(name=name)
             tools.append(
-                tool.replace(extras=fitted_extras(tool.extras, target.route, note)) if tool.extras else tool
+                tool.replace(extras=fitted_extras(tool.extras, route, note)) if tool.extras else tool
             )
-        elif tool.api == target.api:
+        elif tool.api == route.api:
             tools.append(tool)
         else:
             note("tool.dropped", f"{tool.name!r} is a tool of the {tool.api!r} format only.")
 
     hidden = [tool for tool in tools if isinstance(tool, Tool) and tool.deferred]
-    if hidden and not _can_find_deferred(request.tools, tools, profile):
-        note("tool.not_deferred", f"{target.model} could not find deferred tools, so they are sent in full.")
+    if hidden and not _can_find_deferred(given, tools, profile):
+        note("tool.not_deferred", f"{route.model} could not find deferred tools, so they are sent in full.")
         tools = [tool.replace(deferred=False) if isinstance(tool, Tool) else tool for tool in tools]
-    return _defanged(tools, notes)
+    fitted = _with_fitted_schemas(_defanged(tools, notes), route, notes)
+    return None if fitted == given else fitted, notes
+
+
+def _with_fitted_schemas(tools: list[AnyTool], route: Route, notes: list[Note]) -> Tools:
+    allowance = Allowance(route.profile)
+    # Deferred tools come and go freely, so they may not take the room of those in the prompt.
+    for position, tool in sorted(enumerate(tools), key=lambda entry: entry[1].deferred):
+        if isinstance(tool, Tool):
+            tools[position] = _with_fitted_schema(tool, route, allowance, notes)
+    return tuple(tools)
+
+
+def _with_fitted_schema(tool: Tool, route: Route, allowance: Allowance, notes: list[Note]) -> Tool:
+    if is_as_written(tool.parameters, tool.extras):
+        if tool.strict:
+            allowance.take(tool.parameters)
+        return tool
+    loose = Use(route.profile.schema_dialect)
+    enforces = route.profile.structured_output == "schema"
+    schema, strict, changes = fit_schema(
+        tool.parameters, strict_use(route) if tool.strict and enforces else loose
+    )
+    if tool.strict and not enforces:
+        changes += (f"is not enforced, since {CANNOT_ENFORCE}",)
+    elif strict and not allowance.take(schema):
+        schema, strict, changes = fit_schema(tool.parameters, loose)
+        changes += (OVER_THE_CAPS,)
+    if changes:
+        notes.append(schema_note(repr(label(tool.name)), changes))
+    return tool.replace(parameters=schema, strict=strict)
+
+
+def strict_use(route: Route) -> Use:
+    return Use(route.profile.schema_dialect, strict=True, require_all=route.api != "anthropic")
+
+
+def schema_note(owner: str, changes: Sequence[str]) -> Note:
+    return Note("schema.changed", f"The schema of {owner} {', and '.join(changes)}.")
 
 
 def _can_find_deferred(given: Sequence[AnyTool], sent: Sequence[AnyTool], profile: Profile) -> bool:
@@ -77,15 +131,18 @@ def _defanged(tools: list[AnyTool], notes: list[Note]) -> list[AnyTool]:
     return clean
 
 
-def _all_required(schema: Json) -> Json:
-    return closed(schema)[0]
-
-
-def function_fields(tool: Tool, schema_key: str, close: Callable[[Json], Json] = _all_required) -> Json:
-    """The name, description and schema of a tool. `close` gives a strict tool's schema the format's form."""
+def function_fields(tool: Tool, schema_key: str) -> Json:
+    """The name, description and schema of a fitted tool."""
     fields = jsonio.present(name=tool.name, description=tool.description or None)
-    if tool.extras and is_as_written(tool.parameters, tool.extras):
-        stand_in = written(tool.extras, "no_schema")
-        return fields | (stand_in if stand_in is not None else {schema_key: jsonio.verbatim(tool.parameters)})
-    fields[schema_key] = close(tool.parameters.thaw()) if tool.strict else jsonio.verbatim(tool.parameters)
-    return fields
+    stand_in = written(tool.extras, "no_schema") if is_as_written(tool.parameters, tool.extras) else None
+    return fields | (stand_in if stand_in is not None else {schema_key: jsonio.verbatim(tool.parameters)})
+
+
+def written_tools(request: Request, write: Callable[[Tools], list[Json]]) -> list[Json]:
+    """The entries that `write` makes of the tools, made once. Only their top level may be edited."""
+    return list(map(dict.copy, _written(request.tools, write))) if request.tools else []
+
+
+@lru_cache(maxsize=64)
+def _written(tools: Tools, write: Callable[[Tools], list[Json]]) -> list[Json]:
+    return write(tools)

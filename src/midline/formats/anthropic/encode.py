@@ -3,6 +3,7 @@
 from typing import assert_never
 
 from midline.adapters.adapter import Draft
+from midline.adapters.encoding.answer import fit_answer
 from midline.adapters.encoding.blocks import attached, marked, with_extras
 from midline.adapters.encoding.history import HISTORY, RESTART
 from midline.adapters.encoding.inputs import demote_system
@@ -16,7 +17,7 @@ from midline.formats.anthropic.settings import (
     thinking_of,
     tool_choice_of,
 )
-from midline.formats.anthropic.tools import answer_format_of, tool_of
+from midline.formats.anthropic.tools import answer_format_of, tools_of
 from midline.ir import (
     File,
     Image,
@@ -24,12 +25,10 @@ from midline.ir import (
     Reasoning,
     Summary,
     Text,
-    Tool,
     ToolCall,
     TurnPart,
 )
 from midline.ir.extras import written
-from midline.ir.tools import tools_marker
 
 _ONE_TURN = "next_user_message"
 
@@ -65,11 +64,9 @@ def encode_round(round: Round) -> list[Json]:
 
 def encode_body(draft: Draft) -> Json:
     request, profile = draft.request, draft.request.target.profile
-    tools = [tool_of(tool) if isinstance(tool, Tool) else tool.spec.thaw() for tool in request.tools]
-    if in_prompt := [tool for tool in tools if not tool.get("defer_loading")]:
-        marked(in_prompt[-1], tools_marker(request.tools), profile)
+    answer = fit_answer(request, draft.notes)
     prompt, system, early = Round(request.target.route), list[Json](), []
-    for entry in draft.system_messages:
+    for entry in answer.system(draft.system_messages):
         if written(entry.extras, "early"):
             early.append(_system_message(entry, prompt))
         else:
@@ -80,13 +77,13 @@ def encode_body(draft: Draft) -> Json:
     return present(
         model=request.target.model,
         max_tokens=max_tokens,
-        tools=tools or None,
+        tools=tools_of(request),
         tool_choice=tool_choice_of(request),
         system=system or None,
         messages=[*early, HISTORY],
         container=container_of(request),
         thinking=thinking,
-        output_config=present(effort=effort, format=answer_format_of(request)) or None,
+        output_config=present(effort=effort, format=answer_format_of(answer)) or None,
         temperature=request.temperature,
         top_p=request.top_p,
         stop_sequences=request.stop or None,

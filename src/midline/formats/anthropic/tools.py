@@ -1,39 +1,28 @@
 """Writing tools and the answer's schema in this format."""
 
-from midline.adapters.encoding.blocks import with_extras
-from midline.adapters.encoding.schema import closed, is_as_written
-from midline.adapters.encoding.tools import function_fields
-from midline.basics.jsonio import Json, present
-from midline.errors import InvalidRequest
-from midline.ir import (
-    Request,
-    Tool,
-)
-
-_UNENFORCED_KEYWORDS = (
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-    *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
-)
+from midline.adapters.encoding.answer import Answer
+from midline.adapters.encoding.blocks import marked, with_extras
+from midline.adapters.encoding.tools import Tools, function_fields, written_tools
+from midline.basics.jsonio import Json, present, verbatim
+from midline.ir import Request, Tool
+from midline.ir.tools import tools_marker
 
 
-def answer_format_of(request: Request) -> Json | None:
-    if request.output is None:
-        return None
-    schema = request.output.thaw()
-    return {
-        "type": "json_schema",
-        "schema": schema if is_as_written(request.output, request.extras) else _strict(schema),
-    }
+def answer_format_of(answer: Answer) -> Json | None:
+    return None if answer.schema is None else {"type": "json_schema", "schema": verbatim(answer.schema)}
 
 
-def _strict(schema: Json) -> Json:
-    return closed(schema, require_all=False, describe=_UNENFORCED_KEYWORDS)[0]
+def tools_of(request: Request) -> list[Json] | None:
+    tools = written_tools(request, _entries)
+    if last_in_prompt := next((tool for tool in reversed(tools) if not tool.get("defer_loading")), None):
+        marked(last_in_prompt, tools_marker(request.tools), request.target.profile)
+    return tools or None
 
 
-def tool_of(tool: Tool) -> Json:
-    if b'Of"' in tool.parameters.raw and {"oneOf", "allOf", "anyOf"} & tool.parameters.keys():
-        raise InvalidRequest(
-            f"Anthropic takes no oneOf, allOf or anyOf at the top of {tool.name!r}. Nest it."
-        )
+def _entries(tools: Tools) -> list[Json]:
+    return [_function(tool) if isinstance(tool, Tool) else tool.spec.thaw() for tool in tools]
+
+
+def _function(tool: Tool) -> Json:
     flags = present(strict=tool.strict or None, defer_loading=tool.deferred or None)
-    return with_extras(function_fields(tool, "input_schema", _strict) | flags, tool.extras)
+    return with_extras(function_fields(tool, "input_schema") | flags, tool.extras)

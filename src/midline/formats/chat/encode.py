@@ -3,19 +3,18 @@
 from typing import Any, assert_never
 
 from midline.adapters.adapter import Draft
+from midline.adapters.encoding.answer import fit_answer
 from midline.adapters.encoding.blocks import attached, flagged, is_plain_text, marked, with_extras
 from midline.adapters.encoding.history import HISTORY
 from midline.adapters.encoding.round import Content, Round, Said
-from midline.adapters.encoding.schema import named_schema
 from midline.adapters.encoding.settings import PLACEHOLDER_SIGNATURE, TOOL_MODES
 from midline.basics import jsonio
 from midline.basics.jsonio import Json, present
 from midline.formats.chat.content import block_of, content_of
 from midline.formats.chat.settings import reasoning_fields
-from midline.formats.chat.tools import tool_of
-from midline.ir import Image, Native, Reasoning, Summary, Text, Tool, ToolCall
+from midline.formats.chat.tools import response_format_of, tools_of
+from midline.ir import Image, Native, Reasoning, Summary, Text, ToolCall
 from midline.ir.extras import written
-from midline.ir.tools import tools_marker
 
 
 def encode_round(round: Round) -> list[Json]:
@@ -53,19 +52,8 @@ def encode_round(round: Round) -> list[Json]:
 
 def encode_body(draft: Draft) -> Json:
     request, profile = draft.request, draft.request.target.profile
-    tools = [tool_of(tool) if isinstance(tool, Tool) else tool.spec.thaw() for tool in request.tools]
-    if tools and profile.marks_tools:
-        marked(tools[-1], tools_marker(request.tools), profile)
-
-    system, response_format = list(draft.system_messages), None
-    if request.output and (profile.structured_output == "schema" or written(request.extras, "around_schema")):
-        response_format = {"type": "json_schema", "json_schema": named_schema(request.output, request.extras)}
-    elif request.output:
-        response_format = {"type": "json_object"}
-        last = system.pop() if system else Said("system", [])
-        demand = Text(f"Answer in JSON that follows this schema: {request.output.raw.decode()}")
-        system.append(last._replace(parts=[*last.parts, demand]))
-    prompt = [_message(entry, Round(request.target.route)) for entry in system]
+    answer = fit_answer(request, draft.notes)
+    prompt = [_message(entry, Round(request.target.route)) for entry in answer.system(draft.system_messages)]
 
     choice: Any = request.tool_choice
     if choice == "required":
@@ -74,13 +62,13 @@ def encode_body(draft: Draft) -> Json:
         choice = {"type": "function", "function": {"name": choice}}
     return present(
         model=request.target.model,
-        tools=tools or None,
+        tools=tools_of(request),
         tool_choice=choice,
         parallel_tool_calls=request.parallel_tool_calls,
         messages=[*prompt, HISTORY],
         **{written(request.extras, "max_tokens_field") or profile.max_tokens_field: request.max_tokens},
         **reasoning_fields(request),
-        response_format=response_format,
+        response_format=response_format_of(answer, request),
         temperature=request.temperature,
         top_p=request.top_p,
         stop=request.stop or None,

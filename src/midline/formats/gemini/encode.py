@@ -1,9 +1,10 @@
 """Writing a request in this format."""
 
-from typing import Any, assert_never
+from typing import assert_never
 
 from midline.adapters.adapter import Draft
 from midline.adapters.decoding.turn import arguments_object
+from midline.adapters.encoding.answer import fit_answer
 from midline.adapters.encoding.blocks import joined, with_extras
 from midline.adapters.encoding.history import HISTORY
 from midline.adapters.encoding.round import Content, Result, Round
@@ -12,16 +13,14 @@ from midline.adapters.media import base64_of
 from midline.basics.jsonio import Json, present
 from midline.formats.gemini.dialect import SIGNATURE
 from midline.formats.gemini.settings import thinking_of, tool_config_of
-from midline.formats.gemini.tools import function_of
+from midline.formats.gemini.tools import answer_fields_of, tools_of
 from midline.ir import (
     File,
     Image,
     Native,
-    ProviderTool,
     Reasoning,
     Summary,
     Text,
-    Tool,
     ToolCall,
     TurnPart,
 )
@@ -97,23 +96,22 @@ def encode_body(draft: Draft) -> Json:
     request = draft.request
     if request.parallel_tool_calls is False:
         draft.notes.append(unsupported_setting("parallel_tool_calls", "gemini"))
-    functions = [function_of(tool) for tool in request.tools if isinstance(tool, Tool)]
+    answer = fit_answer(request, draft.notes)
     system = [
-        _part(part, Round(request.target.route)) for entry in draft.system_messages for part in entry.parts
+        _part(part, Round(request.target.route))
+        for entry in answer.system(draft.system_messages)
+        for part in entry.parts
     ]
-    tools: list[Any] = [{"functionDeclarations": functions}] if functions else []
-    tools += (tool.spec for tool in request.tools if isinstance(tool, ProviderTool))
     config = present(
         maxOutputTokens=request.max_tokens,
         temperature=request.temperature,
         topP=request.top_p,
         stopSequences=request.stop or None,
         thinkingConfig=thinking_of(request),
-        responseMimeType=request.output and "application/json",
-        responseJsonSchema=request.output,
+        **answer_fields_of(answer),
     )
     return present(
-        tools=tools or None,
+        tools=tools_of(request),
         toolConfig=tool_config_of(request),
         systemInstruction={"parts": system} if system else None,
         contents=[HISTORY],

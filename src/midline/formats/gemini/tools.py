@@ -1,17 +1,32 @@
 """Writing tools and the answer's schema in this format."""
 
+from midline.adapters.encoding.answer import Answer
 from midline.adapters.encoding.blocks import with_extras
 from midline.adapters.encoding.schema import is_as_written
-from midline.adapters.encoding.tools import function_fields
-from midline.basics.jsonio import Json
+from midline.adapters.encoding.tools import Tools, function_fields, written_tools
+from midline.basics.jsonio import Json, verbatim
 from midline.formats.gemini.dialect import with_types
-from midline.ir import (
-    Tool,
-)
+from midline.ir import ProviderTool, Request, Tool
 from midline.ir.extras import written
 
 
-def function_of(tool: Tool) -> Json:
+def answer_fields_of(answer: Answer) -> Json:
+    if answer.schema is not None:
+        return {"responseMimeType": "application/json", "responseJsonSchema": verbatim(answer.schema)}
+    return {"responseMimeType": "application/json"} if answer.json_mode else {}
+
+
+def tools_of(request: Request) -> list[Json] | None:
+    return written_tools(request, _entries) or None
+
+
+def _entries(tools: Tools) -> list[Json]:
+    functions = [_function(tool) for tool in tools if isinstance(tool, Tool)]
+    built_in = [tool.spec.thaw() for tool in tools if isinstance(tool, ProviderTool)]
+    return [{"functionDeclarations": functions}, *built_in] if functions else built_in
+
+
+def _function(tool: Tool) -> Json:
     case = written(tool.extras, "openapi") if is_as_written(tool.parameters, tool.extras) else None
     function = function_fields(tool, "parameters" if case else "parametersJsonSchema")
     if case == "capitals":

@@ -4,11 +4,11 @@ from itertools import groupby
 from typing import assert_never
 
 from midline.adapters.adapter import Draft
+from midline.adapters.encoding.answer import fit_answer
 from midline.adapters.encoding.blocks import attached, joined, with_extras
 from midline.adapters.encoding.history import HISTORY
 from midline.adapters.encoding.inputs import in_instructions
 from midline.adapters.encoding.round import Content, Round, Said
-from midline.adapters.encoding.schema import named_schema
 from midline.adapters.encoding.settings import TOOL_MODES, unsupported_setting
 from midline.adapters.encoding.tag import tagged
 from midline.adapters.media import base64_of
@@ -16,8 +16,8 @@ from midline.basics.jsonio import Json, present, without
 from midline.formats.responses.calls import answer_item, call_item
 from midline.formats.responses.content import content_block
 from midline.formats.responses.items import ID_PREFIXES, new_id, without_reasoning
-from midline.formats.responses.tools import tool_of
-from midline.ir import Ambient, Image, Native, Reasoning, Summary, Text, Tool, ToolCall, TurnPart
+from midline.formats.responses.tools import text_format_of, tools_of
+from midline.ir import Ambient, Image, Native, Reasoning, Summary, Text, ToolCall, TurnPart
 from midline.ir.extras import written
 
 
@@ -39,10 +39,11 @@ def encode_body(draft: Draft) -> Json:
     request, profile = draft.request, draft.request.target.profile
     if request.stop:
         draft.notes.append(unsupported_setting("stop", "responses"))
+    answer = fit_answer(request, draft.notes)
     # From GPT-6.2 `instructions` is never cached, so the system prompt is a message.
     system: list[Json] = []
     instructions: list[Content] = []
-    for entry in draft.system_messages:
+    for entry in answer.system(draft.system_messages):
         if written(entry.extras, "instructions"):
             instructions += entry.parts
         else:
@@ -52,10 +53,9 @@ def encode_body(draft: Draft) -> Json:
             tagged(p) for p in message.parts if isinstance(p, Ambient) and in_instructions(p, profile)
         )
     choice = request.tool_choice
-    answer = request.output and {"type": "json_schema", **named_schema(request.output, request.extras)}
     return present(
         model=request.target.model,
-        tools=[tool_of(tool) if isinstance(tool, Tool) else tool.spec for tool in request.tools] or None,
+        tools=tools_of(request),
         tool_choice=choice
         if choice is None or choice in TOOL_MODES
         else {"type": "function", "name": choice},
@@ -64,7 +64,7 @@ def encode_body(draft: Draft) -> Json:
         instructions=joined(instructions) or None,
         max_output_tokens=request.max_tokens,
         reasoning=request.reasoning and {"effort": request.reasoning},
-        text=answer and {"format": answer},
+        text=text_format_of(answer, request),
         temperature=request.temperature,
         top_p=request.top_p,
         store=None

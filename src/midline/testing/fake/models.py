@@ -16,6 +16,7 @@ _FAMILIES = (
     ("gpt", r"(?P<tier>o\d)\b"),
     ("gemini", r"gemini-(?:(?P<major>\d+)(?:\.(?P<minor>\d+))?-)?(?P<tier>flash-lite|[a-z]*)"),
     ("deepseek", r"deepseek-(?!.*distill)(?P<tier>[a-z]*)"),
+    ("kimi", r"kimi-"),
     ("mistral", r"(?:mi|mini|magi|code|dev)stral-|pixtral-"),
 )
 

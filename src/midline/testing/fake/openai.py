@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
+from . import schemas
 from .models import Model
 from .prompt import Prompt
 from .request import Json, Request, forbid, forbid_fields, require
@@ -74,29 +74,15 @@ def check_function(path: str, function: Json, longest_name: int) -> None:
     name = function["name"]
     check_length(f"{path}.name", name, longest_name)
     require(re.fullmatch(r"[a-zA-Z0-9_-]+", name), f"Invalid '{path}.name': string does not match pattern.")
-    if function.get("strict"):
-        _check_strict(name, function.get("parameters"))
+    if schema := function.get("parameters"):
+        schemas.check_openai(f"function '{name}'", schema, strict=bool(function.get("strict")))
 
 
-def _check_strict(name: str, schema: Any) -> None:
-    if not isinstance(schema, dict):
-        return
-    properties = schema.get("properties", {})
-    if schema.get("type") == "object":
-        invalid = f"Invalid schema for function '{name}':"
-        require(
-            schema.get("additionalProperties") is False, f"{invalid} 'additionalProperties' must be false."
-        )
-        require(
-            properties.keys() <= set(schema.get("required", ())), f"{invalid} 'required' must hold every key."
-        )
-    for child in (
-        *properties.values(),
-        *schema.get("$defs", {}).values(),
-        *schema.get("anyOf", ()),
-        schema.get("items"),
-    ):
-        _check_strict(name, child)
+def check_answer_format(named: Json | None) -> None:
+    """Takes the object that holds a `schema` and its `name`."""
+    if named and "schema" in named:
+        owner = f"response_format '{named['name']}'"
+        schemas.check_openai(owner, named["schema"], strict=bool(named.get("strict")))
 
 
 def add_cache_settings(prompt: Prompt, request: Request, settings: Iterable[str]) -> None:

@@ -3,6 +3,7 @@
 import re
 from itertools import pairwise
 
+from .. import schemas
 from ..models import Model
 from ..request import Json, Request, as_parts, forbid, forbid_fields, require
 from .images import check_images
@@ -57,6 +58,7 @@ def check(request: Request) -> None:
     if request.model.family == "claude":
         check_images([(path, block) for path, block, _ in blocks if block["type"] == "image"])
         _check_server_calls(messages)
+        _check_strict_schemas(request)
     _check_prefill(request.model, messages[-1])
 
 
@@ -76,6 +78,24 @@ def _check_tools(tools: list[Json]) -> None:
                 f"{path}.input_schema: input_schema does not support oneOf, allOf, or anyOf at the top level",
             )
             require(schema.get("type") == "object", f"{path}.input_schema.type: Input should be 'object'")
+            require(
+                all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", key) for key in schema.get("properties", ())),
+                f"{path}.input_schema.properties: Property keys should match pattern",
+            )
+
+
+def _check_strict_schemas(request: Request) -> None:
+    strict = [
+        tool["input_schema"]
+        for tool in request.each("tools")
+        if tool.get("strict") and "input_schema" in tool
+    ]
+    for schema in strict:
+        schemas.check_claude_strict("tools.custom", schema)
+    if answer := request.option("output_config", "format", "schema"):
+        schemas.check_claude_strict("output_config.format.schema", answer)
+    if request.model.version < (5, 6):
+        schemas.check_claude_totals(strict, answer)
 
 
 def _check_message(path: str, message: Json, *, last: bool) -> None:

@@ -4,7 +4,7 @@ import json
 import re
 from itertools import pairwise
 
-from .. import openai
+from .. import openai, schemas
 from ..anthropic.markers import check_marker_sequence
 from ..gemini.rules import MISSING_SIGNATURE
 from ..models import Model
@@ -41,6 +41,7 @@ def _check_openai(request: Request) -> None:
         and (needs_responses or (excludes_tools and openai.is_reasoning(model, effort))),
         f"Function tools with reasoning_effort are not supported for {model.name} in /v1/chat/completions.",
     )
+    openai.check_answer_format(request.option("response_format", "json_schema"))
     for index, tool in enumerate(request.each("tools")):
         openai.check_markers(model, f"tools[{index}]", tool)
         if tool["type"] == "function":
@@ -127,6 +128,12 @@ def _check_gemini(request: Request) -> None:
         )
 
 
+def _check_kimi(request: Request) -> None:
+    for function in (tool["function"] for tool in request.each("tools") if tool["type"] == "function"):
+        require(re.fullmatch(r"[a-zA-Z_][\w-]*", function["name"]), "function name is invalid")
+        schemas.check_kimi(function.get("parameters") or {"type": "object"})
+
+
 def _check_mistral(request: Request) -> None:
     messages = request.body["messages"]
     for message in messages:
@@ -143,5 +150,6 @@ _VENDORS = {
     "gpt": _check_openai,
     "deepseek": _check_deepseek,
     "gemini": _check_gemini,
+    "kimi": _check_kimi,
     "mistral": _check_mistral,
 }

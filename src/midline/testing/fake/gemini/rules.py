@@ -4,6 +4,7 @@ import re
 from itertools import pairwise
 from typing import Any
 
+from .. import schemas
 from ..models import Model
 from ..request import Json, Request, dig, forbid, forbid_fields, require
 from .contents import Content, camel_cased, contents_of, listed, turns_of
@@ -27,6 +28,7 @@ def check(request: Request) -> None:
     forbid_fields(body, _FOREIGN_PARAMETERS, _UNKNOWN)
     require(contents, "contents is not specified")
     _check_settings(request.model, body)
+    schemas.check_gemini(dig(body, "generationConfig", "responseJsonSchema") or {})
     for part in listed(dig(body, "systemInstruction", "parts")):
         forbid_fields(part, _FOREIGN_PART_FIELDS, _UNKNOWN)
     for index, unmerged in enumerate(listed(body["contents"])):
@@ -51,6 +53,7 @@ def _check_settings(model: Model, body: Json) -> None:
         require(re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}", name), f"Invalid function name {name!r}.")
         forbid_fields(function, ("cacheControl", "inputSchema", "strict"), _UNKNOWN)
         _check_openapi(function.get("parameters"))
+        schemas.check_gemini(function.get("parametersJsonSchema") or {})
     config = body.get("toolConfig", {})
     forbid(
         config.get("functionCallingConfig")

@@ -88,6 +88,7 @@ def _check_settings(request: Request) -> None:
         request.option("reasoning", "context") == "all_turns" and request.model.version < (5, 4),
         "Unsupported value: 'all_turns' is not supported with this model.",
     )
+    openai.check_answer_format(request.option("text", "format"))
     for index, tool in enumerate(request.each("tools")):
         openai.check_markers(request.model, f"tools[{index}]", tool)
         if tool["type"] == "function":

@@ -26,7 +26,9 @@ PROVIDERS = {
 
 
 def target_of(exchange):
-    name = f"{PROVIDERS.get(exchange['host'], 'elsewhere')}/{exchange['model']}"
+    host = exchange["host"]
+    provider = "vertex_ai" if host.endswith("aiplatform.googleapis.com") else PROVIDERS.get(host, "elsewhere")
+    name = f"{provider}/{exchange['model']}"
     return keyed(name, api=exchange["api"], base_url="http://localhost")
 
 

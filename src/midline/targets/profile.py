@@ -111,21 +111,43 @@ class Profile(Value):
     deferred_tools: Literal["none", "referenced", "searched"] = "none"
     """How a deferred tool comes into view: by any reference to it, or only through a tool search."""
 
-    reasoning_style: Literal["effort", "nested_effort", "adaptive", "budget", "switch"] = "effort"
+    reasoning_style: Literal[
+        "effort", "nested_effort", "adaptive", "budget", "switch", "switch_and_effort"
+    ] = "effort"
     efforts: tuple[str, ...] = field(default=EFFORTS, converter=_names)
-    """The accepted efforts. Empty for a model that does not reason."""
+    """The accepted efforts. Empty for a model that does not reason, or whose reasoning cannot be set."""
+    thinking_off: Literal["disabled", "between_tools"] = "disabled"
+    """The type of thinking that stands for the effort `none` in Anthropic's format."""
     takes_budget: bool = False
     """Whether reasoning can be given an exact number of tokens."""
+    min_budget: int = 0
+    max_budget: int = 0
+    """0 is no limit."""
     reasons_by_default: bool = False
     sampling: Literal["always", "without_reasoning", "never"] = "always"
-    forced_tools: Literal["always", "without_reasoning", "never"] = "always"
+    max_temperature: int = 0
+    """0 is no limit."""
+    top_p_with_temperature: Literal["always", "never", "one_if_greedy"] = "always"
+    """Whether both may be set. `one_if_greedy` means that a temperature of 0 needs a `top_p` of 1."""
+    takes_stop: bool = True
+    forced_tools: Literal["always", "unnamed", "without_budget", "without_reasoning", "never"] = "always"
+    """When a call can be demanded. With `unnamed`, the model always picks the tool."""
+    takes_parallel_tool_calls: bool = True
+    """Whether the setting of that name may be sent."""
+    function_tools: Literal["always", "without_effort", "never"] = "always"
+    """When tools may be offered. `without_effort` allows the model's default reasoning, or none."""
     tools_with_reasoning: bool = True
+    provider_tools_with_functions: Literal["always", "declared", "never"] = "always"
+    """Whether one request may have both. `declared` means that it must ask for the provider's calls."""
     structured_output: Literal["schema", "json"] = "schema"
     prefill: bool = True
     """Whether a request may end in a turn of the model's, for it to continue."""
     max_tokens_field: str = "max_tokens"
     default_max_tokens: int = 8192
     """For a format that demands a limit."""
+    min_output_tokens: int = 0
+    max_output_tokens: int = 0
+    """The highest `max_tokens` that it takes. 0 is no limit."""
     stream_usage: bool = True
     """Whether a Chat stream must be asked for its usage."""
     api_version: str | None = None

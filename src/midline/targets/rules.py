@@ -1,69 +1,28 @@
-"""What a model accepts: its format's rules, then its family's, its provider's and its own."""
-
-import re
+"""What a model accepts: its format's rules, then its family's, its provider's and its carrier's."""
 
 from midline.errors import ConfigurationError
-from midline.targets.families import Family, Rules, claude, gemini, gpt
+from midline.targets.families import hosts
+from midline.targets.families.claude import CLAUDE
+from midline.targets.families.gemini import GEMINI, GEMMA
+from midline.targets.families.gpt import GPT, GPT_OSS
+from midline.targets.families.openrouter import OPENROUTER
+from midline.targets.families.table import LEVELS, Row, Rules, Table
 from midline.targets.providers import CARRIERS, LITELLM
 
-_ANY_FAMILY = (claude, gpt, gemini)
-FAMILIES: dict[str, tuple[Family, ...]] = {
-    "openai": (gpt,),
-    "anthropic": (claude,),
-    "gemini": (gemini,),
-    # An Azure deployment's name says nothing about its model, so no family is read from it.
+_ANY_FAMILY = (CLAUDE, GPT, GPT_OSS, GEMINI, GEMMA)
+_LOCAL_SERVERS = ("vllm", "ollama", "llamacpp")
+
+FAMILIES: dict[str, tuple[Table, ...]] = {
+    "openai": (GPT,),
+    "anthropic": (CLAUDE,),
+    "gemini": (GEMINI, GEMMA),
+    "azure": (GPT, GPT_OSS),
+    **dict.fromkeys(("groq", *_LOCAL_SERVERS), (GPT_OSS,)),
     **dict.fromkeys(("openrouter", "bedrock", "vertex_ai", "foundry", LITELLM), _ANY_FAMILY),
 }
 """By provider, those that a model's name is tried against."""
 
-_OPENAI: Rules = {
-    "signs_reasoning": True,
-    "max_tokens_field": "max_completion_tokens",
-    "cache_key_field": "prompt_cache_key",
-    "parses_arguments": False,
-}
-PROVIDER_RULES: dict[str, Rules] = {
-    "openai": _OPENAI,
-    "azure": _OPENAI | {"call_ids": r"[\w.:|-]{1,40}"},
-    # It picks the upstream API itself, and supplies Gemini's placeholder signature.
-    "openrouter": {"reasoning_style": "nested_effort", "tools_with_reasoning": True, "signs_calls": False},
-    "deepseek": {
-        "reasoning_field": "reasoning_content",
-        "reasoning_style": "switch",
-        "reasons_by_default": True,
-        "forced_tools": "without_reasoning",
-        "structured_output": "json",
-        "image_types": (),
-    },
-    "kimi": {
-        "reasoning_field": "reasoning_content",
-        "reasoning_style": "switch",
-        "schema_dialect": "kimi",
-        "tool_names": r"[A-Za-z_][\w-]{0,63}",
-    },
-    "glm": {
-        "reasoning_style": "switch",
-        "structured_output": "json",
-        "body": {"thinking": {"clear_thinking": False}},
-    },
-    "groq": {"max_tokens_field": "max_completion_tokens"},
-    "mistral": {
-        "call_ids": "[A-Za-z0-9]{9}",
-        "late_system": False,
-        "user_after_result": False,
-        "stream_usage": False,
-    },
-    **{server: {"late_system": False} for server in ("vllm", "ollama", "llamacpp")},
-}
-"""For all of a provider's models. They override the family's."""
-
-# It picks the upstream API, supplies placeholder signatures, and has its own effort field.
-CARRIER_RULES: dict[str, Rules] = {
-    LITELLM: {"tools_with_reasoning": True, "signs_calls": False, "reasoning_style": "effort"}
-}
-"""They override all others."""
-
-NATIVE_FAMILIES: dict[str, tuple[Family, ...]] = {"anthropic": (claude,), "gemini": (gemini,)}
+NATIVE_FAMILIES: dict[str, tuple[Table, ...]] = {"anthropic": (CLAUDE,), "gemini": (GEMINI, GEMMA)}
 """A gateway that speaks a vendor's own format for that vendor's model is held to the model's rules."""
 
 FORMAT_RULES: dict[str, Rules] = {
@@ -74,6 +33,7 @@ FORMAT_RULES: dict[str, Rules] = {
         "tool_names": r"[\w-]{1,128}",
         "reasoning_style": "budget",
         "takes_budget": True,
+        "min_budget": 1024,
         "schema_dialect": "anthropic",
     },
     "chat": {"tool_names": r"[\w-]{1,64}"},
@@ -82,40 +42,76 @@ FORMAT_RULES: dict[str, Rules] = {
         "late_system": False,
         "tool_names": r"[A-Za-z_][\w.:-]{0,127}",
         "schema_dialect": "gemini",
+        "efforts": ("none", "minimal", *LEVELS, "xhigh"),
         "takes_budget": True,
         "images_in_turns": True,
     },
 }
 """What a format demands of every model. Families and providers override it."""
 
-MODEL_RULES: dict[str, Rules] = {
-    r"kimi/kimi-k2\.6": {"body": {"thinking": {"type": "enabled", "keep": "all"}}},
-    # LiteLLM may switch to Responses, which stores by default and then wants item ids that LiteLLM drops.
-    r"litellm/(openai|azure)/": {"body": {"store": False}},
-    r"deepseek/deepseek-chat": {"reasons_by_default": False},
+PROVIDER_RULES: dict[str, Table] = {
+    "openai": hosts.OPENAI,
+    "azure": hosts.OPENAI,
+    "openrouter": OPENROUTER,
+    "deepseek": hosts.DEEPSEEK,
+    "kimi": hosts.KIMI,
+    "glm": hosts.GLM,
+    "groq": hosts.GROQ,
+    "mistral": hosts.MISTRAL,
+    **dict.fromkeys(_LOCAL_SERVERS, hosts.LOCAL),
 }
-"""Exceptions, by a pattern for the start of `provider/model`. They override everything else."""
+
+CARRIER_RULES: dict[str, Table] = {
+    LITELLM: Table(
+        (
+            # It picks the upstream API, supplies placeholder signatures, and has its own effort field.
+            Row(
+                tools_with_reasoning=True,
+                function_tools="always",
+                signs_calls=False,
+                reasoning_style="effort",
+            ),
+            Row(named="claude", structured_output="schema"),  # it falls back to a forced tool
+            # It may switch to Responses, which stores by default and then wants item ids that LiteLLM drops.
+            Row(at=LITELLM, named="^(openai|azure)/", body={"store": False}),
+        )
+    )
+}
+"""They override all others."""
+
+_SETTINGS = frozenset(
+    {"efforts", "reasons_by_default", "sampling", "max_output_tokens", "takes_stop", "image_types"}
+    | {"tools_with_reasoning", "function_tools", "takes_parallel_tool_calls", "structured_output"}
+)
+"""The fields that only fit a request to a model, with a note for each change."""
 
 
 def rules_for(provider: str, model: str, api: str, like: str | None = None) -> Rules:
     """The fields of a model's profile. `like` names another model, whose family's rules apply."""
     spoken = CARRIERS.get(api, api)
-    if like is None:
-        families = _ANY_FAMILY if api in CARRIERS else FAMILIES.get(provider) or NATIVE_FAMILIES.get(api, ())
-        family = _family_rules(families, model, spoken)
-    elif not (family := _family_rules(_ANY_FAMILY, like, spoken)):
-        raise ConfigurationError(f"profile={like!r} names no Claude, GPT or Gemini model.")
-    rules = FORMAT_RULES.get(spoken, {}) | family | PROVIDER_RULES.get(provider, {})
-    for pattern, exceptions in MODEL_RULES.items():
-        if re.match(pattern, f"{provider}/{model}"):
-            rules |= exceptions
-    return rules | CARRIER_RULES.get(api, {})
+    if like is not None:
+        if not (family := _family_rules(_ANY_FAMILY, provider, like, spoken)):
+            raise ConfigurationError(f"profile={like!r} names no Claude, GPT or Gemini model.")
+    elif api in CARRIERS:
+        family = _family_rules(_ANY_FAMILY, provider, model, spoken)
+    else:
+        family = _family_rules(
+            (*FAMILIES.get(provider, ()), *NATIVE_FAMILIES.get(api, ())), provider, model, api
+        )
+        if provider == "azure" and api not in NATIVE_FAMILIES:
+            # A deployment is usually named after its model, but need not be. So its name decides nothing
+            # that a wrong guess would make an error, such as cache markers.
+            family = {field: value for field, value in family.items() if field in _SETTINGS}
+    rules = FORMAT_RULES.get(spoken, {}) | family
+    for table in PROVIDER_RULES.get(provider), CARRIER_RULES.get(api):
+        rules |= table.rules(provider, model, spoken) if table else {}
+    return rules
 
 
 def is_known(provider: str, model: str, api: str) -> bool:
     """Whether the model is of one of the provider's families."""
-    return bool(_family_rules(FAMILIES.get(provider, ()), model, api))
+    return bool(_family_rules(FAMILIES.get(provider, ()), provider, model, api))
 
 
-def _family_rules(families: tuple[Family, ...], model: str, api: str) -> Rules:
-    return next(filter(None, (family(model.lower(), api) for family in families)), {})
+def _family_rules(families: tuple[Table, ...], provider: str, model: str, api: str) -> Rules:
+    return next(filter(None, (family.rules(provider, model, api) for family in families)), {})

@@ -14,6 +14,7 @@ from midline.formats.anthropic.betas import betas_for_blocks, betas_for_message
 from midline.formats.anthropic.mending import mended_turn, with_known_tools
 from midline.formats.anthropic.settings import (
     container_of,
+    max_tokens_of,
     thinking_of,
     tool_choice_of,
 )
@@ -63,7 +64,7 @@ def encode_round(round: Round) -> list[Json]:
 
 
 def encode_body(draft: Draft) -> Json:
-    request, profile = draft.request, draft.request.target.profile
+    request = draft.request
     answer = fit_answer(request, draft.notes)
     prompt, system, early = Round(request.target.route), list[Json](), []
     for entry in answer.system(draft.system_messages):
@@ -72,7 +73,7 @@ def encode_body(draft: Draft) -> Json:
         else:
             system += (_block(part, prompt) for part in entry.parts)
     draft.features.update(prompt.features)
-    max_tokens = profile.default_max_tokens if request.max_tokens is None else request.max_tokens
+    max_tokens = max_tokens_of(request)
     thinking, effort = thinking_of(draft, max_tokens)
     return present(
         model=request.target.model,

@@ -96,8 +96,10 @@ def _read_settings(body: Json, reading: Reading) -> None:
     if "schema" in config.get("format", ()):
         reading.take_output(config["format"]["schema"])
         config = without(config, "format.type", "format.schema")
-    if thinking.get("type") in ("enabled", "disabled"):
-        reading.settings["reasoning"] = thinking.pop("budget_tokens", "none")
+    if thinking.get("type") in ("enabled", reading.profile.thinking_off):
+        reading.settings["reasoning"] = budget = thinking.pop("budget_tokens", "none")
+        if budget != "none" and budget >= body.get("max_tokens", budget + 1):
+            reading.form["budget"] = budget  # it was for a whole tool loop
         del thinking["type"]
     elif "effort" in config:
         reading.take(config, reasoning="effort")

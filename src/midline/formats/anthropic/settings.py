@@ -1,17 +1,10 @@
 """Writing a request's settings in this format."""
 
 from midline.adapters.adapter import Draft
-from midline.adapters.encoding.settings import THINKING_BUDGETS
+from midline.adapters.encoding.settings import THINKING_BUDGETS, changed_setting
 from midline.basics.jsonio import Json, present
-from midline.ir import (
-    Assistant,
-    Note,
-    Request,
-    ToolResult,
-)
+from midline.ir import Assistant, Request, ToolResult
 from midline.ir.extras import written
-
-_LEAST_BUDGET = 1024
 
 
 def container_of(request: Request) -> str | Json | None:
@@ -42,26 +35,47 @@ def tool_choice_of(request: Request) -> Json | None:
     )
 
 
+def max_tokens_of(request: Request) -> int:
+    """The format demands a limit. The default one leaves room for an answer after an exact budget."""
+    if request.max_tokens is not None:
+        return request.max_tokens
+    profile = request.target.profile
+    budget = request.reasoning if isinstance(request.reasoning, int) else 0
+    wanted = max(profile.default_max_tokens, budget * 4 // 3 + 1)
+    return max(profile.default_max_tokens, min(wanted, profile.max_output_tokens or wanted))
+
+
 def thinking_of(draft: Draft, max_tokens: int) -> tuple[Json | None, str | None]:
-    request = draft.request
-    effort = request.reasoning
-    if effort is None:
+    """The `thinking` field and the effort."""
+    request, profile = draft.request, draft.request.target.profile
+    reasoning = request.reasoning
+    if reasoning is None:
         return None, None
-    if isinstance(effort, int):
-        if effort < _LEAST_BUDGET:
-            draft.notes.append(
-                Note("setting.changed", f"reasoning is sent as {_LEAST_BUDGET}, the least budget.")
-            )
-        return {"type": "enabled", "budget_tokens": max(effort, _LEAST_BUDGET)}, None
-    if effort == "none":
-        return {"type": "disabled"}, None
-    if written(request.extras, "effort_alone"):
-        return None, effort
-    if request.target.profile.reasoning_style == "adaptive":
-        return {"type": "adaptive"}, effort
-    if max_tokens <= _LEAST_BUDGET:
-        draft.notes.append(Note("setting.changed", "reasoning is left out: it needs max_tokens above 1024."))
+    if reasoning == "none":
+        return {"type": profile.thinking_off}, None
+    if isinstance(reasoning, int):
+        if reasoning < max_tokens or _may_pass_the_limit(request):
+            return {"type": "enabled", "budget_tokens": reasoning}, None
+    elif written(request.extras, "effort_alone"):
+        return None, reasoning
+    elif profile.reasoning_style == "adaptive":
+        return {"type": "adaptive"}, reasoning
+
+    if max_tokens <= profile.min_budget:
+        why = f"needs max_tokens above {profile.min_budget} to think"
+        draft.notes.append(changed_setting(request, "reasoning", None, why))
         return None, None
     # The budget counts against max_tokens, so a quarter is kept for the answer.
-    budget = max(_LEAST_BUDGET, min(THINKING_BUDGETS[effort], max_tokens * 3 // 4))
+    budget = max(profile.min_budget, max_tokens * 3 // 4)
+    if isinstance(reasoning, int):
+        draft.notes.append(changed_setting(request, "reasoning", budget, "needs a budget below max_tokens"))
+    else:
+        budget = min(budget, THINKING_BUDGETS[reasoning])
     return {"type": "enabled", "budget_tokens": budget}, None
+
+
+def _may_pass_the_limit(request: Request) -> bool:
+    """With interleaved thinking, a budget is for the whole tool loop."""
+    betas = dict(request.target.headers).get("anthropic-beta")
+    interleaved = betas is not None and "interleaved-thinking" in betas.reveal()
+    return interleaved or request.reasoning == written(request.extras, "budget")

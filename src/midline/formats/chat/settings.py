@@ -12,6 +12,7 @@ def reasoning_fields(request: Request) -> Json:
     )
     if effort is None:
         return {}
-    if style == "switch":
-        return {"thinking": {"type": "disabled" if effort == "none" else "enabled"}}
+    if style in ("switch", "switch_and_effort"):
+        graded = {"reasoning_effort": effort} if style == "switch_and_effort" and effort != "none" else {}
+        return {"thinking": {"type": "disabled" if effort == "none" else "enabled"}} | graded
     return {"reasoning": {"effort": effort}} if style == "nested_effort" else {"reasoning_effort": effort}

@@ -2,20 +2,22 @@
 
 from midline.adapters.encoding.settings import THINKING_BUDGETS
 from midline.basics.jsonio import Json, present
-from midline.ir import (
-    Request,
-    Tool,
-)
+from midline.ir import Request, Tool
 
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 
 
 def tool_config_of(request: Request) -> Json | None:
-    choice = request.tool_choice
-    if not (choice and any(isinstance(tool, Tool) for tool in request.tools)):
+    functions = sum(isinstance(tool, Tool) for tool in request.tools)
+    if not functions:
         return None
-    names = None if choice in _MODES else [choice]
-    return {"functionCallingConfig": present(mode=_MODES.get(choice, "ANY"), allowedFunctionNames=names)}
+    config: Json = {}
+    if choice := request.tool_choice:
+        names = None if choice in _MODES else [choice]
+        config["functionCallingConfig"] = present(mode=_MODES.get(choice, "ANY"), allowedFunctionNames=names)
+    if functions < len(request.tools) and request.target.profile.provider_tools_with_functions == "declared":
+        config["includeServerSideToolInvocations"] = True
+    return config or None
 
 
 def thinking_of(request: Request) -> Json | None:

@@ -1,0 +1,135 @@
+"""What a provider demands of its models. These rows override a family's."""
+
+from midline.targets.families.table import BLIND, LEVELS, NO_DIAL, Row, Table
+
+_LOW_HIGH_MAX = ("low", "high", "max")
+
+OPENAI = Table(
+    (
+        Row(
+            signs_reasoning=True,
+            max_tokens_field="max_completion_tokens",
+            cache_key_field="prompt_cache_key",
+            parses_arguments=False,
+        ),
+        Row(on="responses", min_output_tokens=16),
+        Row(at="azure", call_ids=r"[\w.:|-]{1,40}"),
+        Row(at="azure", named="^mi(ni)?stral", max_tokens_field="max_tokens"),
+    )
+)
+
+DEEPSEEK = Table(
+    (
+        Row(
+            reasoning_field="reasoning_content",
+            reasoning_style="switch_and_effort",
+            efforts=("none", *_LOW_HIGH_MAX),
+            reasons_by_default=True,
+            forced_tools="without_reasoning",
+            max_output_tokens=393_216,
+        ),
+        Row(on="(?!responses$).*", structured_output="json"),
+        Row(named="^(?!.*(flash|vision))", **BLIND),
+        # The names from before V4
+        Row(named="-(chat|coder|reasoner|r1|v3)", reasoning_style="switch", efforts=("none", *LEVELS)),
+        Row(named="-(chat|coder|v3)", reasons_by_default=False),
+        Row(named="-(reasoner|r1)", **NO_DIAL),
+    )
+)
+
+KIMI = Table(
+    (
+        Row(
+            reasoning_field="reasoning_content",
+            reasoning_style="switch",
+            schema_dialect="kimi",
+            tool_names=r"[A-Za-z_][\w-]{0,63}",
+            max_temperature=1,
+            forced_tools="never",
+        ),
+        Row(before=(2, 5), efforts=()),
+        Row(before=(2, 5), named="^(?!.*vision)", **BLIND),
+        Row(before=(2, 5), named="thinking", **NO_DIAL),
+        Row(since=(2, 5), reasons_by_default=True, sampling="never"),
+        Row(since=(2, 6), before=(2, 7), body={"thinking": {"type": "enabled", "keep": "all"}}),
+        Row(since=(2, 7), **NO_DIAL),
+        Row(since=(3, 0), reasoning_style="effort", efforts=_LOW_HIGH_MAX, forced_tools="unnamed"),
+    ),
+    version=r"(?:kimi-k|moonshot-v)(\d\d?)(?:\.(\d+))?",
+)
+
+GLM = Table(
+    (
+        Row(
+            reasoning_style="switch",
+            max_temperature=1,
+            forced_tools="never",
+            structured_output="json",
+            body={"thinking": {"clear_thinking": False}},
+        ),
+        Row(before=(4, 5), efforts=()),
+        Row(since=(4, 5), reasons_by_default=True),
+        Row(since=(5, 0), max_output_tokens=131_072),
+        Row(since=(5, 2), reasoning_style="switch_and_effort"),
+        Row(since=(5, 3), efforts=_LOW_HIGH_MAX),
+        Row(before=(5, 4), named=r"^(?!.*(\dv|5\.3-flash))", **BLIND),
+    ),
+    version=r"glm-(\d\d?)(?:\.(\d+))?",
+    aliases={"glm-latest": "glm-5.3", "glm-flash-latest": "glm-5.3-flash"},
+)
+
+GROQ = Table(
+    (
+        Row(max_tokens_field="max_completion_tokens", max_image_bytes=4 * 2**20 * 3 // 4),  # as base64
+        Row(named="^(?!.*gpt-oss)", efforts=("none", *LEVELS)),
+        Row(named="llama|gemma|compound|kimi-k2|allam", efforts=()),
+        Row(named="qwen3", reasons_by_default=True),
+        Row(named=r"qwen3(-|\.6)", efforts=("none",)),
+        Row(named="qwq|deepseek-r1|muse-spark|minimax-m2", **NO_DIAL),
+        Row(
+            named="llama-?3|guard-|gemma2|compound|allam|qwen3-|qwq|deepseek-r1|minimax-m2",
+            structured_output="json",
+        ),
+        Row(named="gpt-oss", structured_output="schema", max_output_tokens=65_536),
+        Row(
+            named="llama-?3|prompt-guard|gemma2|compound|kimi-k2|allam|qwen3-|qwq|deepseek-r1|minimax-m2",
+            **BLIND,
+        ),
+        Row(named=r"qwen3\.8-27b", max_output_tokens=16_384),
+        Row(named="muse-spark-open|minimax-m2", max_output_tokens=131_072),
+    )
+)
+
+MISTRAL = Table(
+    (
+        Row(
+            call_ids="[A-Za-z0-9]{9}",
+            late_system=False,
+            user_after_result=False,
+            prefill=False,  # unless the turn is marked as a `prefix`
+            stream_usage=False,
+            top_p_with_temperature="one_if_greedy",
+            efforts=("none", "high"),
+        ),
+        Row(named="(mini|code)stral|(pi|vo|mi)xtral|^open-|tiny|saba|code-(fim-)?latest", efforts=()),
+        Row(named=r"large-3|-2[345]\d\d$", efforts=()),
+        Row(named=r"magistral-.*-25\d\d$", **NO_DIAL),
+        Row(named="large-([4-9]|latest)", efforts=LEVELS, reasons_by_default=True),
+        Row(named="glm", efforts=_LOW_HIGH_MAX, reasons_by_default=True),
+        Row(named="glm-5-2", efforts=("none", "minimal", *LEVELS, "xhigh", "max")),
+        Row(named="deepseek", efforts=("none", "low", "high", "xhigh", "max")),
+        Row(
+            named=r"codestral|(vo|mi)xtral|^open-|tiny|saba|code-(fim-)?latest|large-24|devstral-.*25\d\d",
+            **BLIND,
+        ),
+        Row(named="glm-(5|5-2|5-3|latest|5-latest.*)$", **BLIND),
+    )
+)
+
+LOCAL = Table(
+    (
+        Row(late_system=False),
+        # Its chat template knows no other efforts.
+        Row(named=r"qwen3\.8", at="vllm|llamacpp", efforts=("none", "low", "medium", "xhigh")),
+    )
+)

@@ -5,7 +5,9 @@ import pytest
 
 # No test may find a real key, or let LiteLLM reach for the network.
 for name in list(os.environ):
-    if re.search(r"_API_KEY|_AUTH_TOKEN|_BASE_URL|^AWS_|^AZURE_|^GOOGLE_|^OPENAI_", name):
+    if re.search(
+        r"_API_KEY|_AUTH_TOKEN|_BASE_URL|^(ANTHROPIC|AWS|AZURE|CLOUD_ML|GOOGLE|OPENAI|VERTEX(AI)?)_", name
+    ):
         del os.environ[name]
 os.environ |= {
     "LITELLM_OFFLINE_MODE": "true",

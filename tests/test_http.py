@@ -40,7 +40,7 @@ ROUTES = [
     (
         GEMINI,
         "GEMINI_API_KEY",
-        "https://generativelanguage.googleapis.com/v1/models/gemini-3.5-flash:generateContent",
+        "https://generativelanguage.googleapis.com/v1beta/models/gemini-3.5-flash:generateContent",
         "x-goog-api-key",
         "k",
     ),

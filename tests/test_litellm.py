@@ -88,7 +88,7 @@ async def test_each_request_has_its_own_url_key_and_model(monkeypatch):
     assert "from-the-environment" not in str(dict(second.exchanges[0].headers))
 
 
-def test_bedrock_is_carried_by_litellm():
+def test_litellm_can_still_carry_bedrock():
     thinking = {"reasoningContent": {"reasoningText": {"text": "Hm.", "signature": "s1"}}}
     content = [thinking, {"toolUse": {"toolUseId": "a", "name": "read", "input": {}}}]
     usage = {"inputTokens": 5, "outputTokens": 2, "totalTokens": 7}
@@ -106,7 +106,9 @@ def test_bedrock_is_carried_by_litellm():
         )
 
     with server(handle) as url:
-        target = Target("bedrock/us.anthropic.claude-sonnet-4-6", base_url=url, api_key="bearer-token")
+        target = Target(
+            "bedrock/us.anthropic.claude-sonnet-4-6", api="litellm", base_url=url, api_key="bearer-token"
+        )
         tool_loop(midline.standard(), target, 2)
     assert b'"signature": "s1"' in bodies[1]
     assert b"cachePoint" in bodies[1]
@@ -136,7 +138,9 @@ def test_cloud_credentials_reach_litellm_but_not_the_wire_or_errors(in_profile, 
     monkeypatch.setattr(litellm, "completion", completion)
     fields = CLOUD_CREDENTIALS | {"aws_region_name": "eu-west-1"}
     target = Target(
-        "bedrock/us.anthropic.claude-sonnet-4-6", profile={"body": fields} if in_profile else None
+        "bedrock/us.anthropic.claude-sonnet-4-6",
+        api="litellm",
+        profile={"body": fields} if in_profile else None,
     )
     request = ask(target, extra_body=None if in_profile else fields)
     with pytest.raises(midline.BadRequest, match="Tried") as caught:
@@ -149,7 +153,9 @@ def test_cloud_credentials_reach_litellm_but_not_the_wire_or_errors(in_profile, 
 
 def test_vertex_credentials_are_not_sent_to_a_url_given_in_code():
     with pytest.raises(midline.ConfigurationError, match="Google credentials"):
-        midline.standard().call(ask(Target("vertex_ai/gemini-3.5-flash", base_url="http://localhost")))
+        midline.standard().call(
+            ask(Target("vertex_ai/gemini-3.5-flash", api="litellm", base_url="http://localhost"))
+        )
 
 
 @pytest.mark.parametrize(("models", "replays"), [(MODELS[:1], True), (MODELS[:2], False)])

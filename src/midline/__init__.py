@@ -87,12 +87,17 @@ if TYPE_CHECKING:
     from midline.diagnostics import Explanation, explain
     from midline.formats.imports import from_openai, read_request
     from midline.middlewares.standard_pipeline import standard
+    from midline.transports.cloud_auth import AwsAuth, AzureAuth, GoogleAuth
 else:
     __getattr__ = lazy_exports(
         globals(),
         archive="SQLiteStore Store dumps loads",
         diagnostics="Explanation explain",
-        **{"formats.imports": "from_openai read_request", "middlewares.standard_pipeline": "standard"},
+        **{
+            "formats.imports": "from_openai read_request",
+            "middlewares.standard_pipeline": "standard",
+            "transports.cloud_auth": "AwsAuth AzureAuth GoogleAuth",
+        },
     )
 
 __all__ = [
@@ -103,6 +108,8 @@ __all__ = [
     "Assistant",
     "AsyncStream",
     "AuthenticationError",
+    "AwsAuth",
+    "AzureAuth",
     "BadRequest",
     "CacheMarker",
     "CallError",
@@ -120,6 +127,7 @@ __all__ = [
     "Extras",
     "File",
     "GenerationFailed",
+    "GoogleAuth",
     "Image",
     "IncompleteStream",
     "InputPart",

@@ -17,6 +17,7 @@ from midline.basics.jsonio import EMPTY, FrozenJson, Json
 from midline.errors import ConfigurationError
 from midline.ir import Assistant, Note, Request, Text, Usage
 from midline.targets import Profile
+from midline.targets.arguments import refuse_litellm_arguments
 
 
 class Draft(NamedTuple):
@@ -62,6 +63,8 @@ class Adapter(ABC):
     """Whom a body in this format is most likely for."""
     key_header = "authorization"
     """The header for the key, unless the provider has its own."""
+    timeout_header: str | None = None
+    """A header that tells the server how many seconds the client will wait."""
     state_fields: Collection[str] = ()
     """Fields that hold opaque state, besides signatures and `encrypted_*`. Diagnostics hide them."""
     failure_words: Sequence[FailureWords] = ()
@@ -86,6 +89,10 @@ class Adapter(ABC):
     @abstractmethod
     def encode_body(self, draft: Draft) -> Json:
         """The body, with `HISTORY` as the last element of the list where the rounds' messages go."""
+
+    def hosted(self, body: Json, draft: Draft) -> Json:
+        """The whole body, extra fields included, in the form that the target's host takes."""
+        return body
 
     @abstractmethod
     def decode(self, body: Any, turn: TurnBuilder) -> Assistant:
@@ -123,8 +130,9 @@ class Adapter(ABC):
             body = jsonio.merge(body, extra.thaw())
         credentials = EMPTY
         if extra or defaults:
+            refuse_litellm_arguments(request.target, body)
             credentials = jsonio.freeze(
                 {name: body.pop(name) for name in list(filter(self.is_credential, body))}
             )
-        spliced = splice(body, history.chunks, notes)
+        spliced = splice(self.hosted(body, draft), history.chunks, notes)
         return Encoded(self.path(draft), self.headers(draft), spliced.content, notes, credentials, spliced)

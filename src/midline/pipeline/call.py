@@ -167,7 +167,15 @@ class Call:
         except Exception as error:
             raise blame(type(adapter).__name__, "encode", error, request.context.secrets) from error
         url, headers = url_of(target, encoded.path), public_headers(target, encoded.headers)
-        post = Post(target, url, headers, adapter.key_header, encoded.content, encoded.credentials)
+        post = Post(
+            target,
+            url,
+            headers,
+            adapter.key_header,
+            encoded.content,
+            encoded.credentials,
+            adapter.timeout_header,
+        )
         all_notes = request.notes + sign_notes(encoded.notes, type(adapter).__name__, self.plan.strict)
         return Wire(post, request, all_notes, steps, adapter, encoded.spliced), adapter, post, steps
 

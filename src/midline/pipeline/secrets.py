@@ -17,7 +17,10 @@ def secrets_of(request: Request, url: str) -> frozenset[Secret]:
     credentials = (target.api_key, *target.private_headers.values(), *in_parts)
     return frozenset(
         (
-            *map(Secret, worth_hiding((secret.reveal() for secret in credentials if secret), url)),
+            *map(
+                Secret,
+                worth_hiding((secret.reveal() for secret in credentials if type(secret) is Secret), url),
+            ),
             *map(Secret, secrets_in(_native_fields(request))),
             *request.context.secrets,
         )

@@ -54,7 +54,7 @@ class Wire:
 
     @property
     def url(self) -> str:
-        """With any credential in its query hidden."""
+        """With any credential in its query hidden. A region that is not known yet shows as `{region}`."""
         return str(self.scrubber()(self._post.url))
 
     @property

@@ -1,39 +1,91 @@
 """Where a request goes, and its public headers. The environment is read on every call."""
 
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
 from midline.errors import ConfigurationError
-from midline.targets.environment import setting
+from midline.targets.clouds import IRREGULAR_HOSTS
+from midline.targets.environment import first_setting
+from midline.targets.place import place_of
 from midline.targets.providers import CARRIERS
+from midline.targets.route import Route
 from midline.targets.target import Target, checked_url
+
+_IN_BODY = {"invoke_model": ("anthropic-version", "anthropic-beta"), "vertex": ("anthropic-version",)}
+"""The headers that a host takes as fields of the body."""
 
 
 def url_of(target: Target, path: str) -> str:
-    """The target's base URL with the format's `path`."""
-    entry = target.route.entry
+    """The target's base URL with the format's `path`. A `{region}` that is not known yet stays as it is."""
     if target.api in CARRIERS:
         return f"{target.api}:{target.name}"
-    base = (
-        target.base_url
-        or checked_url(setting(entry.url_env), f"${entry.url_env}")
-        or entry.urls.get(target.api)
-    )
-    if base is None:
-        variable = f" or set {entry.url_env}" if entry.url_env else ""
+    entry, given = target.route.entry, target.base_url
+    if given is None and target.resource is None and (found := first_setting(entry.url_env)):
+        given = checked_url(found[1], f"${found[0]}")
+    root, query = _base(target.route, given, target.base_url is not None)
+    url = root + path + (("&" if "?" in path else "?") + query if query else "")
+    return placed(url, place_of(target)) if entry.place_env and "{" in url else url
+
+
+def placed(url: str, place: Mapping[str, str]) -> str:
+    """`url` with a region, project or resource filled in."""
+    host_varies = "{region}" in url.split("/")[2]
+    for name, value in place.items():
+        url = url.replace(f"{{{name}}}", value)
+    host = url.split("/")[2]
+    for pattern, irregular in IRREGULAR_HOSTS if host_varies else ():
+        if match := re.fullmatch(pattern, host):
+            return url.replace(host, match.expand(irregular), 1)
+    return url
+
+
+@lru_cache(maxsize=256)
+def _base(route: Route, given: str | None, in_code: bool) -> tuple[str, str]:
+    """The URL that the format's path is added to, and its query."""
+    entry, default = route.entry, route.entry.urls.get(route.api)
+    if (base := given or default) is None:
+        variable = f" or set {entry.url_env[0]}" if entry.url_env else ""
         raise ConfigurationError(
-            f"{target.provider!r} has no default URL for api={target.api!r}. "
+            f"{route.provider!r} has no default URL for api={route.api!r}. "
             f"Pass Target(..., base_url=...){variable}."
         )
     root, _, query = base.partition("?")
-    root = root.rstrip("/")
-    if root.count("/") == 2:
-        root += entry.url_suffix
-    return root + path + (("&" if "?" in path else "?") + query if query else "")
+    origin, path = _split(root.rstrip("/"))
+    if route.api in entry.api_roots:
+        path = _api_root(path, entry.api_roots, route.api, in_code)
+    elif default and not path and _is_vendors(origin, default):
+        path = _split(default)[1]
+    return origin + path, query
+
+
+def _split(url: str) -> tuple[str, str]:
+    origin = "/".join(url.split("/")[:3])
+    return origin, url[len(origin) :]
+
+
+def _is_vendors(origin: str, default: str) -> bool:
+    return fnmatchcase(origin, re.sub(r"\{\w+\}-?", "*", _split(default)[0]))
+
+
+def _api_root(path: str, roots: Mapping[str, str], api: str, in_code: bool) -> str:
+    """Where an API is, given the path of the server's root, or of the root of any of its APIs."""
+    wanted = roots[api]
+    for known in filter(None, roots.values()):
+        for ending in known, known.rpartition("/")[0]:
+            if ending and path.endswith(ending):
+                return path.removesuffix(ending) + wanted
+    # A gateway's own layout, or an Azure deployment's URL, is complete as it is.
+    complete = (path and in_code) or re.search(r"/v\d\w*$|/openai/", path)
+    return path if complete else path + wanted
 
 
 def public_headers(target: Target, from_adapter: dict[str, str]) -> dict[str, str]:
     """The adapter's headers with the target's own. Betas add up; a version is overridden."""
     headers = dict(from_adapter)
     for name, value in target.headers:
-        if name not in target.private_headers:
+        if name not in target.private_headers and name not in _IN_BODY.get(target.route.entry.hosting, ()):
             needed = [headers[name]] if name in headers and name.endswith("-beta") else []
             headers[name] = ",".join([value.reveal(), *needed])
     return headers

@@ -1,6 +1,7 @@
 """Reading the environment."""
 
 import os
+from collections.abc import Iterable
 
 
 def setting(name: str | None) -> str | None:
@@ -8,3 +9,11 @@ def setting(name: str | None) -> str | None:
     if name is None:
         return None
     return os.environ.get(name, "").strip() or None
+
+
+def first_setting(names: Iterable[str]) -> tuple[str, str] | None:
+    """The name and value of the first of these variables that has one."""
+    for name in names:
+        if value := setting(name):
+            return name, value
+    return None

@@ -7,8 +7,10 @@ from attrs import field, frozen
 from midline.basics.jsonio import FrozenJson
 from midline.billing.catalogue import catalogued_providers
 from midline.errors import ConfigurationError, InvalidRequest
+from midline.targets.clouds import native_api, native_entry
 from midline.targets.profile import Profile
-from midline.targets.providers import ALIASES, LITELLM, PROVIDERS, Provider
+from midline.targets.provider import Provider
+from midline.targets.providers import ALIASES, LITELLM, PROVIDERS
 from midline.targets.rules import rules_for
 
 
@@ -35,7 +37,8 @@ def resolve(name: str, api: str | None, has_url: bool, given: Profile | FrozenJs
         )
     provider = ALIASES.get(provider, provider)
     entry = PROVIDERS.get(provider) or _unlisted(provider, api, has_url)
-    api = api or next(iter(entry.urls))
+    api = api or native_api(provider, model) or next(iter(entry.urls))
+    entry = native_entry(provider, model, api) or entry
 
     if isinstance(given, Profile):
         profile = given

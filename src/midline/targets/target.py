@@ -1,8 +1,9 @@
 """A model, and how to reach it."""
 
 import re
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from attrs import field, frozen
 
@@ -13,6 +14,19 @@ from midline.sensitive.frames import hides_locals
 from midline.sensitive.secret import Secret
 from midline.targets.profile import Profile
 from midline.targets.route import Route, resolve
+
+if TYPE_CHECKING:
+    import httpx2
+
+KeyFunction = Callable[[], str | Awaitable[str]]
+Credential: TypeAlias = "Secret | KeyFunction | httpx2.Auth"
+
+PLACES = {
+    "region": r"[a-z0-9]+(-[a-z0-9]+)*",
+    "project": r"[A-Za-z0-9][\w.:-]*",  # old ones begin with their organisation's domain
+    "resource": r"[A-Za-z0-9][A-Za-z0-9-]*",
+}
+"""What says where on a cloud a model is, and the pattern that keeps each in its own part of a URL."""
 
 
 def header_value(value: str | Secret, what: str) -> Secret:
@@ -38,8 +52,22 @@ def _base_url(url: str | None) -> str | None:
     return checked_url(url)
 
 
-def _api_key(key: str | Secret | None) -> Secret | None:
-    return None if key is None else header_value(key, "api_key")
+def checked_place(place: str, value: str, what: str) -> str:
+    if not isinstance(value, str) or not re.fullmatch(PLACES[place], value, re.ASCII):
+        raise ConfigurationError(f"{what} must be only the name of a {place}. A URL goes in base_url.")
+    return value
+
+
+def _api_key(key: "str | Credential | None") -> "Credential | None":
+    if isinstance(key, str):
+        return header_value(key, "api_key")
+    httpx2 = sys.modules.get("httpx2")  # whoever has an Auth has imported it
+    if key is None or isinstance(key, Secret) or callable(key) or (httpx2 and isinstance(key, httpx2.Auth)):
+        return key
+    raise ConfigurationError(
+        f"api_key must be a string, a function or an httpx2.Auth, not {type(key).__name__}. A cloud "
+        "library's credentials go inside AwsAuth(...), GoogleAuth(...) or AzureAuth(...)."
+    )
 
 
 Headers = tuple[tuple[str, Secret], ...]
@@ -73,24 +101,36 @@ class Target(_Routed):
 
     Args:
         name: `provider/model`.
-        api: The wire format. By default it is the provider's first.
-        base_url: In place of the provider's. Keys from the environment are never sent to it.
-        api_key: In place of the one in the environment.
+        api: The wire format. By default it is the provider's first, or on a cloud the model's own.
+        base_url: In place of the provider's. Credentials from the environment are never sent to it.
+        api_key: In place of the environment's credentials: a key, an `httpx2.Auth`, or a function, sync or
+            async, that is asked for the key or token before every attempt.
         headers: More headers for every request.
         profile: A whole `Profile`, a dict of fields to change, or the name of a model whose rules apply.
+        region: On Bedrock and Vertex, in place of the environment's.
+        project: The same for a Google Cloud project.
+        resource: The same for the name of an Azure OpenAI or Foundry resource.
     """
 
     name: str
     _api: str | None = field(default=None, kw_only=True)
     base_url: str | None = field(default=None, converter=_base_url, kw_only=True)
-    api_key: Secret | None = field(default=None, converter=_api_key, kw_only=True)
+    api_key: "Credential | None" = field(default=None, converter=_api_key, kw_only=True)
     headers: Headers = field(default=(), converter=_headers, kw_only=True)
     _profile: Profile | FrozenJson | str | None = field(default=None, converter=_profile, kw_only=True)
+    region: str | None = field(default=None, kw_only=True)
+    project: str | None = field(default=None, kw_only=True)
+    resource: str | None = field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not isinstance(self._api, str | None):
             raise ConfigurationError("A Target's name and api must be strings.")
         set_slot(self, "route", resolve(self.name, self._api, self.base_url is not None, self._profile))
+        for place in PLACES:
+            if (value := getattr(self, place)) is not None:
+                checked_place(place, value, place)
+                if place not in self.route.entry.place_env:
+                    raise ConfigurationError(f"A target of {self.provider!r} has no {place}.")
 
     @property
     def provider(self) -> str:
@@ -137,9 +177,12 @@ class Target(_Routed):
             name: str = ...,
             api: str | None = ...,
             base_url: str | None = ...,
-            api_key: str | Secret | None = ...,
+            api_key: "str | Credential | None" = ...,
             headers: Mapping[str, str] | Headers | None = ...,
             profile: Profile | Mapping[str, Any] | str | None = ...,
+            region: str | None = ...,
+            project: str | None = ...,
+            resource: str | None = ...,
         ) -> Self: ...
 
 

@@ -23,6 +23,7 @@ class Post(Value):
     content: bytes
     credentials: FrozenJson = EMPTY
     """Arguments that LiteLLM signs in with."""
+    timeout_header: str | None = None
 
     def __repr__(self) -> str:
         return f"Post({self.target!r}, {len(self.content)} bytes)"

@@ -50,12 +50,14 @@ class Download(ABC):
 class AsyncDownload(Download):
     _chunks: AsyncIterator[bytes]
 
-    def __init__(self, client: httpx2.AsyncClient, request: httpx2.Request) -> None:
-        self._client, self._request = client, request
+    def __init__(self, client: httpx2.AsyncClient, request: httpx2.Request, auth: httpx2.Auth | None) -> None:
+        self._client, self._request, self._auth = client, request, auth or client.auth
         self._response: httpx2.Response | None = None
 
     async def start(self) -> httpx2.Response:
-        self._response = await self._client.send(self._request, stream=True, follow_redirects=False)
+        self._response = await self._client.send(
+            self._request, stream=True, auth=self._auth, follow_redirects=False
+        )
         self._chunks = self._response.aiter_bytes()
         return self._response
 
@@ -85,8 +87,11 @@ class BlockingDownload(Download):
 
     _chunks: Iterator[bytes]
 
-    def __init__(self, client: httpx2.Client, request: httpx2.Request, blocking: bool) -> None:
-        self._client, self._request, self._blocking = client, request, blocking
+    def __init__(
+        self, client: httpx2.Client, request: httpx2.Request, auth: httpx2.Auth | None, blocking: bool
+    ) -> None:
+        self._client, self._request, self._auth = client, request, auth or client.auth
+        self._blocking = blocking
         self._response: httpx2.Response | None = None
         self._in_step = self._left = False
 
@@ -118,7 +123,9 @@ class BlockingDownload(Download):
             self._response.close()
 
     def _send(self) -> httpx2.Response:
-        self._response = self._client.send(self._request, stream=True, follow_redirects=False)
+        self._response = self._client.send(
+            self._request, stream=True, auth=self._auth, follow_redirects=False
+        )
         self._chunks = self._response.iter_bytes()
         return self._response
 

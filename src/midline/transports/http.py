@@ -1,18 +1,27 @@
 """Posting midline's own bytes with httpx2."""
 
+from collections.abc import Mapping
 from functools import lru_cache
+from math import ceil, inf
 
 import httpx2
 
 from midline.basics import jsonio
+from midline.concurrency.workers import run_blocking
 from midline.errors import ConfigurationError, Timeout, TransportError
 from midline.sensitive.fields import worth_hiding
 from midline.sensitive.scrub import Scrubber, printable
 from midline.sensitive.secret import Secret
-from midline.targets.credentials import credentials_of
+from midline.targets.credentials import AUTH, BEARER, bearer, credentials_of
+from midline.targets.endpoint import placed
+from midline.targets.place import gaps_in, place_of, unknown_place
+from midline.targets.target import Credential, checked_place
 from midline.transports import Answer, OnData, Post, pool
+from midline.transports.bedrock import FrameDecoder, with_error_type
+from midline.transports.cloud_auth import AWS_SCOPE, CloudAuth, default_auth
 from midline.transports.downloads import AsyncDownload, BlockingDownload, Download
 from midline.transports.keep_alive import keep_alive, keep_alive_async
+from midline.transports.sign_in import WatchedAuth, key_from, signing_in
 from midline.transports.sse import EventDecoder
 
 # A model can reason for many minutes before it sends a byte.
@@ -37,26 +46,42 @@ class HttpTransport:
         self._client = client
         self._timeout = httpx2.Timeout(timeout).as_dict()
 
-    def credentials(self, post: Post) -> dict[str, Secret]:
-        return credentials_of(post.target, post.key_header)
+    def credentials(self, post: Post) -> Mapping[str, Credential]:
+        """The private headers, each with its value or with what supplies it."""
+        target = post.target
+        found = credentials_of(target, post.key_header)
+        if cloud := target.route.entry.cloud:
+            has_own = target.api_key is not None or found.keys() & {BEARER, post.key_header}
+            if not has_own and target.base_url is None and (auth := default_auth(cloud)):
+                found[AUTH] = auth
+            if (gaps := gaps_in(post.url)) and not isinstance(found.get(AUTH), CloudAuth):
+                raise unknown_place(target, gaps[0])
+        return found
 
     async def send(self, post: Post, on_data: OnData | None, *, blocking: bool) -> Answer:
-        private = {name: value.reveal() for name, value in self.credentials(post).items()}
-        secrets = worth_hiding(private.values(), post.url)
-        # The shared pool's cookie jar is passed over; a caller's client adds its own headers.
-        build = self._client.build_request if self._client else httpx2.Request
+        target = post.target
+        # Without botocore this fails, which must not wait until the reply has been paid for.
+        frames = FrameDecoder() if on_data and target.route.entry.hosting == "invoke_model" else None
+        private, auth = await self._sign_in(post, blocking)
+        if isinstance(auth, CloudAuth) and gaps_in(post.url):
+            post = post.replace(url=await _completed_url(post, auth, blocking))
+        watched = None
+
+        def secrets() -> tuple[str, ...]:
+            if watched is None:
+                return worth_hiding(private.values(), post.url)
+            return worth_hiding([*private.values(), *watched.added], watched.url)
+
         try:
-            request = build(
-                "POST",
-                _parsed_url(post.url),
-                headers={**_HEADERS, **post.headers, **private},
-                content=post.content,
-                extensions={"timeout": self._timeout},
-            )
-            async with await self._download(request, blocking) as download:
+            request = self._request(post, private)
+            if auth is not None:
+                watched = WatchedAuth(auth, target, request)
+                if service := target.route.entry.aws_service:
+                    request.extensions[AWS_SCOPE] = service, place_of(target).get("region")
+            async with await self._download(request, watched, blocking) as download:
                 response, content = await download.start(), None
-                if on_data and _is_stream(response):
-                    await _pass_on_events(download, on_data)
+                if on_data and (decoder := _decoder_for(response, frames)):
+                    await _pass_on_events(download, decoder, on_data)
                 else:
                     content = await _whole_body(download)
         except httpx2.InvalidURL:
@@ -64,17 +89,42 @@ class HttpTransport:
         except httpx2.HTTPError as error:
             # The cause is not chained: it holds the request, with its credentials.
             kind = Timeout if isinstance(error, httpx2.TimeoutException) else TransportError
-            host, reason = post.url.split("/")[2], printable(Scrubber(*secrets)(str(error)))[:200]
+            host, reason = post.url.split("/")[2], printable(Scrubber(*secrets())(str(error)))[:200]
             raise kind(f"The connection to {host} failed: {type(error).__name__}. {reason}".strip()) from None
-        return Answer(response.status_code, response.headers, content, secrets)
+        if content is not None and response.is_error and "x-amzn-errortype" in response.headers:
+            content = with_error_type(content, response.headers)
+        return Answer(response.status_code, response.headers, content, secrets())
 
-    async def _download(self, request: httpx2.Request, blocking: bool) -> Download:
+    async def _sign_in(self, post: Post, blocking: bool) -> tuple[dict[str, str], httpx2.Auth | None]:
+        headers, auth = {}, None
+        for name, given in self.credentials(post).items():
+            if isinstance(given, Secret):
+                headers[name] = given.reveal()
+            elif isinstance(given, httpx2.Auth):
+                auth = given
+            else:
+                key = await key_from(given, post.target, blocking)
+                headers[name] = (bearer(key) if name == BEARER else key).reveal()
+        return headers, auth
+
+    def _request(self, post: Post, private: dict[str, str]) -> httpx2.Request:
+        headers = {**_HEADERS, **post.headers, **private}
+        if post.timeout_header and (seconds := self._timeout["read"] or inf) < inf:
+            headers.setdefault(post.timeout_header, str(ceil(seconds)))
+        # The shared pool's cookie jar is passed over; a caller's client adds its own headers.
+        build = self._client.build_request if self._client else httpx2.Request
+        extensions = {"timeout": self._timeout}
+        return build(
+            "POST", _parsed_url(post.url), headers=headers, content=post.content, extensions=extensions
+        )
+
+    async def _download(self, request: httpx2.Request, auth: httpx2.Auth | None, blocking: bool) -> Download:
         client = self._client or (pool.blocking_client() if blocking else await pool.async_client())
         if client is not self._client:
             request.extensions["trace"] = keep_alive if blocking else keep_alive_async
         if isinstance(client, httpx2.Client):
-            return BlockingDownload(client, request, blocking)
-        download = AsyncDownload(client, request)
+            return BlockingDownload(client, request, auth, blocking)
+        download = AsyncDownload(client, request, auth)
         if client is self._client:
             from midline.concurrency.loops import on_leased_loop
             from midline.transports.home import HomeDownload
@@ -84,8 +134,26 @@ class HttpTransport:
         return download
 
 
-def _is_stream(response: httpx2.Response) -> bool:
-    return response.is_success and response.headers.get("content-type", "").startswith("text/event-stream")
+async def _completed_url(post: Post, auth: CloudAuth, blocking: bool) -> str:
+    """The URL with the region or project of the AWS profile or the Google credentials."""
+    with signing_in(post.target):
+        known = await run_blocking(blocking, auth.place)
+    place = {
+        name: checked_place(name, value, f"The credentials' {name}") for name, value in known.items() if value
+    }
+    if gaps := gaps_in(url := placed(post.url, place)):
+        raise unknown_place(post.target, gaps[0])
+    return url
+
+
+def _decoder_for(
+    response: httpx2.Response, frames: FrameDecoder | None
+) -> EventDecoder | FrameDecoder | None:
+    """`None` if the reply is no stream."""
+    kind = response.headers.get("content-type", "") if response.is_success else ""
+    if kind.startswith("application/vnd.amazon.eventstream"):
+        return frames
+    return EventDecoder() if kind.startswith("text/event-stream") else None
 
 
 async def _whole_body(download: Download) -> bytes:
@@ -96,8 +164,8 @@ async def _whole_body(download: Download) -> bytes:
     return bytes(body)
 
 
-async def _pass_on_events(download: Download, on_data: OnData) -> None:
-    decoder, over = EventDecoder(), False
+async def _pass_on_events(download: Download, decoder: EventDecoder | FrameDecoder, on_data: OnData) -> None:
+    over = False
     try:
         while not over and (chunk := await download.read()):
             for data in decoder.feed(chunk):

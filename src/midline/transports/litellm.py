@@ -16,14 +16,20 @@ from midline.concurrency.workers import run_blocking
 from midline.errors import ConfigurationError, Timeout, TransportError
 from midline.sensitive.fields import secrets_in, worth_hiding
 from midline.sensitive.scrub import Scrubber
+from midline.sensitive.secret import Secret
 from midline.targets import Target
 from midline.targets.providers import LITELLM
 from midline.transports import Answer, OnData, Post
 from midline.transports.litellm_stream import Upstream
+from midline.transports.sign_in import key_from
 
 _DEFAULT_TIMEOUT = 1200
 # Left without a key, LiteLLM would send the environment's to any URL.
 _NO_KEY = "no-key-given"
+_PLACES = {
+    "bedrock": {"region": "aws_region_name"},
+    "vertex_ai": {"region": "vertex_location", "project": "vertex_project"},
+}
 _CHATTY_LOGGERS = ("LiteLLM", "LiteLLM Router", "openai._base_client")
 _import_lock = threading.Lock()
 _scrubber: ContextVar[Scrubber | None] = ContextVar("scrubber", default=None)
@@ -68,7 +74,7 @@ class LiteLLMTransport:
 
     async def send(self, post: Post, on_data: OnData | None, *, blocking: bool) -> Answer:
         target = post.target
-        arguments = self._arguments(post)
+        arguments = self._arguments(post, await _key_of(target, blocking))
         routed = self._router is not None and target.provider == LITELLM
         given = arguments.get("api_key"), *arguments.get("extra_headers", {}).values()
         ambient = (value for name, value in os.environ.items() if re.search(r"_KEY$|_TOKEN", name))
@@ -83,6 +89,7 @@ class LiteLLMTransport:
         result = await run_blocking(blocking, lambda: _outcome(lambda: complete(**arguments), hide))
         if isinstance(result, Exception):
             return _failure(result, answer, target)
+        answer = answer.replace(headers=_headers_of(result))
         if on_data is None:
             return answer.replace(content=_json_of(result))
         upstream = Upstream(result)
@@ -97,13 +104,16 @@ class LiteLLMTransport:
         await on_data("[DONE]")
         return answer
 
-    def _arguments(self, post: Post) -> Json:
+    def _arguments(self, post: Post, key: Secret | None) -> Json:
         target = post.target
         arguments: Json = {"timeout": self._timeout} | jsonio.parse(post.content) | post.credentials.thaw()
         model = target.model if target.provider == LITELLM else f"{target.provider}/{target.model}"
         arguments |= {"model": model, "max_retries": 0, "num_retries": 0}
-        if target.api_key is not None:
-            arguments["api_key"] = target.api_key.reveal()
+        for place, argument in _PLACES.get(target.provider, {}).items():
+            if value := getattr(target, place):
+                arguments.setdefault(argument, value)
+        if key is not None:
+            arguments["api_key"] = key.reveal()
         if target.base_url is not None:
             if model.startswith("vertex_ai") and "vertex_credentials" not in arguments:
                 raise ConfigurationError(
@@ -124,6 +134,27 @@ class LiteLLMTransport:
         fallbacks = ("fallbacks", "default_fallbacks", "context_window_fallbacks", "content_policy_fallbacks")
         models = {deployment["litellm_params"]["model"] for deployment in deployments}
         return len(models) == 1 and not any(getattr(router, name, None) for name in fallbacks)
+
+
+async def _key_of(target: Target, blocking: bool) -> Secret | None:
+    key = target.api_key
+    if key is None or isinstance(key, Secret):
+        return key
+    if callable(key):
+        return await key_from(key, target, blocking)
+    raise ConfigurationError(
+        f"LiteLLM carries {target.name}, and takes no {type(key).__name__}. Give a key or a function, "
+        "or LiteLLM's own arguments in extra_body."
+    )
+
+
+def _headers_of(result: Any) -> dict[str, str]:
+    """The provider's response headers, which LiteLLM passes on under a prefix."""
+    passed = (getattr(result, "_hidden_params", None) or {}).get("additional_headers") or {}
+    prefix = "llm_provider-"
+    return {
+        name[len(prefix) :].lower(): str(value) for name, value in passed.items() if name.startswith(prefix)
+    }
 
 
 def _outcome(step: Callable[[], Any], hide: Scrubber) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 from midline.adapters import Adapter, Assembler, Draft, Prompt, Reading, Round, TurnBuilder
 from midline.basics.jsonio import Json
-from midline.formats.anthropic.address import headers, path
+from midline.formats.anthropic.address import headers, hosted, path
 from midline.formats.anthropic.encode import encode_body, encode_round
 from midline.ir import Assistant, Usage
 from midline.targets import Profile
@@ -28,6 +28,9 @@ class AnthropicAdapter(Adapter):
 
     def encode_body(self, draft: Draft) -> Json:
         return encode_body(draft)
+
+    def hosted(self, body: Json, draft: Draft) -> Json:
+        return hosted(body, draft)
 
     def decode(self, body: Any, turn: TurnBuilder) -> Assistant:
         from midline.formats.anthropic.decode import decode

@@ -16,6 +16,7 @@ class GeminiAdapter(Adapter):
     api = "gemini"
     provider = "gemini"
     key_header = "x-goog-api-key"
+    timeout_header = "x-server-timeout"
 
     def path(self, draft: Draft) -> str:
         return path(draft)

@@ -27,7 +27,7 @@ class Format(Protocol):
 FORMATS: dict[Api, Format] = {"anthropic": anthropic, "responses": responses, "chat": chat, "gemini": gemini}
 
 _PATHS: dict[Api, str] = {
-    "anthropic": r"/messages$",
+    "anthropic": r"/(messages|invoke(-with-response-stream)?)$|:(raw|streamRaw)Predict$",
     "responses": r"/responses$",
     "chat": r"/chat/completions$",
     "gemini": r"/models/(?P<model>[^/:]+):(?:generate|streamGenerate)Content$",

@@ -82,6 +82,7 @@ class Model:
 @lru_cache(maxsize=256)
 def model_named(name: str) -> Model:
     vendor, _, bare = name.lower().rpartition("/")
+    bare = re.sub(r"^([a-z-]+\.)?(anthropic|openai)\.", "", bare)  # Bedrock's geography and vendor
     for family, pattern in _FAMILIES:
         if match := re.match(pattern, bare):
             found = match.groupdict()

@@ -11,6 +11,7 @@ from attrs import evolve, field, frozen
 
 from .answer import Answer
 from .billing import Bill, charge
+from .clouds import as_messages
 from .errors import error_reply, refusal_for
 from .formats import FORMATS, accept, route
 from .models import model_named
@@ -112,7 +113,8 @@ class FakeProvider:
         request_id = "req_" + digest(http.url.path, http.content.decode(errors="replace"))
         exchange = Exchange(api, model or "", str(http.url), http.headers, http.content, {})
         try:
-            request = self._request(api, model, parse(http.content), http.headers)
+            plain = as_messages(http)
+            request = self._request(api, model, parse(plain.content), plain.headers)
             exchange = evolve(exchange, model=request.model.name, body=request.body)
             reply, exchange = self._respond(request, exchange, http.url, request_id)
         except Refusal as refusal:

@@ -41,6 +41,7 @@ def as_frames(events):
 class Stub:
     def __init__(self, script):
         self.fake, self.seen, self.url = FakeProvider(script), [], ""
+        self.transport = httpx2.HTTPTransport()
 
     def handle(self, handler, content):
         url = f"https://{handler.headers['host']}{handler.path}"
@@ -54,12 +55,11 @@ class Stub:
 
     def client(self):
         """It sends every request here, and leaves the cloud's name in `Host`."""
-        local, transport = httpx2.URL(self.url), httpx2.HTTPTransport()
+        local = httpx2.URL(self.url)
 
         def redirect(request):
             request.url = request.url.copy_with(scheme="http", host=local.host, port=local.port)
-            request.headers["connection"] = "close"
-            return transport.handle_request(request)
+            return self.transport.handle_request(request)
 
         return httpx2.Client(transport=httpx2.MockTransport(redirect))
 
@@ -67,5 +67,5 @@ class Stub:
 @contextmanager
 def cloud_stub(script=()):
     stub = Stub(script)
-    with server(stub.handle) as stub.url:
+    with server(stub.handle) as stub.url, stub.transport:
         yield stub

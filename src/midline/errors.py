@@ -84,6 +84,8 @@ class ProviderError(CallError):
     request_id: str | None = None
     message: str = ""
     """The provider's own words, less anything that they quote from the request."""
+    blocked: bool = False
+    """Whether a content policy refused the prompt or stopped the reply."""
 
 
 class BadRequest(ProviderError):
@@ -107,13 +109,13 @@ class NotFound(ProviderError):
 
 
 class RateLimited(ProviderError):
-    """Too many requests or tokens for now."""
+    """Too many requests or tokens for now. Not `retryable` if this request alone is over the limit."""
 
     retryable = True
 
 
 class QuotaExceeded(ProviderError):
-    """Credit, a quota or a spend cap has run out. Waiting does not help."""
+    """Credit, a spend cap or the allowance of a day or more has run out. A short wait does not help."""
 
 
 class ServerError(ProviderError):
@@ -123,4 +125,7 @@ class ServerError(ProviderError):
 
 
 class GenerationFailed(ProviderError):
-    """The provider accepted the request, then blocked or abandoned the reply."""
+    """The provider accepted the request, then blocked or abandoned the reply.
+
+    It is `retryable` if the model wrote a malformed call or output, since another sample may be sound.
+    """

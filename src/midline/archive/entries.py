@@ -49,12 +49,12 @@ def _written(value: Any) -> Json:
 
 def _plain(name: str, value: Any) -> Any:
     match value:
-        case str() | int():
+        case str() | int() | float():
             return value
         case tuple() if name == "parts":
             return [{"type": _NAMES[type(part)], **_written(part)} for part in value]
         case tuple():
-            return [_written(entry) for entry in value]
+            return [_plain(name, entry) for entry in value]
         case Envelope():
             return value.to_archive()
         case FrozenJson():  # as a string, since a store may sort keys, and a provider's JSON must not change
@@ -124,7 +124,7 @@ def _read(kind: type, entry: Any) -> Any:
 
 def _each(read: Callable[[Any], Any], entries: Any) -> tuple[Any, ...]:
     if type(entries) is not list:
-        raise ValueError("parts and citations should be lists")
+        raise ValueError("parts, citations and iterations should be lists")
     return tuple(map(read, entries))
 
 
@@ -154,6 +154,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "extras": partial(_read, Extras),
     "native": partial(_read, Native),
     "usage": partial(_read, Usage),
+    "iterations": partial(_each, partial(_read, Usage)),
     # Damaged state must not keep the public parts from loading, and this never raises.
     "state": lambda stored: None if stored is None else Envelope.from_archive(stored),
     "data": _data,

@@ -58,5 +58,8 @@ FIELDS: dict[type, tuple[str, ...]] = {
     Usage: (
         *("input_tokens", "output_tokens", "cache_read_tokens"),
         *("cache_write_tokens", "long_cache_write_tokens", "reasoning_tokens"),
+        *("tool_prompt_tokens", "audio_input_tokens", "audio_cache_read_tokens"),
+        *("audio_output_tokens", "image_output_tokens"),
+        *("tool_uses", "tiers", "reported_cost", "model", "last_prompt_tokens", "iterations"),
     ),
 }

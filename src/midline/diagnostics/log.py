@@ -100,7 +100,7 @@ def _logged(number: int, record: Json) -> Logged | None:
     failed = bool(record.get("error")) or (isinstance(status, int) and status >= 400)
     usage: Usage | None = None
     if "midline_journal" in record:
-        usage = Usage(**{name: int(count) for name, count in record.get("usage", {}).items()})
+        usage = Usage(**record.get("usage", {}))
     elif counts := _usage_field(record):
         usage = adapter.usage(counts)
     return Logged(number, sent, usage if usage and usage.input_tokens else None, failed)

@@ -1,6 +1,6 @@
 """The frozen, typed values that a request is made of."""
 
-from midline.billing.usage import Cost, Usage
+from midline.billing import Cost, Price, Prices, Usage
 from midline.ir.context import Context
 from midline.ir.derived import Scan, Variant, as_key, forget, memo_key, over_history, per_message, variant
 from midline.ir.details import ReplyDetails
@@ -65,6 +65,8 @@ __all__ = [
     "Part",
     "PartEnd",
     "PartStart",
+    "Price",
+    "Prices",
     "ProgressEvent",
     "ProviderTool",
     "Reasoning",

@@ -11,7 +11,7 @@ from attrs import field, frozen
 from midline.basics import jsonio
 from midline.basics.jsonio import EMPTY, FrozenJson, freeze
 from midline.basics.value import set_slot
-from midline.billing.usage import Cost, Usage
+from midline.billing import Cost, Prices, Usage
 from midline.errors import InvalidRequest, OutputError
 from midline.ir.answers import parsed
 from midline.ir.details import ReplyDetails
@@ -98,8 +98,8 @@ class Assistant(BaseMessage):
 
     @property
     def cost(self) -> Cost | None:
-        """From LiteLLM's catalogue. `None` if that is not installed or has no price for the model."""
-        return self.usage.cost(self.model) if self.model else None
+        """What the provider says that it charged, or else at list prices. `None` if a price is unknown."""
+        return Prices().cost(self)
 
     @property
     def awaits_results(self) -> bool:

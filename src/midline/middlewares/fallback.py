@@ -51,4 +51,6 @@ class Fallback(Middleware):
     def _moves_on(self, error: CallError) -> bool:
         if self._on is not None:
             return isinstance(error, self._on)
-        return isinstance(error, ContextOverflow) or not isinstance(error, BadRequest | GenerationFailed)
+        if error.retryable or isinstance(error, ContextOverflow):
+            return True
+        return not isinstance(error, BadRequest | GenerationFailed)

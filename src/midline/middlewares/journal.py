@@ -5,7 +5,7 @@ import attrs
 import orjson
 
 from midline.errors import CallError, ConfigurationError, LimitExceeded
-from midline.ir import Assistant, Request, Usage
+from midline.ir import Assistant, Cost, Prices, Request, Usage
 from midline.pipeline import CallNext, Middleware
 from midline.toolkit import Json, Scrubber, append_line, jsonio, present
 
@@ -21,12 +21,20 @@ class Journal(Middleware):
 
     Args:
         content: If false, all text becomes digests too. An audit still finds where two requests differ.
+        prices: Your own, for each line's `cost`.
     """
 
     stage = "call"
     needs_loop = False
 
-    def __init__(self, path: str | os.PathLike[str], *, content: bool = True) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], *, content: bool = True, prices: Prices | None = None
+    ) -> None:
+        if not isinstance(prices, Prices | None):
+            raise ConfigurationError(
+                "Journal's prices must be a Prices, such as Prices({'a/b': Price(1, 4)})."
+            )
+        self._prices = prices or Prices()
         self._path, self._content = os.path.abspath(path), content
         try:
             append_line(self._path, b"")
@@ -61,14 +69,14 @@ class Journal(Middleware):
         wire = call_next.wire
         target = (wire.request if wire else request).target
         if isinstance(outcome, Assistant):
-            fields = {"stop_reason": outcome.stop_reason} | _bill(outcome.usage, outcome.model)
+            fields = {"stop_reason": outcome.stop_reason} | _bill(outcome.usage, self._prices.cost(outcome))
             said = outcome.details
             fields |= present(id=said.id, model=said.model, request_id=said.request_id)
             notes = outcome.notes
         else:
             fields = {"error": _failure(outcome, sent=wire is not None)}
             if usage := call_next.usage:
-                fields |= _bill(usage, f"{target.provider}/{target.model}")
+                fields |= _bill(usage, usage.cost(f"{target.provider}/{target.model}", self._prices))
             notes = (wire or request).notes
         fields |= present(metadata=(wire.request if wire else request).metadata.thaw() or None)
         fields["notes"] = [attrs.asdict(note) for note in notes]
@@ -84,9 +92,11 @@ class Journal(Middleware):
         return True
 
 
-def _bill(usage: Usage, model: str | None) -> Json:
-    cost = usage.cost(model) if model else None
-    return {"usage": attrs.asdict(usage), "cost": cost and attrs.asdict(cost)}
+def _bill(usage: Usage, cost: Cost | None) -> Json:
+    fields = usage.to_dict()
+    counts = {name: count for name, count in fields.items() if name.endswith("_tokens")}
+    rest = {name: value for name, value in fields.items() if name not in counts}
+    return present(usage=counts, billing=rest or None) | {"cost": cost and attrs.asdict(cost)}
 
 
 def _failure(error: BaseException, *, sent: bool) -> Json:

@@ -4,7 +4,9 @@ from midline.pipeline import CallNext, Middleware
 
 
 class Retry(Middleware):
-    """Tries again after rate limits, overload and broken connections, but never after a delivered delta.
+    """Tries again after rate limits, overload, broken connections and a model's own malformed calls.
+
+    It never does so after a delivered delta.
 
     Args:
         attempts: How many in all, the first included.

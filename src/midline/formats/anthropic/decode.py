@@ -44,6 +44,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         if body.get("type") == "error":
             raise ReportedFailure(body)
     check(_Message, body, MalformedReply, "The reply is not an Anthropic message")
+    usage = usage_of_reply(body)  # before the items lose their values to the parts
     reason = turn.stop_reason(body.get("stop_reason"))
     content = _after_fallback(body["content"], turn)
     results_only, halves = _server_tool_waits(content), unpaired(content)
@@ -56,7 +57,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
             turn.dropped_by_provider(change.get("reason"))
     reply = turn.build(
         reason,
-        usage_of_reply(body),
+        usage,
         id=body.get("id"),
         model=body.get("model"),
         container=container.get("id") if isinstance(container := body.get("container"), dict) else container,

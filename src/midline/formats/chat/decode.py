@@ -19,7 +19,15 @@ REASONING_LISTS = ("reasoning_details", "thinking_blocks", "reasoning_items")
 SIGNATURE_FIELDS = ("extra_content", "provider_specific_fields")
 """Where Gemini's OpenAI endpoint and LiteLLM put signatures, on the message and on each call."""
 
-REPORTS = ("citations", "search_results", "executed_tools", "moderation", "provider", "service_tier")
+REPORTS = (
+    "citations",
+    "search_results",
+    "web_search",
+    "executed_tools",
+    "moderation",
+    "provider",
+    "service_tier",
+)
 
 
 class _Function(TypedDict):
@@ -62,6 +70,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         if body.get("error"):
             raise ReportedFailure(body)
     check(_Completion, body, MalformedReply, "The reply is not a chat completion")
+    usage = usage_of_reply(body)  # before the items lose their values to the parts
     choice, *others = body["choices"]
     if choice.get("error"):
         raise ReportedFailure(choice["error"])
@@ -94,7 +103,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
     reason = "refusal" if message.get("refusal") else reason
     return turn.build(
         reason,
-        usage_of_reply(body),
+        usage,
         id=body.get("id"),
         model=body.get("model"),
         stop=picked(choice, ["native_finish_reason", "stop_reason"]),

@@ -45,6 +45,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         if body.get("error"):
             raise ReportedFailure(body)
     check(_Response, body, MalformedReply, "The reply is not a Gemini response")
+    usage = usage_of_reply(body)  # before the items lose their values to the parts
     feedback = body.get("promptFeedback", {})
     if feedback.get("blockReason"):
         message = feedback.get("blockReasonMessage", "The prompt was blocked.")
@@ -69,7 +70,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         )
     return turn.build(
         turn.stop_reason(reason),
-        usage_of_reply(body),
+        usage,
         id=body.get("responseId"),
         model=body.get("modelVersion"),
         stop=picked(candidate, ["finishMessage"]),

@@ -43,6 +43,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         if body.get("error"):
             raise ReportedFailure(body["error"])
     check(_Response, body, MalformedReply, "The reply is not a Responses object")
+    usage = usage_of_reply(body)  # before the items lose their values to the parts
     status = body.get("status")
     turn.stop_reason(status, f"The response is {status}, and has no result.")
 
@@ -74,7 +75,7 @@ def decode(body: Any, turn: TurnBuilder) -> Assistant:
         reason = (body.get("incomplete_details") or {}).get("reason") or "length"
     return turn.build(
         turn.stop_reason(reason),
-        usage_of_reply(body),
+        usage,
         id=body.get("id"),
         model=body.get("model"),
         stop=body.get("incomplete_details"),

@@ -36,7 +36,9 @@ def _parser() -> argparse.ArgumentParser:
     render.add_argument("--steps", action="store_true", help="also show what each middleware did")
 
     audit = commands.add_parser("audit", help="find the prompt-cache misses in a log of requests")
-    audit.add_argument("file", metavar="FILE", help="JSON Lines of request bodies, or a journal; - for stdin")
+    audit.add_argument(
+        "file", metavar="FILE", help="requests as JSON Lines, a JSON array or a HAR file; - for stdin"
+    )
     audit.add_argument("--json", action="store_true", help="print one JSON document")
     audit.add_argument("--summary", action="store_true", help="leave out the line for each request")
     audit.add_argument(

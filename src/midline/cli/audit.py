@@ -13,35 +13,38 @@ from midline.basics.jsonio import Json
 from midline.cli.terminal import bar, console, legend, opened, say
 from midline.diagnostics.audit import Audit, Finding, Row
 from midline.diagnostics.causes import CAUSES
-from midline.diagnostics.log import Logged, Unreadable, read_log
+from midline.diagnostics.logs import Logged, RecordFile, Unreadable, calls_in
 from midline.errors import ArchiveError
 from midline.sensitive.scrub import printable, scrub
 
 _LONG_FILE = 20 * 2**20
 _BAR_WIDTH = 20
+_UNREADABLE_SHOWN = 10
+_UNREADABLE_KEPT = 1000
 
 
 def run(options: Namespace) -> int:
     out, err = console(), console(stderr=True)
-    report = (_JsonReport if options.json else _TextReport)(out)
-    audit, unreadable, failed = Audit(), 0, 0
+    audit, left_out = Audit(), _LeftOut()
     # Rows that scroll past on a terminal are progress enough.
     quiet = options.summary or not out.is_terminal
     with opened(options.file) as file:
-        for entry in _with_progress(file, err) if quiet else read_log(file):
+        records = RecordFile(file)
+        report = _JsonReport() if options.json else _TextReport(out, records.unit)
+        for entry in _with_progress(calls_in(records), file, err) if quiet else calls_in(records):
             if isinstance(entry, Unreadable):
-                unreadable += 1
-                say(err, f"line {entry.line} is skipped: {scrub(entry.problem)}", "yellow")
-                report.unreadable(entry)
+                left_out.add(entry)
             elif entry.failed:
-                failed += 1
+                left_out.failed += 1
             elif (row := audit.add(entry)) and not options.summary:
                 report.row(row)
     if not audit.totals.requests:
-        raise ArchiveError(
-            f"{options.file} holds no request to audit. It should have one JSON object a line."
-        )
-    report.finish(audit, unreadable, failed)
+        raise ArchiveError(f"{options.file} holds no request to audit. {_why_empty(records, left_out)}")
+    for line, problem in left_out.examples[:_UNREADABLE_SHOWN]:
+        say(err, f"{records.unit} {line} is skipped: {scrub(problem)}", "yellow")
+    if left_out.unreadable > _UNREADABLE_SHOWN:
+        say(err, f"and {left_out.unreadable - _UNREADABLE_SHOWN:,} more are skipped", "yellow")
+    report.finish(audit, left_out)
 
     percent = 100 * audit.totals.hit_rate
     if options.fail_under is not None and percent < options.fail_under:
@@ -52,33 +55,56 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def _with_progress(file: io.BufferedReader, err: Console) -> Iterator[Logged | Unreadable]:
+@attrs.define
+class _LeftOut:
+    failed: int = 0
+    unreadable: int = 0
+    examples: list[Unreadable] = attrs.Factory(list)
+
+    def add(self, entry: Unreadable) -> None:
+        self.unreadable += 1
+        if self.unreadable <= _UNREADABLE_KEPT:
+            self.examples.append(entry)
+
+
+def _why_empty(records: RecordFile, left_out: _LeftOut) -> str:
+    if left_out.failed:
+        return f"It has only {_many(left_out.failed, 'failed attempt')}."
+    if records.other_kind:
+        return f"It is {records.other_kind}."
+    first = "".join(f"At {records.unit} {line}, {problem}. " for line, problem in left_out.examples[:1])
+    return f"{first}A log is JSON Lines, a JSON array or a HAR file, with the body of each request."
+
+
+def _with_progress(
+    calls: Iterator[Logged | Unreadable], file: io.BufferedReader, err: Console
+) -> Iterator[Logged | Unreadable]:
     size = os.fstat(file.fileno()).st_size
     shown = err.is_terminal and size > _LONG_FILE
     with Progress(console=err, transient=True, redirect_stdout=False, disable=not shown) as progress:
         task = progress.add_task("Auditing", total=size)
-        for entry in read_log(file):
+        for entry in calls:
             if shown:
                 progress.update(task, completed=file.tell())
             yield entry
 
 
 class _TextReport:
-    def __init__(self, out: Console) -> None:
-        self._out, self._started = out, False
+    def __init__(self, out: Console, unit: str) -> None:
+        self._out, self._unit, self._started = out, unit, False
 
     def row(self, row: Row) -> None:
         if not self._started:
             self._started = True
             self._out.print(
                 Text.assemble(
-                    (f"{'line':>6} {'conv':>5} {'tokens':>10}  {'':{_BAR_WIDTH}} read  cause", "bold")
+                    (f"{self._unit:>6} {'conv':>5} {'tokens':>10}  {'':{_BAR_WIDTH}} read  cause", "bold")
                 )
             )
         total = row.read + row.written + row.uncached
         tokens = f"{'' if row.measured else '~'}{total:,}"
         line = Text.assemble(
-            f"{row.line:6} {row.conversation:5} {tokens:>10}  ",
+            f"{row.line:6} {row.conversation or '?':>5} {tokens:>10}  ",
             bar((row.read, row.written, row.uncached), _BAR_WIDTH),
             f" {row.read / max(1, total):4.0%}",
             (f"  {row.cause}" if row.cause else "", "red"),
@@ -88,14 +114,12 @@ class _TextReport:
         else:
             print(line.plain)
 
-    def unreadable(self, entry: Unreadable) -> None:
-        """It has been reported on standard error."""
-
-    def finish(self, audit: Audit, unreadable: int, failed: int) -> None:
+    def finish(self, audit: Audit, left_out: _LeftOut) -> None:
         out, totals = self._out, audit.totals
         if self._started:
             out.print(Text.assemble(" " * 25, legend(), "\n"))
-        audited = f"{_many(totals.requests, 'request')} in {_many(totals.conversations, 'conversation')}"
+        audited = _many(totals.requests, "request")
+        audited += f" in {_many(totals.conversations, 'conversation')}" if not totals.undiagnosed else ""
         say(out, f"{audited}: {totals.hit_rate:.1%} of input read from the cache.", "bold")
         say(out, f"Tokens: {totals.read:,} read, {totals.written:,} written, {totals.uncached:,} uncached.")
         if totals.estimated:
@@ -104,15 +128,15 @@ class _TextReport:
                 f"Counts are estimates (~) for {_many(totals.estimated, 'request')} without usage.",
                 "dim",
             )
-        if unreadable or failed:
-            say(
-                out,
-                f"Left out: {_many(unreadable, 'unreadable line')}, {_many(failed, 'failed attempt')}.",
-                "yellow",
-            )
+        if totals.undiagnosed:
+            lacking = _many(totals.undiagnosed, "request")
+            say(out, f"The log lacks the prompt of {lacking}, so no cause can be found for those.", "yellow")
+        if left_out.unreadable or left_out.failed:
+            unreadable, failed = _many(left_out.unreadable, "unreadable record"), left_out.failed
+            say(out, f"Left out: {unreadable}, {_many(failed, 'failed attempt')}.", "yellow")
         for rank, finding in enumerate(audit.findings, 1):
             self._finding(rank, finding)
-        if not audit.findings:
+        if not (audit.findings or totals.undiagnosed):
             say(out, "No avoidable cache misses.", "green")
 
     def _finding(self, rank: int, finding: Finding) -> None:
@@ -125,7 +149,11 @@ class _TextReport:
             f"{_many(finding.requests, 'request')}, costing about {finding.cost:,.0f} extra input tokens.",
             indent=3,
         )
-        say(out, f"Worst at line {finding.line}" + (f", {example.path}:" if example.diff else "."), indent=3)
+        say(
+            out,
+            f"Worst at {self._unit} {finding.line}" + (f", {example.path}:" if example.diff else "."),
+            indent=3,
+        )
         if example.diff:
             say(out, f"- {example.diff[0]}", "red", indent=3)
             say(out, f"+ {example.diff[1]}", "green", indent=3)
@@ -135,26 +163,19 @@ class _TextReport:
 class _JsonReport:
     """Rows are written as they come, so that a long log is never held."""
 
-    _UNREADABLE_KEPT = 1000
-
-    def __init__(self, out: Console) -> None:
+    def __init__(self) -> None:
         self._before_row = '{"requests":[\n'
-        self._unreadable: list[Json] = []
 
     def row(self, row: Row) -> None:
         print(self._before_row + _json(row._asdict() | {"model": scrub(row.model)}), end="")
         self._before_row = ",\n"
 
-    def unreadable(self, entry: Unreadable) -> None:
-        if len(self._unreadable) < self._UNREADABLE_KEPT:
-            self._unreadable.append(scrub(entry._asdict()))
-
-    def finish(self, audit: Audit, unreadable: int, failed: int) -> None:
+    def finish(self, audit: Audit, left_out: _LeftOut) -> None:
         totals = attrs.asdict(audit.totals) | {"hit_rate": audit.totals.hit_rate}
         rest = {
-            "totals": totals | {"unreadable": unreadable, "failed": failed},
+            "totals": totals | {"unreadable": left_out.unreadable, "failed": left_out.failed},
             "causes": [_finding_json(finding) for finding in audit.findings],
-            "unreadable": self._unreadable,
+            "unreadable": [scrub(entry._asdict()) for entry in left_out.examples],
         }
         print(self._before_row.removeprefix(",") + "]," + _json(rest)[1:])
 

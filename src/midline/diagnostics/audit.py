@@ -9,7 +9,8 @@ from midline.diagnostics.cache import MeasuredBody
 from midline.diagnostics.causes import HISTORY_ROLES, Diagnosis, diagnose
 from midline.diagnostics.conversations import Conversations
 from midline.diagnostics.explanation import Explanation, explanation_of
-from midline.diagnostics.log import Logged
+from midline.diagnostics.logs import Logged
+from midline.ir import Usage
 from midline.sensitive.excerpts import common_ends
 from midline.sensitive.scrub import scrub
 
@@ -18,7 +19,8 @@ _ENTRIES_KEPT = 200_000
 
 class Row(NamedTuple):
     line: int
-    conversation: int
+    conversation: int | None
+    """`None` if the log does not hold its prompt."""
     model: str
     read: int
     written: int
@@ -45,6 +47,8 @@ class Totals:
     requests: int = 0
     conversations: int = 0
     estimated: int = 0
+    undiagnosed: int = 0
+    """Those whose prompt the log does not hold."""
     read: int = 0
     written: int = 0
     uncached: int = 0
@@ -68,7 +72,24 @@ class Audit:
         return sorted(self._findings.values(), key=lambda finding: -finding.cost)
 
     def add(self, logged: Logged) -> Row:
-        line, sent, usage, _ = logged
+        if logged.sent:
+            row = self._diagnosed(logged, logged.sent)
+        else:
+            usage = logged.usage or Usage()
+            counts = usage.cache_read_tokens, usage.cache_write_tokens, max(0, usage.uncached_tokens)
+            row = Row(logged.line, None, logged.model, *counts, True, None)
+        totals = self.totals
+        totals.requests += 1
+        totals.conversations = max(totals.conversations, row.conversation or 0)
+        totals.estimated += not row.measured
+        totals.undiagnosed += row.conversation is None
+        totals.read += row.read
+        totals.written += row.written
+        totals.uncached += row.uncached
+        return row
+
+    def _diagnosed(self, logged: Logged, sent: MeasuredBody) -> Row:
+        line, usage = logged.line, logged.usage
         conversation, previous = self._conversations.follow(sent)
         read = sent.readable(self._cached, previous or self._latest)
         diagnosis = diagnose(previous, sent, read) if previous else _opening(self._latest, sent, read)
@@ -84,26 +105,20 @@ class Audit:
         total = sent.total
 
         if usage:
-            scale = usage.input_tokens / max(1, total)
+            scale = usage.context_tokens / max(1, total)
             if diagnosis.cause is None and usage.cache_read_tokens < read * scale / 2:
-                diagnosis = Diagnosis("expired", diagnosis.reusable, None, None)
+                diagnosis = Diagnosis(
+                    "hidden" if logged.abridged else "expired", diagnosis.reusable, None, None
+                )
             diagnosis = diagnosis._replace(reusable=round(diagnosis.reusable * scale))
             read, written, total = usage.cache_read_tokens, usage.cache_write_tokens, usage.input_tokens
         cause = diagnosis.cause if diagnosis.reusable > read and diagnosis.cause != "below_minimum" else None
         if cause:
             self._charge(cause, explanation_of(diagnosis, read, total, scrub), line, sent)
 
-        row = Row(
+        return Row(
             line, conversation, sent.model, read, written, max(0, total - read - written), bool(usage), cause
         )
-        totals = self.totals
-        totals.requests += 1
-        totals.conversations = max(totals.conversations, conversation)
-        totals.estimated += not usage
-        totals.read += row.read
-        totals.written += row.written
-        totals.uncached += row.uncached
-        return row
 
     def _charge(self, cause: str, miss: Explanation, line: int, sent: MeasuredBody) -> None:
         finding = self._findings.setdefault(cause, Finding(cause, miss, line))

@@ -50,6 +50,10 @@ CAUSES = {
         "the provider read less than the request allowed",
         "The entry probably expired or was on another machine. Try a longer ttl, or a cache key.",
     ),
+    "hidden": (
+        "the provider read less than expected, and the log leaves out the middle of long texts",
+        "Log whole requests. In LiteLLM, raise MAX_STRING_LENGTH_PROMPT_IN_DB.",
+    ),
 }
 """Each cause's code, what happened and the fix."""
 

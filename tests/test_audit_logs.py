@@ -1,0 +1,232 @@
+"""`midline audit` on logs as people have them."""
+
+import base64
+import gzip
+import json
+
+import httpx2
+import pytest
+
+import midline
+from midline import Target
+from midline.cli import main
+from midline.testing import FakeProvider
+
+from support import CLAUDE, GEMINI, GPT, LONG_OPENING, STEP, answered, ask, streamed
+
+CHAT = Target(GPT, api="chat")
+
+
+@pytest.fixture
+def audit(capsys, tmp_path):
+    def audit(content, *options):
+        (tmp_path / "log").write_bytes(content if isinstance(content, bytes) else content.encode())
+        status = main(["audit", str(tmp_path / "log"), *options])
+        out, err = capsys.readouterr()
+        return json.loads(out) if "--json" in options else (status, out, err)
+
+    return audit
+
+
+def traffic(target):
+    """Three streamed steps, each as its URL, its body and its reply's text, and what the fake billed."""
+    fake, exchanges = FakeProvider([STEP] * 3), []
+
+    def record(request):
+        response = httpx2.Client(transport=fake.transport).send(request)
+        exchanges.append((str(request.url), request.content.decode(), response.text))
+        return httpx2.Response(200, headers={"content-type": "text/event-stream"}, text=response.text)
+
+    pipeline, history = (
+        midline.standard(client=httpx2.Client(transport=httpx2.MockTransport(record))),
+        [*LONG_OPENING],
+    )
+    for _ in range(3):
+        history += answered(streamed(pipeline, ask(ask(target).target.replace(api_key="k"), history))[1])
+    return exchanges, [(e.bill.read, e.bill.written, e.bill.uncached, True, 1) for e in fake.exchanges]
+
+
+def rows(report):
+    return [
+        tuple(row[key] for key in ("read", "written", "uncached", "measured", "conversation"))
+        for row in report["requests"]
+    ]
+
+
+def lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def cassette(exchanges):
+    return [
+        {
+            "request": {"uri": url, "body": body},
+            "response": {"status": {"code": 200}, "body": {"string": reply}},
+        }
+        for url, body, reply in exchanges
+    ]
+
+
+def har(exchanges):
+    def entry(second, url, body, reply, status=200, method="POST"):
+        content = {
+            "mimeType": "text/event-stream",
+            "encoding": "base64",
+            "text": base64.b64encode(reply.encode()).decode(),
+        }
+        request = {"method": method, "url": url, "postData": {"text": body}}
+        return {
+            "startedDateTime": f"2026-12-01T10:00:0{second}Z",
+            "request": request,
+            "response": {"status": status, "content": content},
+        }
+
+    url, body, _ = exchanges[0]
+    others = [
+        entry(0, url, "", "", method="OPTIONS"),
+        entry(0, "https://example.com/v1/messages/count_tokens", body, '{"input_tokens": 9}'),
+        entry(0, "https://example.com/analytics", "a=1", ""),
+        entry(0, url, body, "", status=529),
+    ]
+    calls = [entry(second, *exchange) for second, exchange in enumerate(exchanges, 1)]
+    return {"log": {"version": "1.2", "entries": [*reversed(calls), *others]}}
+
+
+FORMS = {
+    "lines": lambda exchanges: lines(cassette(exchanges)),
+    "events": lambda exchanges: lines(
+        {
+            "url": url,
+            "body": json.loads(body),
+            "response": [line[6:] for line in reply.splitlines() if "data: {" in line],
+        }
+        for url, body, reply in exchanges
+    ),
+    "array": lambda exchanges: json.dumps(cassette(exchanges)),
+    "array-from-powershell": lambda exchanges: (
+        json.dumps(cassette(exchanges), indent=4).replace("\n", "\r\n").encode("utf-16")
+    ),
+    "jq": lambda exchanges: "\n".join(json.dumps(record, indent=2) for record in cassette(exchanges)),
+    "har": lambda exchanges: "\ufeff" + json.dumps(har(exchanges), indent=2),
+    "har-in-one-line": lambda exchanges: json.dumps(har(exchanges)),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "target", [CLAUDE, GPT, GEMINI, CHAT], ids=["anthropic", "responses", "gemini", "chat"]
+)
+def test_every_form_gives_the_usage_in_the_recorded_streams(audit, target, form):
+    exchanges, bills = traffic(target)
+    report = audit(FORMS[form](exchanges), "--json")
+    assert rows(report) == bills
+    assert (report["causes"], report["unreadable"], report["totals"]["failed"]) == (
+        [],
+        [],
+        int("har" in form),
+    )
+
+
+def test_an_array_that_is_cut_short_is_audited_as_far_as_it_goes(audit):
+    status, out, err = audit(json.dumps(cassette(traffic(CLAUDE)[0]))[:-500])
+    assert (status, err) == (0, "entry 3 is skipped: the rest of the file is not JSON, or is cut short\n")
+    assert "2 requests" in out
+
+
+def chat_body(step, tools="ab", rules="Cite the handbook. " * 900):
+    said = [{"role": role, "content": f"{role} {n}"} for n in range(step) for role in ("user", "assistant")]
+    return {
+        "messages": [{"role": "system", "content": rules}, *said[:-1]],
+        "tools": [{"type": "function", "function": {"name": name}} for name in tools],
+    }
+
+
+def usage(read):
+    return {"prompt_tokens": 4000, "prompt_tokens_details": {"cached_tokens": read}}
+
+
+def payload(step, read, body, **fields):
+    apart = {"messages": body["messages"], "model_parameters": {"tools": body.get("tools")}}
+    known = {"call_type": "acompletion", "model": "gpt-4o", "status": "success", "startTime": 1e9 + step}
+    return known | apart | {"response": {"usage": usage(read)}} | fields
+
+
+def spend_log(step, read, body, **fields):
+    known = {
+        "call_type": "acompletion",
+        "model": "gpt-4o",
+        "cache_hit": "None",
+        "messages": "{}",
+        "response": "{}",
+    }
+    stored = {"metadata": json.dumps({"usage_object": usage(read)}), "proxy_server_request": json.dumps(body)}
+    return known | stored | {"startTime": f"2026-12-01 10:00:0{step}.500000"} | fields
+
+
+@pytest.mark.parametrize(
+    "wrap", [lines, json.dumps, lambda records: json.dumps({"data": records, "page": 1})]
+)
+@pytest.mark.parametrize("record", [payload, spend_log])
+def test_litellms_logs_are_read_in_order_of_time_with_their_tools(audit, record, wrap):
+    records = [
+        record(5, 0, chat_body(4), status="failure"),
+        record(4, 0, chat_body(3), call_type="aembedding"),
+        record(4, 0, chat_body(3), cache_hit=True),
+        record(3, 0, chat_body(3, "ba")),
+        record(2, 3900, chat_body(2)),
+        record(1, 0, chat_body(1)),
+    ]
+    report = audit(wrap(records), "--json")
+    assert [(row["line"], row["read"], row["cause"]) for row in report["requests"]] == [
+        (6, 0, None),
+        (5, 3900, None),
+        (4, 0, "tools_reordered"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        spend_log(1, 1000, {}),
+        payload(1, 1000, {"messages": [{"role": "user", "content": "redacted-by-litellm"}]}),
+        {"request": {"input": "Go on.", "previous_response_id": "resp_1"}, "usage": usage(1000)},
+    ],
+)
+def test_a_request_whose_prompt_is_not_logged_counts_and_is_not_called_sound(audit, record):
+    _, out, _ = audit(lines([record] * 2))
+    assert "2 requests: 25.0% of input" in out
+    assert "lacks the prompt of 2" in out
+    assert "No avoidable" not in out
+
+
+def test_a_miss_is_not_blamed_on_expiry_when_the_log_cuts_long_texts(audit):
+    rules = "Cite it. " * 900 + "... (litellm_truncated skipped 9 chars. Truncation is a safeguard) ..."
+    report = audit(lines(spend_log(step, 0, chat_body(step, rules=rules)) for step in (1, 2)), "--json")
+    assert [cause["cause"] for cause in report["causes"]] == ["hidden"]
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ("interactions:\n" + "- request:\n    method: POST\n" * 50, "a cassette in YAML"),
+        (
+            lines([{"type": "user", "sessionId": "s", "message": {"role": "user", "content": "Hi"}}] * 50),
+            "Claude Code",
+        ),
+        ("request_id,model,spend\n" + "a,b,0.1\n" * 50, "a table"),
+        (gzip.compress(lines([chat_body(1)]).encode(), mtime=0), "compressed"),
+        (midline.dumps(LONG_OPENING), "a saved conversation"),
+        ("[2026-12-01 10:00] INFO started\n" * 50, "At line 1, it is not JSON"),
+        ("[]", "A log is JSON Lines"),
+    ],
+    ids=lambda value: value if len(value) < 30 else "",
+)
+def test_another_kind_of_file_is_named_once(audit, content, named):
+    status, out, err = audit(content)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert named in err
+
+
+def test_many_bad_lines_take_few_to_report(audit):
+    _, _, err = audit("INFO started\n" * 500 + lines([chat_body(1)]))
+    assert (err.count("\n"), err.splitlines()[-1]) == (11, "and 490 more are skipped")

@@ -2,11 +2,13 @@
 
 import itertools
 import os
+import re
 
 import pytest
 
 import midline
 from midline import Request, System, TextDelta, User
+from midline.cli import main
 from midline.middlewares import AmbientContext
 
 from support import at, streamed
@@ -35,3 +37,11 @@ def test_earlier_turns_are_read_from_the_servers_cache(api, stream):
     for earlier, later in itertools.pairwise(usages):
         assert earlier.input_tokens - 30 <= later.cache_read_tokens < earlier.input_tokens
     assert usages[2].cache_read_tokens > usages[1].cache_read_tokens + 10
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+def test_the_check_finds_no_difference_from_the_profile(api, capsys):
+    status = main(["check", "llamacpp/smol", "--api", api, "--base-url", os.environ["LLAMA_URL"]])
+    out = capsys.readouterr().out
+    assert status == 0, out
+    assert re.search(r"Cache read +agrees", out)

@@ -1,4 +1,4 @@
-"""The `midline` command. None of its subcommands needs a key or a network."""
+"""The `midline` command. Only `check` needs a key or a network."""
 
 import argparse
 import os
@@ -19,10 +19,13 @@ def _percent(text: str) -> float:
     raise argparse.ArgumentTypeError("give a percentage from 0 to 100, or a share such as 0.8")
 
 
+def _add_route(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--api", help="responses, chat, anthropic or gemini (default: the provider's)")
+    command.add_argument("--base-url", metavar="URL", help="for a provider that midline does not know")
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="midline", description="See what an LLM request pipeline does, offline."
-    )
+    parser = argparse.ArgumentParser(prog="midline", description="See what an LLM request pipeline does.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     render = commands.add_parser("render", help="print the body that would be sent for a conversation")
@@ -30,8 +33,7 @@ def _parser() -> argparse.ArgumentParser:
         "file", metavar="FILE", help="an archive, an OpenAI-style list or a request body; - for stdin"
     )
     render.add_argument("--to", required=True, metavar="MODEL", help="the target, as provider/model")
-    render.add_argument("--api", help="responses, chat, anthropic or gemini (default: the provider's)")
-    render.add_argument("--base-url", metavar="URL", help="for a provider that midline does not know")
+    _add_route(render)
     render.add_argument("--pipeline", metavar="MODULE:NAME", help="your pipeline (default: the standard one)")
     render.add_argument("--steps", action="store_true", help="also show what each middleware did")
 
@@ -47,6 +49,15 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PERCENT",
         help="exit with 1 if less input is read from the cache",
     )
+
+    check = commands.add_parser(
+        "check", help="compare a model's profile with its provider, in a few paid calls"
+    )
+    check.add_argument("model", metavar="MODEL", help="the target, as provider/model")
+    _add_route(check)
+    check.add_argument("--key-env", metavar="NAME", help="the variable that holds the key for --base-url")
+    check.add_argument("--profile", metavar="JSON", help="fields to override, or a model whose rules apply")
+    check.add_argument("--dry-run", action="store_true", help="only say what it would spend")
 
     commands.add_parser(
         "demo", help="compare naive cache markers with the standard pipeline, in a simulation"

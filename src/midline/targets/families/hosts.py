@@ -129,6 +129,7 @@ MISTRAL = Table(
 LOCAL = Table(
     (
         Row(late_system=False),
+        Row(at="llamacpp", on="responses|anthropic", structured_output="json"),  # it ignores a schema there
         # Its chat template knows no other efforts.
         Row(named=r"qwen3\.8", at="vllm|llamacpp", efforts=("none", "low", "medium", "xhigh")),
     )

@@ -1,0 +1,255 @@
+"""What is tried. A probe gives a few words on what it saw, or raises `Differs` or `Unclear`."""
+
+import time
+from collections.abc import Callable
+from itertools import count
+from secrets import token_hex
+from typing import Any, NamedTuple
+
+from midline.archive import dumps, loads
+from midline.diagnostics.check.caller import Caller, Differs, Unclear
+from midline.errors import BadRequest, OutputError
+from midline.ir import Assistant, Message, System, Tool, ToolCall, ToolResult, User
+from midline.middlewares import AmbientContext
+from midline.targets import Profile
+from midline.toolkit import AnyMiddleware
+
+SHORT, LONG = 32, 1500
+"""Limits on a reply: where it need not finish, and where a model must have room to think first."""
+
+_SAY_OK = (System("Answer in one word."), User("Say OK."))
+_WEATHER = Tool(
+    "weather",
+    "Today's weather in one city.",
+    {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
+)
+_TASK = (
+    System("Use the weather tool for one city at a time. Answer in one short sentence."),
+    User("Is it warmer in the capital of Norway or in that of Peru today?"),
+)
+_SECONDS_TO_CACHE = 2
+
+
+class Probe(NamedTuple):
+    name: str
+    run: Callable[[Caller], str]
+    calls: int
+    max_tokens: int
+    overrides: tuple[dict[str, Any], ...]
+    """What is tried, in order, if the provider differs."""
+
+
+def _plain_call(caller: Caller) -> str:
+    reply = caller.call(_SAY_OK, max_tokens=SHORT)
+    if not reply.usage.input_tokens:
+        raise Unclear("The reply has no usage.")
+    return f"Answered by {reply.details.model or caller.target.model}."
+
+
+def _efforts(caller: Caller) -> str:
+    efforts = caller.profile.efforts
+    if not efforts:
+        return "The profile sends none."
+    if caller.profile.reasoning_style == "budget":  # each is only a number, and the limit must exceed it
+        efforts = efforts[:2]
+    refused: dict[str, str] = {}
+    for effort in efforts:
+        limit = LONG if caller.profile.reasoning_style == "budget" and effort != "none" else SHORT
+        try:
+            reply = caller.call(_SAY_OK, reasoning=effort, max_tokens=limit)
+        except BadRequest as error:
+            refused[effort] = error.message
+        else:
+            if any(note.message.startswith("reasoning is left out") for note in reply.notes):
+                refused[effort] = "The format has no such style of reasoning."
+    if refused:
+        rest = [effort for effort in caller.profile.efforts if effort not in refused]
+        suggested = [{"efforts": rest}] if len(refused) < len(efforts) else []
+        raise Differs(f"Refused {', '.join(refused)}: {next(iter(refused.values()))}", *suggested)
+    return f"Takes {', '.join(efforts)}."
+
+
+def _sampling(caller: Caller) -> str:
+    reply = caller.call(_SAY_OK, temperature=0.5, top_p=0.9, stop=["\n\n"], max_tokens=SHORT)
+    changes = [note.message.partition(" ")[0] for note in reply.notes if note.code == "setting.changed"]
+    return (
+        f"The profile leaves out {', '.join(changes)}." if changes else "Takes temperature, top_p and stop."
+    )
+
+
+def _thinking(profile: Profile) -> dict[str, Any]:
+    """Settings for the least reasoning that there can be beside tools."""
+    efforts = [effort for effort in profile.efforts if effort not in ("none", "minimal")]
+    allowed = profile.tools_with_reasoning and profile.function_tools == "always"
+    return {"reasoning": efforts[0] if efforts and allowed else None, "max_tokens": LONG}
+
+
+def _step(caller: Caller, history: list[Message], *middlewares: AnyMiddleware, **settings: Any) -> Assistant:
+    """Call, and add the reply and what follows it to `history`."""
+    reply = caller.call(history, *middlewares, tools=[_WEATHER], **_thinking(caller.profile), **settings)
+    results: list[Message] = [ToolResult(call.id, "12 degrees and dry.") for call in reply.tool_calls]
+    history += [reply, *(results or [User("And in Cairo?")])]
+    return reply
+
+
+def _tool_loop(caller: Caller) -> str:
+    history: list[Message] = [*_TASK]
+    if made_call := bool(_step(caller, history, tool_choice="required").tool_calls):
+        _step(caller, history)
+    # As another model's turns would be: one that the user interrupts, and one in the current loop.
+    foreign: list[Message] = []
+    for city in "Oslo", "Lima":
+        call = ToolCall(f"call_of-another.model_{city}", "weather", f'{{"city":"{city}"}}')
+        foreign += [Assistant([call]), ToolResult(call.id, "3 degrees."), User("Go on.")]
+    _step(caller, [*_TASK, *foreign[:-1]])
+    if not made_call:
+        raise Unclear("The model called no tool. A call and a result that were written for it are accepted.")
+    return "Its own call is answered, and so is another model's."
+
+
+def _replay(caller: Caller) -> str:
+    history: list[Message] = [*_TASK]
+    first = _step(caller, history)
+    _step(caller, loads(dumps(history)))
+    if not (first.state and first.state.opaque):
+        raise Unclear("The turn is accepted again, but had no reasoning.")
+    return "Reasoning is accepted again."
+
+
+def _ambient(caller: Caller) -> str:
+    history: list[Message] = [*_TASK]
+    ticks = count()
+    untrusted = AmbientContext(step=lambda: str(next(ticks)))
+    trusted = AmbientContext(clock=lambda: f"12:{next(ticks):02}", trusted=True)
+    for _ in range(3):
+        _step(caller, history, untrusted, trusted)
+    return "Changing context is accepted, and no reasoning is reported lost."
+
+
+def cached_tokens(profile: Profile) -> int:
+    """About how long the prompt is that tests the cache."""
+    return max(profile.min_cache_tokens, 1024) * 3 // 2
+
+
+def _cache_read(caller: Caller) -> str:
+    rules = " ".join(f"Rule {n} is to be brief." for n in range(cached_tokens(caller.profile) // 7))
+    history: list[Message] = [System(f"Check {token_hex(4)}. {rules}"), User("Say OK.")]
+    for attempt in range(3):
+        usage = caller.call(history, max_tokens=SHORT).usage
+        if attempt and usage.cache_read_tokens:
+            return f"Read {usage.cache_read_tokens:,} of {usage.input_tokens:,} tokens."
+        history += [Assistant("OK."), User("Say it again.")]
+        if attempt == 1:  # an automatic cache can take a moment
+            time.sleep(_SECONDS_TO_CACHE)
+    if caller.profile.cache_marker is None and not caller.profile.min_cache_tokens:
+        raise Unclear("No read was reported, and the profile promises none.")
+    raise Differs("No read was reported.")
+
+
+def _stream(caller: Caller) -> str:
+    text, reply = caller.stream(_SAY_OK, **_thinking(caller.profile))
+    if text != reply.text:
+        raise Differs("The deltas do not add up to the reply.")
+    if not reply.usage.input_tokens:
+        raise Differs("The stream has no usage.")
+    return "It ends properly, with usage."
+
+
+def _structured_output(caller: Caller) -> str:
+    from pydantic import create_model
+
+    answer = create_model("Capital", name_of_city=(str, ...), is_coastal=(bool, ...))
+    reply = caller.call([User("What is the capital of Peru?")], output=answer, **_thinking(caller.profile))
+    try:
+        reply.parse(answer)
+    except OutputError:
+        if reply.stop_reason == "stop" and caller.profile.structured_output == "schema":
+            raise Differs("The schema is accepted, but not enforced.") from None
+        raise Unclear("The request is accepted, but the model's answer does not fit the schema.") from None
+    return "The answer fits the schema."
+
+
+def _each(field: str, *values: Any) -> list[dict[str, Any]]:
+    return [{field: value} for value in values]
+
+
+_BINDS = {"prefix_binding": "rejects", "resends_ambient": True}
+PROBES = (
+    Probe(
+        "Plain call",
+        _plain_call,
+        1,
+        SHORT,
+        (
+            *_each("max_tokens_field", "max_completion_tokens", "max_tokens"),
+            *_each("system_role", "system", "user"),
+            {"cache_marker": None},
+            {"body": {}},
+            {"api_version": "2023-06-01"},
+        ),
+    ),
+    Probe(
+        "Efforts",
+        _efforts,
+        7,
+        LONG // 5,
+        (
+            *_each("reasoning_style", "effort", "adaptive", "budget", "switch", "nested_effort"),
+            {"efforts": []},
+        ),
+    ),
+    Probe(
+        "Sampling",
+        _sampling,
+        1,
+        SHORT,
+        (
+            {"takes_stop": False},
+            {"top_p_with_temperature": "never"},
+            *_each("sampling", "without_reasoning", "never"),
+            {"sampling": "never", "takes_stop": False},
+        ),
+    ),
+    Probe(
+        "Tool loop",
+        _tool_loop,
+        3,
+        LONG,
+        (
+            *_each("forced_tools", "without_reasoning", "never"),
+            {"tools_with_reasoning": False},
+            {"call_ids": "[A-Za-z0-9]{9}"},
+            {"user_after_result": False},
+            {"call_ids": "[A-Za-z0-9]{9}", "user_after_result": False},
+            {"reasoning_field": "reasoning_content"},
+            {"signs_calls": True},
+            {"marks_tools": False, "marks_turns": False},
+        ),
+    ),
+    Probe("Replay after a reload", _replay, 2, LONG, ({"signs_reasoning": False}, {"signs_reasoning": True})),
+    Probe(
+        "Ambient context",
+        _ambient,
+        3,
+        LONG,
+        (
+            _BINDS,
+            {"trusted_slot": "none", "late_system": False},
+            *_each("ambient_in_result", True, False),
+            _BINDS | {"trusted_slot": "none", "late_system": False},
+        ),
+    ),
+    Probe(
+        "Cache read",
+        _cache_read,
+        3,
+        SHORT,
+        (
+            {"cache_marker": "cache_control", "cache_ttls": ["5m"]},
+            {"cache_marker": "prompt_cache_breakpoint", "cache_ttls": ["30m"]},
+            {"min_cache_tokens": 4096},
+        ),
+    ),
+    Probe("Stream", _stream, 1, LONG, tuple(_each("stream_usage", True, False))),
+    Probe("Structured output", _structured_output, 1, LONG, ({"structured_output": "json"},)),
+)

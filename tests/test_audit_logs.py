@@ -106,6 +106,10 @@ FORMS = {
     "array-from-powershell": lambda exchanges: (
         json.dumps(cassette(exchanges), indent=4).replace("\n", "\r\n").encode("utf-16")
     ),
+    "cassette": lambda exchanges: json.dumps({"interactions": cassette(exchanges), "version": 1}, indent=2),
+    "newest-first": lambda exchanges: lines(
+        [record | {"timestamp": 1e9 + n} for n, record in enumerate(cassette(exchanges))][::-1]
+    ),
     "jq": lambda exchanges: "\n".join(json.dumps(record, indent=2) for record in cassette(exchanges)),
     "har": lambda exchanges: "\ufeff" + json.dumps(har(exchanges), indent=2),
     "har-in-one-line": lambda exchanges: json.dumps(har(exchanges)),
@@ -217,6 +221,7 @@ def test_a_miss_is_not_blamed_on_expiry_when_the_log_cuts_long_texts(audit):
         (gzip.compress(lines([chat_body(1)]).encode(), mtime=0), "compressed"),
         (midline.dumps(LONG_OPENING), "a saved conversation"),
         ("[2026-12-01 10:00] INFO started\n" * 50, "At line 1, it is not JSON"),
+        (json.dumps([{"input": [], "usageDetails": {}}] * 50), "Langfuse"),
         ("[]", "A log is JSON Lines"),
     ],
     ids=lambda value: value if len(value) < 30 else "",
@@ -230,3 +235,20 @@ def test_another_kind_of_file_is_named_once(audit, content, named):
 def test_many_bad_lines_take_few_to_report(audit):
     _, _, err = audit("INFO started\n" * 500 + lines([chat_body(1)]))
     assert (err.count("\n"), err.splitlines()[-1]) == (11, "and 490 more are skipped")
+
+
+def test_litellms_places_for_claudes_system_prompt_and_markers(audit):
+    def marked(step, clock):
+        body = chat_body(step, "", f"{clock} " + "Cite the handbook. " * 900)
+        body["messages"][-1]["cache_control"] = {"type": "ephemeral"}
+        return body
+
+    def causes(call_type, clock):
+        about = {"call_type": call_type, "model": "claude-sonnet-4-6", "response": None}
+        report = audit(
+            lines(payload(step, 0, marked(step, clock * step), **about) for step in (1, 2, 3)), "--json"
+        )
+        return [row["cause"] for row in report["requests"]]
+
+    assert causes("acompletion", 0) == [None] * 3
+    assert causes("anthropic_messages", 1) == [None, "system_changed", "system_changed"]

@@ -38,6 +38,14 @@ def google_quota(quota):
 
 
 ERRORS = [
+    (
+        ContextOverflow,
+        400,
+        {"message": "Prompt contains 9 tokens, too large for model with 8 maximum context length"},
+    ),
+    (ContextOverflow, 400, said("max_tokens must be at least 1, got -7584.")),
+    (QuotaExceeded, 429, said("No deployments available - crossed budget: 5.1 >= 5")),
+    (GenerationFailed, 400, said('GroqException - {"error":{"message":"Failed to call a function."}}')),
     (ContextOverflow, 400, said("Invalid request: Your request exceeded model token limit: 262144")),
     (ContextOverflow, 400, said("Prompt exceeds max length", code="1261")),
     (ContextOverflow, 400, said("Please reduce the length of the messages or completion.")),

@@ -110,6 +110,8 @@ class Audit:
                 diagnosis = Diagnosis(
                     "hidden" if logged.abridged else "expired", diagnosis.reusable, None, None
                 )
+            if diagnosis.cause == "no_markers" and (usage.cache_read_tokens or usage.cache_write_tokens):
+                diagnosis = diagnosis._replace(cause=None)  # a gateway added some
             diagnosis = diagnosis._replace(reusable=round(diagnosis.reusable * scale))
             read, written, total = usage.cache_read_tokens, usage.cache_write_tokens, usage.input_tokens
         cause = diagnosis.cause if diagnosis.reusable > read and diagnosis.cause != "below_minimum" else None

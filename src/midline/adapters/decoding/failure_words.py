@@ -39,6 +39,7 @@ CODES = {
     OVERFLOW: """
         context_length_exceeded model_context_window_exceeded exceed_context_size_error
         model_max_prompt_tokens_exceeded contextwindowexceedederror 1261
+        invalid_request_prompt_too_long
     """,
     QUOTA: """
         insufficient_quota insufficient_balance insufficient_credits credit_balance_exhausted billing_error
@@ -105,12 +106,15 @@ WORDS = {
         r"prompt token count of \d+ exceeds",  # Copilot
         r"`inputs` tokens \+ `max_new_tokens` must be|`inputs` must have less than",  # TGI, Together
         r"range of input length should be|(input|prompt) length.{0,30} exceeds",  # Qwen, NVIDIA
+        r"too large for model with \d+ maximum context",  # Mistral
+        r"max_tokens must be at least 1, got -\d",  # vLLM, which subtracts the prompt from the window
         r"too many tokens: .{0,30}(prompt|size limit)",  # Cohere
     ),
     QUOTA: (
         r"insufficient[_ ](account )?(quota|balance|credits?|funds)|credit[_ ]balance|out of credits",
         r"(used all|exhausted|depleted|no remaining) .{0,30}credits|credits (are|have been) (depleted|used)",
         r"spend(ing)?[_ ](limit|cap)|(key|budget|credit) limit exceeded|budget (has been )?exceeded",
+        r"(crossed|exceeded|over) ?budget",  # LiteLLM's proxy
         r"(reached|exceeded|hit) your .{0,40}usage limits?|usage limit (has been )?(reached|exceeded)",
         r"per[-_ ]?(day|week|month)|\b[tr]pd\b|per 86400s",
         r"(daily|weekly|monthly) .{0,30}(quota|limit|allowance|allocation|credits)",
@@ -122,6 +126,7 @@ WORDS = {
     RATE: (r"per[-_ ]?(min|second)|\b[tr]pm\b",),
     MALFORMED: (
         r"error parsing tool call|failed to parse tool call|tool call (parsing|validation) failed",
+        r"failed to call a function",  # Groq
         r"failed to parse input at pos|output that does not match the expected",  # llama.cpp
         r"unexpected tokens remaining in message header",  # vLLM
         r"model produced invalid (sequence|content)",  # Bedrock, OpenAI

@@ -18,6 +18,7 @@ _LISTS = {
     r"\[\s*(\{|\]|$)": "item",
     r'\{\s*"log"\s*:\s*\{': "log.entries.item",  # HAR
     r'\{\s*"data"\s*:\s*\[': "data.item",  # a page of LiteLLM's spend logs
+    r'\{\s*"interactions"\s*:\s*\[': "interactions.item",  # a VCR cassette
     r"\{[ \t]*[\r\n]": "",  # indented objects, as jq prints them
 }
 """By how a file begins, where its records are. Any other file has one on each line."""
@@ -26,7 +27,7 @@ _OTHER_KINDS = {
     "\x1f|\\(.\\/|PK\x03\x04|BZh|.7zXZ": "compressed. Unpack it into `midline audit -`",
     "SQLite format": "a database. Export its requests as JSON",
     "PAR1": "a Parquet file. Export its requests as JSON",
-    r"(---\s+)?(http_)?interactions:": "a cassette in YAML. Try `yq -o=json '.interactions'`",
+    r"(---\s+)?(http_)?interactions:": "a cassette in YAML. Convert it with `yq -o=json`",
     r'.{0,40}"version":\s*\d+,\s*"messages"': "a saved conversation, which holds no requests. See Journal",
     r'\{.*"(sessionId|leafUuid)"': "a Claude Code transcript, which has the messages and not the requests",
     r'\{.*"type":\s*"session_meta"': "a Codex transcript, which has the messages and not the requests",

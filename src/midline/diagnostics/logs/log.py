@@ -18,7 +18,7 @@ def calls_in(file: RecordFile) -> Iterator[Logged | Unreadable]:
 
 
 def _in_order(file: RecordFile) -> Iterator[Record | Unreadable]:
-    """Spend logs come newest first, and HAR files in any order."""
+    """Exports often come newest first, and HAR files in any order."""
     # A database with no name is a private file that is already deleted.
     with closing(sqlite3.connect("")) as waiting:
         waiting.execute("create table records (began real, line integer, value blob)")

@@ -18,6 +18,7 @@ from midline.middlewares.journal import VERSION as JOURNAL_VERSION
 from midline.targets.profile import names_stored_history
 
 _BODY_KEYS = ("body", "request", "request_body", "proxy_server_request", "parsed_body", "string")
+_TIME_KEYS = ("startTime", "startedDateTime", "timestamp", "created_at", "request_created_at")
 _MODEL_IN_URL = r"/models/([^:/]+):|/model/(.+)/(?:invoke|converse)|/deployments/([^/]+)/"
 _MODEL_CALL = (
     r"(?i)(/(messages|responses|completions)|generateContent|rawPredict|/invoke[\w-]*|/converse[\w-]*)/?$"
@@ -38,8 +39,10 @@ class Logged(NamedTuple):
 
 
 def time_of(record: Any) -> float | None:
-    """When it began, for the kinds of log that are not written in that order."""
-    began = record.get("startTime") or record.get("startedDateTime") if isinstance(record, dict) else None
+    """When it began, if it says. midline's journal is in order as it is."""
+    holders = [record, record.get("request")] if isinstance(record, dict) else []
+    times = (holder.get(key) for holder in holders if isinstance(holder, dict) for key in _TIME_KEYS)
+    began = next(filter(None, times), None)
     with suppress(OverflowError, ValueError):
         if isinstance(began, str):
             return datetime.fromisoformat(began).timestamp()
@@ -52,6 +55,8 @@ def read_record(line: int, record: Json) -> Logged | None:
     """`None` if no model was called."""
     if "midline_journal" in record:
         return _from_journal(line, record)
+    if "usageDetails" in record:
+        raise ArchiveError("it is an observation of Langfuse's, which does not keep a request as it was sent")
     request = record["request"] if isinstance(record.get("request"), dict) else {}
     path = str(record.get("url") or request.get("url") or request.get("uri") or "").partition("?")[0]
     if _is_no_call(record, path):
@@ -127,6 +132,8 @@ def _litellm_request(record: Json) -> tuple[Json, Adapter | None]:
     body = _unwrapped(record.get("proxy_server_request") or {})
     if history not in body and isinstance(record.get("messages"), list):
         body = (record.get("model_parameters") or {}) | {history: record["messages"]}
+        if api == "anthropic" and body[history] and body[history][0].get("role") == "system":
+            body |= {"system": body[history][0]["content"], history: body[history][1:]}
     is_there = body.get(history) and "redacted-by-litellm" not in str(body[history])[:200]
     return body, adapter_for(api) if is_there else None
 

@@ -21,5 +21,7 @@ def prompt_of(body: Json, profile: Profile) -> Prompt:
             blocks += (entry._replace(reasoning=True) for entry in thoughts)
         for field in "content", "tool_calls":
             blocks += content_blocks(f"{path}.{field}", role, message.get(field))
+        if message.get("cache_control"):  # LiteLLM moves it to the message's last block
+            blocks[-1] = blocks[-1]._replace(marked=True)
     explicit_only = profile.cache_marker == "cache_control"
     return Prompt(blocks, bool(body.get("cache_control")) if explicit_only else marks_itself(body))

@@ -252,3 +252,13 @@ def test_litellms_places_for_claudes_system_prompt_and_markers(audit):
 
     assert causes("acompletion", 0) == [None] * 3
     assert causes("anthropic_messages", 1) == [None, "system_changed", "system_changed"]
+
+
+def test_a_batch_file_and_a_fine_tuning_file_are_read_as_they_are(audit):
+    bodies = [
+        {"model": "gpt-5.4", "instructions": "Cite it. " * 900, "input": f"Ticket {n}"} for n in range(3)
+    ]
+    batch = [{"custom_id": "t", "method": "POST", "url": "/v1/responses", "body": body} for body in bodies]
+    assert [row["read"] > 0 for row in audit(lines(batch), "--json")["requests"]] == [False, True, True]
+    example = {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "tool_calls": []}]}
+    assert audit(lines([example] * 2), "--json")["totals"]["requests"] == 2

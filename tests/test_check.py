@@ -86,6 +86,7 @@ def test_a_wrong_profile_is_named_with_an_override_that_mends_it(check, name, wr
 def test_a_schema_that_is_ignored_is_a_difference(check):
     _, out, _ = check(GPT, script=lambda body: "Lima." if "is_coastal" in str(body) else obliging(body))
     assert verdicts(out)["Structured output"] == "differs"
+    assert "To mend" not in out  # JSON mode did no better
 
 
 def test_a_dry_run_gives_the_price_and_calls_nothing(check):

@@ -54,6 +54,8 @@ def found(body, path):
         (Target("openai/o3", api="chat"), {"stop": ["."]}, "stop", ABSENT),
         (Target("azure/gpt-5.6", base_url="https://example.com"), {"temperature": 0}, "temperature", ABSENT),
         ("anthropic/claude-haiku-4-5", {"temperature": 0.2, "top_p": 0.9}, "top_p", ABSENT),
+        ("anthropic/claude-haiku-4-5", {"stop": ["\n", "END"]}, "stop_sequences", ["END"]),
+        (Target("openai/gpt-4o", api="chat"), {"stop": [*"abcde"]}, "stop", [*"abcd"]),
         ("anthropic/claude-haiku-4-5", {"temperature": 1.5}, "temperature", 1),
         ("anthropic/claude-haiku-4-5", {"max_tokens": 100_000}, "max_tokens", 64_000),
     ],
@@ -97,3 +99,26 @@ def test_built_in_tools_give_way_to_functions_where_the_two_cannot_mix():
 def test_a_model_that_calls_no_tools_on_chat_names_the_other_api():
     with pytest.raises(InvalidRequest, match="api='responses'"):
         render(Target("openai/gpt-6.1-sol", api="chat"), tools=TOOLS)
+
+
+def test_an_answers_schema_gives_way_to_functions_where_the_two_cannot_mix():
+    wire = render("gemini/gemini-2.5-flash", tools=TOOLS, output={"type": "object", "title": "Verdict"})
+    assert ("generationConfig" in wire.body, codes(wire)) == (False, ["schema.changed"])
+    assert "Verdict" in str(wire.body["systemInstruction"])
+
+
+@pytest.mark.parametrize(("model", "roles"), [("gemma-3-27b-it", ["user"]), ("qwen3", ["user", "user"])])
+def test_user_messages_are_joined_for_a_template_that_wants_turns_to_alternate(model, roles):
+    wire = midline.standard().render(Request(f"vllm/{model}", [User("One."), User("Two.")]))
+    assert [message["role"] for message in wire.body["messages"]] == roles
+    assert b"Two." in wire.content
+
+
+@pytest.mark.parametrize(("provider", "sent"), [("anthropic", 2), ("foundry", 1), ("vertex_ai", 0)])
+def test_a_cloud_gets_no_media_that_it_cannot_fetch(provider, sent):
+    media = [
+        midline.Image(url="https://example.com/a.png"),
+        midline.File(file_id="file_1", media_type="application/pdf"),
+    ]
+    wire = midline.standard().render(Request(f"{provider}/claude-sonnet-5-6", [User(media)]))
+    assert (wire.content.count(b'"source"'), len(wire.notes)) == (sent, 2 - sent)

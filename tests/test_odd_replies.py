@@ -158,3 +158,20 @@ def test_a_stream_splits_a_think_block_as_the_whole_reply_does(pieces):
     ]
     assert told == [reply.reasoning, reply.text]
     assert reply.parts == canned(chat_reply("".join(pieces)))[0].call(ask(VLLM)).parts
+
+
+@pytest.mark.parametrize(
+    ("pieces", "arguments"),
+    [
+        (['{"pa', '{"path":', '{"path":"a"}'], '{"path":"a"}'),
+        (['{"path":', '"a"}', '{"path":"a"}'], '{"path":"a"}'),
+        (['{"path":', '{"path":"a"}', "}"], '{"path":{"path":"a"}}'),
+    ],
+)
+def test_arguments_that_a_stream_repeats_count_once(pieces, arguments):
+    calls = [{"index": 0, "id": "a", "function": {"name": "read", "arguments": piece}} for piece in pieces]
+    chunks = [{"choices": [{"delta": {"tool_calls": [call]}}]} for call in calls]
+    pipeline, _ = canned(sse(*chunks, {"choices": [{"finish_reason": "tool_calls"}]}))
+    events, reply = streamed(pipeline, ask(keyed("vllm/qwen3")))
+    assert [call.arguments for call in reply.tool_calls] == [arguments]
+    assert "".join(event.text for event in events if type(event) is midline.ToolCallDelta) == arguments

@@ -21,7 +21,10 @@ def run(options: Namespace) -> int:
     target, out = _target(options), console()
     calls, usage = planned_usage(target)
     say(out, f"Checking {target.name} on the {target.api!r} API, in up to {calls} calls.", "bold")
-    say(out, f"At most about {_spend(usage, target)}. Finding overrides can double that.")
+    say(
+        out,
+        f"At most about {_spend(usage, target)}. Finding overrides takes more calls, and can double that.",
+    )
     if options.dry_run:
         return 0
 

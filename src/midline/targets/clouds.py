@@ -10,8 +10,8 @@ from midline.targets.provider import Provider
 
 AZURE = Provider(
     dict.fromkeys(("responses", "chat"), "https://{resource}.openai.azure.com"),
-    ("AZURE_OPENAI_ENDPOINT",),
-    ("AZURE_OPENAI_API_KEY",),
+    ("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE"),
+    ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"),
     key_headers=("api-key",),
     token_env="AZURE_OPENAI_AD_TOKEN",
     api_roots=dict.fromkeys(("responses", "chat"), "/openai/v1"),

@@ -23,10 +23,16 @@ def url_of(target: Target, path: str) -> str:
         return f"{target.api}:{target.name}"
     entry, given = target.route.entry, target.base_url
     if given is None and target.resource is None and (found := first_setting(entry.url_env)):
-        given = checked_url(found[1], f"${found[0]}")
+        given = None if _is_elsewhere(found[1], target.region) else checked_url(found[1], f"${found[0]}")
     root, query = _base(target.route, given, target.base_url is not None)
     url = root + path + (("&" if "?" in path else "?") + query if query else "")
     return placed(url, place_of(target)) if entry.place_env and "{" in url else url
+
+
+def _is_elsewhere(url: str, region: str | None) -> bool:
+    """Whether a cloud's URL is for another region than the one that is given in code."""
+    named = region and re.search(r"\b[a-z]+(-[a-z]+)+-?\d+\b(?=.*\.(amazonaws|api\.aws|googleapis))", url)
+    return bool(named) and f"{region}" not in url
 
 
 def placed(url: str, place: Mapping[str, str]) -> str:
@@ -52,7 +58,8 @@ def _base(route: Route, given: str | None, in_code: bool) -> tuple[str, str]:
             f"Pass Target(..., base_url=...){variable}."
         )
     root, _, query = base.partition("?")
-    origin, path = _split(root.rstrip("/"))
+    # Consoles show the whole URL of a call.
+    origin, path = _split(re.sub(r"(/chat/completions|/responses|/v1/messages)?/*$", "", root))
     if route.api in entry.api_roots:
         path = _api_root(path, entry.api_roots, route.api, in_code)
     elif default and not path and _is_vendors(origin, default):

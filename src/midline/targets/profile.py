@@ -88,7 +88,10 @@ class Profile(Value):
     system_role: str = "system"
     user_after_result: bool = True
     """Whether a user message may directly follow a tool result."""
+    user_after_user: bool = True
     media_in_results: bool = True
+    media_by_url: bool = True
+    media_by_id: bool = True
     image_types: tuple[str, ...] = field(default=_COMMON_IMAGES, converter=_names)
     """The media types of the images that it takes. Empty for a model that cannot see."""
     max_image_side: int = 0
@@ -130,6 +133,10 @@ class Profile(Value):
     top_p_with_temperature: Literal["always", "never", "one_if_greedy"] = "always"
     """Whether both may be set. `one_if_greedy` means that a temperature of 0 needs a `top_p` of 1."""
     takes_stop: bool = True
+    max_stops: int = 0
+    """0 is no limit."""
+    blank_stops: bool = True
+    """Whether a stop sequence may be only white space."""
     forced_tools: Literal["always", "unnamed", "without_budget", "without_reasoning", "never"] = "always"
     """When a call can be demanded. With `unnamed`, the model always picks the tool."""
     takes_parallel_tool_calls: bool = True
@@ -140,6 +147,8 @@ class Profile(Value):
     provider_tools_with_functions: Literal["always", "declared", "never"] = "always"
     """Whether one request may have both. `declared` means that it must ask for the provider's calls."""
     structured_output: Literal["schema", "json"] = "schema"
+    schema_with_tools: bool = True
+    """Whether an answer's schema can be enforced in a request that has functions."""
     prefill: bool = True
     """Whether a request may end in a turn of the model's, for it to continue."""
     max_tokens_field: str = "max_tokens"

@@ -33,6 +33,8 @@ def library(module: str, extra: str) -> Any:
 class CloudAuth(httpx2.Auth, ABC):
     """It loads nothing until a request is sent, and one instance serves every thread and task."""
 
+    cloud: str
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
 
@@ -61,6 +63,8 @@ class AwsAuth(CloudAuth):
         credentials: A boto3 or botocore session, or botocore's `Credentials`. By default, the default chain.
         profile: In place of that, a profile in the AWS configuration.
     """
+
+    cloud = "aws"
 
     def __init__(self, credentials: Any = None, *, profile: str | None = None) -> None:
         super().__init__()
@@ -122,6 +126,8 @@ class GoogleAuth(CloudAuth):
         credentials: google-auth's `Credentials`. By default, Application Default Credentials.
     """
 
+    cloud = "google"
+
     def __init__(self, credentials: Any = None) -> None:
         super().__init__()
         if credentials is not None and not hasattr(credentials, "before_request"):
@@ -168,6 +174,8 @@ class AzureAuth(CloudAuth):
         credentials: One of azure-identity's blocking credentials. By default, `DefaultAzureCredential()`.
         scope: What the token is for. The sovereign clouds have their own.
     """
+
+    cloud = "azure"
 
     def __init__(self, credentials: Any = None, *, scope: str = "https://ai.azure.com/.default") -> None:
         super().__init__()

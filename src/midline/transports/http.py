@@ -51,6 +51,8 @@ class HttpTransport:
         target = post.target
         found = credentials_of(target, post.key_header)
         if cloud := target.route.entry.cloud:
+            if isinstance(key := target.api_key, CloudAuth) and key.cloud != cloud:
+                raise ConfigurationError(f"{type(key).__name__} is for another cloud than {target.name}.")
             has_own = target.api_key is not None or found.keys() & {BEARER, post.key_header}
             if not has_own and target.base_url is None and (auth := default_auth(cloud)):
                 found[AUTH] = auth

@@ -139,6 +139,7 @@ WORDS = {
     NOT_FOUND: (
         r"\bmodel:? (\S{1,200} )?(was |is )?(not found|does not exist|not exist)|model_not_found",
         r"(invalid|unknown|no such) model\b|not a valid model id|model identifier is invalid",
+        r"not servable in region|on-demand throughput isn.t supported",  # Vertex, Bedrock
         r"unexpected endpoint or method",  # LM Studio, with HTTP 200
     ),
     AUTH: (r"api_key_invalid|api key (not valid|expired)|(incorrect|invalid) api key",),

@@ -52,6 +52,10 @@ def fit_answer(request: Request, notes: list[Note]) -> Answer:
         notes.append(schema_note("the answer", [f"goes in the system prompt, since {CANNOT_ENFORCE}"]))
         return Answer(json_mode=True, demand=_demand(given, as_object=True))
 
+    if not profile.schema_with_tools and any(isinstance(tool, Tool) for tool in request.tools):
+        notes.append(schema_note("the answer", ["goes in the system prompt, since the request has tools"]))
+        return Answer(demand=_demand(given))
+
     # Gemini's own format enforces an open schema.
     closes = request.target.api != "gemini" and (around is None or bool(around.get("strict")))
     use = strict_use(request.target.route) if closes else Use(profile.schema_dialect)

@@ -140,6 +140,8 @@ def _fitted(round: Round, part: InputPart) -> Sequence[Content]:
         case Native():
             part = defanged(round, part)
             return [part] if can_read(round, part) else round.as_text(part)
+        case Image() | File() if _is_out_of_reach(part, round.profile):
+            return [round.unsupported(part)]
         case Image():
             return [
                 fitted_image(round, part.replace(extras=fitted_extras(part.extras, round.route, round.note)))
@@ -158,6 +160,10 @@ def _fitted(round: Round, part: InputPart) -> Sequence[Content]:
             return fitted_text(round, Text(title + text, cache=part.cache))
         case _:
             assert_never(part)
+
+
+def _is_out_of_reach(part: Image | File, profile: Profile) -> bool:
+    return bool((part.url and not profile.media_by_url) or (part.file_id and not profile.media_by_id))
 
 
 def _blank(parts: Sequence[InputPart]) -> list[Content]:

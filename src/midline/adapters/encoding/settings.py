@@ -167,9 +167,13 @@ def _fit_limits(settings: _Settings) -> None:
         limit = _within(given, profile.min_output_tokens, profile.max_output_tokens)
         if limit != given:
             settings.change("max_tokens", limit, f"takes no {'less' if limit > given else 'more'}")
-    if settings["stop"] and not profile.takes_stop:
-        settings.changes["stop"] = ()
-        settings.notes.append(changed_setting(settings.request, "stop", None, "does not take it"))
+    if stops := settings["stop"]:
+        kept = [stop for stop in stops if profile.takes_stop and (profile.blank_stops or stop.strip())]
+        if len(kept := kept[: profile.max_stops or None]) < len(stops):
+            settings.changes["stop"] = kept
+            what = f"is cut to {len(kept)} sequences" if kept else "is left out"
+            why = f"{settings.request.target.model} does not take {'the others' if kept else 'it'}"
+            settings.notes.append(Note("setting.changed", f"stop {what}: {why}."))
 
 
 def _within(tokens: int, least: int, most: int) -> int:

@@ -37,13 +37,15 @@ class Probe(NamedTuple):
     max_tokens: int
     overrides: tuple[dict[str, Any], ...]
     """What is tried, in order, if the provider differs."""
+    needs: str = "Plain call"
+    """The probe without which this one could only fail in the same way."""
 
 
 def _plain_call(caller: Caller) -> str:
     reply = caller.call(_SAY_OK, max_tokens=SHORT)
     if not reply.usage.input_tokens:
         raise Unclear("The reply has no usage.")
-    return f"Answered by {reply.details.model or caller.target.model}."
+    return "It is answered, with usage."
 
 
 def _efforts(caller: Caller) -> str:
@@ -70,7 +72,7 @@ def _efforts(caller: Caller) -> str:
 
 
 def _sampling(caller: Caller) -> str:
-    reply = caller.call(_SAY_OK, temperature=0.5, top_p=0.9, stop=["\n\n"], max_tokens=SHORT)
+    reply = caller.call(_SAY_OK, temperature=0.5, top_p=0.9, stop=["END"], max_tokens=SHORT)
     changes = [note.message.partition(" ")[0] for note in reply.notes if note.code == "setting.changed"]
     return (
         f"The profile leaves out {', '.join(changes)}." if changes else "Takes temperature, top_p and stop."
@@ -163,7 +165,7 @@ def _structured_output(caller: Caller) -> str:
     try:
         reply.parse(answer)
     except OutputError:
-        if reply.stop_reason == "stop" and caller.profile.structured_output == "schema":
+        if reply.text and reply.stop_reason == "stop" and caller.profile.structured_output == "schema":
             raise Differs("The schema is accepted, but not enforced.") from None
         raise Unclear("The request is accepted, but the model's answer does not fit the schema.") from None
     return "The answer fits the schema."
@@ -226,7 +228,14 @@ PROBES = (
             {"marks_tools": False, "marks_turns": False},
         ),
     ),
-    Probe("Replay after a reload", _replay, 2, LONG, ({"signs_reasoning": False}, {"signs_reasoning": True})),
+    Probe(
+        "Replay after a reload",
+        _replay,
+        2,
+        LONG,
+        ({"signs_reasoning": False}, {"signs_reasoning": True}),
+        "Tool loop",
+    ),
     Probe(
         "Ambient context",
         _ambient,
@@ -238,6 +247,7 @@ PROBES = (
             *_each("ambient_in_result", True, False),
             _BINDS | {"trusted_slot": "none", "late_system": False},
         ),
+        "Tool loop",
     ),
     Probe(
         "Cache read",

@@ -5,7 +5,14 @@ from typing import Any, Literal, NamedTuple
 
 from midline.diagnostics.check.caller import Caller, Differs, Unclear
 from midline.diagnostics.check.probes import PROBES, Probe, cached_tokens
-from midline.errors import BadRequest, GenerationFailed, IncompleteStream, InvalidRequest, MalformedReply
+from midline.errors import (
+    BadRequest,
+    GenerationFailed,
+    IncompleteStream,
+    InvalidRequest,
+    MalformedReply,
+    ServerError,
+)
 from midline.ir import Usage
 from midline.targets import Target
 
@@ -20,6 +27,13 @@ class Result(NamedTuple):
     seen: str
     override: dict[str, Any] | None = None
     """Profile fields with which the same probe passed."""
+
+
+class _Attempt(NamedTuple):
+    verdict: Verdict
+    seen: str
+    suggested: tuple[dict[str, Any], ...] = ()
+    refused: bool = False
 
 
 def planned_usage(target: Target) -> tuple[int, Usage]:
@@ -43,39 +57,47 @@ class Check:
         return sum(self._spent, Usage())
 
     def __iter__(self) -> Iterator[Result]:
+        broken: set[str] = set()
         for probe in PROBES:
-            result = self._mended(probe)
+            if probe.needs in broken:
+                result = Result(
+                    probe.name, "unclear", f"It is not tried, since the {probe.needs.lower()} fails."
+                )
+            else:
+                result = self._mended(probe)
+            if probe.needs in broken or (result.verdict == "differs" and not result.override):
+                broken.add(probe.name)
             self.overrides |= result.override or {}
             yield result
-            if probe is PROBES[0] and result.verdict == "differs" and not result.override:
-                return  # the others would only fail in the same way
 
     def _mended(self, probe: Probe) -> Result:
-        verdict, seen, suggested = self._attempt(probe, {})
-        if verdict != "differs":
-            return Result(probe.name, verdict, seen)
+        first = self._attempt(probe, {})
+        if first.refused:  # a refusal costs nothing, and may not be the profile's doing
+            first = self._attempt(probe, {})
         profile = self._target.profile.replace(**self.overrides)
-        for override in *suggested, *probe.overrides:
+        # A refusal is mended once it is gone. Anything else must be seen to work.
+        passes = ("agrees", "unclear") if first.refused else ("agrees",)
+        for override in (*first.suggested, *probe.overrides) if first.verdict == "differs" else ():
             spent, planned = self.spent, self._planned
             if spent.input_tokens > planned.input_tokens or spent.output_tokens > planned.output_tokens:
                 break
-            if profile.replace(**override) != profile and self._attempt(probe, override)[0] != "differs":
-                return Result(probe.name, verdict, seen, override)
-        return Result(probe.name, verdict, seen)
+            if profile.replace(**override) != profile and self._attempt(probe, override).verdict in passes:
+                return Result(probe.name, first.verdict, first.seen, override)
+        return Result(probe.name, first.verdict, first.seen)
 
-    def _attempt(
-        self, probe: Probe, override: dict[str, Any]
-    ) -> tuple[Verdict, str, tuple[dict[str, Any], ...]]:
+    def _attempt(self, probe: Probe, override: dict[str, Any]) -> _Attempt:
         profile = self._target.profile.replace(**self.overrides | override)
         try:
-            return "agrees", probe.run(Caller(self._target.replace(profile=profile), self._spent)), ()
+            return _Attempt("agrees", probe.run(Caller(self._target.replace(profile=profile), self._spent)))
         except Differs as difference:
-            return "differs", str(difference), difference.suggested
-        except BadRequest as refusal:
-            return "differs", f"Refused: {refusal.message}", ()
-        except (IncompleteStream, MalformedReply) as error:
-            return "differs", str(error), ()
+            return _Attempt("differs", str(difference), difference.suggested)
         except Unclear as doubt:
-            return "unclear", str(doubt), ()
+            return _Attempt("unclear", str(doubt))
+        except BadRequest as refusal:
+            return _Attempt("differs", f"Refused: {refusal.message}", refused=True)
+        except (IncompleteStream, MalformedReply, ServerError) as error:
+            if not self._spent:  # nothing has worked yet, so the address is probably wrong
+                raise
+            return _Attempt("differs", str(error))
         except (GenerationFailed, InvalidRequest) as error:  # nothing is shown, so no override is proved
-            return "differs" if override else "unclear", str(error), ()
+            return _Attempt("differs" if override else "unclear", str(error))

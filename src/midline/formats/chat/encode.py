@@ -36,8 +36,12 @@ def encode_round(round: Round) -> list[Json]:
     groups = [Said("user", media)] if media else []
     for entry in round.inputs:
         # Many chat templates refuse two user messages in a row.
-        if entry.ambient and groups and groups[-1].role == entry.role:
+        if groups and groups[-1].role == entry.role and (entry.ambient or not profile.user_after_user):
             groups[-1].parts.extend(entry.parts)
+            if not entry.ambient:
+                round.note(
+                    "message.joined", "The target takes no two such messages in a row, so it gets one."
+                )
         else:
             groups.append(entry._replace(parts=list(entry.parts)))
     if groups and round.results and not profile.user_after_result:

@@ -18,6 +18,17 @@ class _Call:
         self.fields: Json = {}
         self.is_custom = False
         """Its pieces are free text."""
+        self._repeats = False
+
+    def add(self, piece: str) -> None:
+        """Some servers send all the arguments so far in each delta, or the whole once more at the end."""
+        if self.pieces and not self.is_custom and piece.startswith(self.pieces[0]) and piece[0] == "{":
+            so_far = "".join(self.pieces)
+            # Where a value is due, an object that begins like the outer one may well be meant.
+            if piece.startswith(so_far) and (self._repeats or not so_far.rstrip().endswith((":", "[", ","))):
+                piece, self._repeats = piece[len(so_far) :], True
+        if piece:
+            self.pieces.append(piece)
 
     @property
     def is_whole(self) -> bool:
@@ -47,7 +58,7 @@ class StreamedCalls:
         if name != call.name and not (call.name and call.pieces):
             call.name += name
         if arguments := function.get("arguments") or function.get("input"):
-            call.pieces.append(arguments if isinstance(arguments, str) else jsonio.dump(arguments).decode())
+            call.add(arguments if isinstance(arguments, str) else jsonio.dump(arguments).decode())
         return self._tell(call) if call.id and call.name and call.pieces else iter(())
 
     def close(self, *, cut_off: bool) -> Iterator[Event]:

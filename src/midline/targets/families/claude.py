@@ -16,6 +16,7 @@ _ROWS = (
         efforts=(),
         sampling="without_reasoning",
         max_temperature=1,
+        blank_stops=False,
         forced_tools="without_reasoning",
         tool_names=r"[\w-]{1,128}",
         schema_dialect="anthropic",
@@ -32,6 +33,8 @@ _ROWS = (
     ),
     Row(on="anthropic", marks_turns=True, reasoning_style="budget"),
     Row(before=(3, 0), image_types=()),
+    Row(on="anthropic", at="bedrock|vertex_ai", media_by_url=False),
+    Row(on="anthropic", at="bedrock|vertex_ai|foundry", media_by_id=False),
     # The length of a reply
     Row(default_max_tokens=4096, max_output_tokens=4096),
     Row(since=(3, 5), default_max_tokens=8192, max_output_tokens=8192),

@@ -5,7 +5,7 @@ from midline.targets.families.table import BLIND, LEVELS, Row, Table
 _FROM_MINIMAL = ("minimal", *LEVELS)
 
 _ROWS = (
-    Row(late_system=False, min_cache_tokens=2048, efforts=(), schema_dialect="gemini"),
+    Row(late_system=False, min_cache_tokens=2048, efforts=(), max_stops=5, schema_dialect="gemini"),
     # It reads more types in a message, but not in a function's response.
     Row(image_types=("image/png", "image/jpeg", "image/webp", "image/heic", "image/heif")),
     Row(named="-tts", **BLIND),
@@ -48,6 +48,7 @@ _ROWS = (
     # Tools and schemas
     Row(before=(3, 0), named="^(?!.*computer-use)", on="gemini", provider_tools_with_functions="never"),
     Row(since=(3, 0), on="gemini", at="(?!vertex_ai$).*", provider_tools_with_functions="declared"),
+    Row(before=(3, 0), on="gemini", schema_with_tools=False),
     Row(before=(3, 0), named="-image", structured_output="json"),
     Row(named="nano-banana", structured_output="json"),
 )

@@ -13,6 +13,7 @@ OPENAI = Table(
             parses_arguments=False,
         ),
         Row(on="responses", min_output_tokens=16),
+        Row(on="chat", max_stops=4),
         Row(at="azure", call_ids=r"[\w.:|-]{1,40}"),
         Row(at="azure", named="^mi(ni)?stral", max_tokens_field="max_tokens"),
     )
@@ -81,6 +82,7 @@ GLM = Table(
 GROQ = Table(
     (
         Row(max_tokens_field="max_completion_tokens", max_image_bytes=4 * 2**20 * 3 // 4),  # as base64
+        Row(max_stops=4),
         Row(named="^(?!.*gpt-oss)", efforts=("none", *LEVELS)),
         Row(named="llama|gemma|compound|kimi-k2|allam", efforts=()),
         Row(named="qwen3", reasons_by_default=True),
@@ -129,6 +131,7 @@ MISTRAL = Table(
 LOCAL = Table(
     (
         Row(late_system=False),
+        Row(named="gemma|m[a-z]+stral|mixtral|llama-?2", user_after_user=False),  # their templates refuse it
         Row(at="llamacpp", on="responses|anthropic", structured_output="json"),  # it ignores a schema there
         # Its chat template knows no other efforts.
         Row(named=r"qwen3\.8", at="vllm|llamacpp", efforts=("none", "low", "medium", "xhigh")),

@@ -74,6 +74,9 @@ def check_model_settings(request: Request) -> None:
         effort = request.option("output_config", "effort")
         forbid(effort == "xhigh", f"This model does not support effort level {effort!r}.")
 
+    stops = request.option("stop_sequences") or ()
+    require(all(map(str.strip, stops)), "stop_sequences: each stop sequence must contain non-whitespace")
+
     supported = {
         None: True,
         "enabled": model.version < (4, 7),

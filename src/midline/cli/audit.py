@@ -80,12 +80,13 @@ def _with_progress(
     calls: Iterator[Logged | Unreadable], file: io.BufferedReader, err: Console
 ) -> Iterator[Logged | Unreadable]:
     size = os.fstat(file.fileno()).st_size
-    shown = err.is_terminal and size > _LONG_FILE
-    with Progress(console=err, transient=True, redirect_stdout=False, disable=not shown) as progress:
+    if not (err.is_terminal and size > _LONG_FILE):
+        yield from calls
+        return
+    with Progress(console=err, transient=True, redirect_stdout=False) as progress:
         task = progress.add_task("Auditing", total=size)
         for entry in calls:
-            if shown:
-                progress.update(task, completed=file.tell())
+            progress.update(task, completed=file.tell())
             yield entry
 
 

@@ -167,3 +167,25 @@ def test_another_programs_database_keeps_its_mode_even_in_the_place_of_a_store(p
     with pytest.raises(midline.StoreError, match="another program's"):
         store.append("c", OPENING, after=0)
     assert modes(path.parent) == {path.name: 0o644}
+
+
+def test_a_fork_shares_a_start_and_then_goes_its_own_way(tmp_path):
+    store, said = SQLiteStore(tmp_path / "store.db"), [midline.User(str(number)) for number in range(5)]
+    store.append("main", said[:4], after=0)
+    assert (store.fork("main", "branch", at=2), store.fork("main", "copy")) == (2, 4)
+    store.append("branch", said[4:], after=2)
+    store.delete("main")
+    assert (store.load("branch"), store.load("copy")) == ([*said[:2], said[4]], said[:4])
+    for name, at in ("copy", 1), ("other", 9):
+        with pytest.raises(midline.Conflict):
+            store.fork("branch", name, at=at)
+
+
+def test_only_what_is_new_is_loaded(tmp_path):
+    store, said = SQLiteStore(tmp_path / "store.db"), [midline.User(str(number)) for number in range(3)]
+    store.append("main", said, after=0)
+    assert [store.load("main", after=after) for after in (1, 3)] == [said[1:], []]
+    with pytest.raises(midline.Conflict):
+        store.load("main", after=4)
+    with pytest.raises(midline.StoreError, match="whole number"):
+        store.load("main", after=-1)

@@ -56,13 +56,14 @@ class SQLiteStore:
                 database.execute(f"PRAGMA user_version = {VERSION}")
 
     @hides_locals
-    def load(self, conversation: str) -> list[Message]:
-        """The messages of `conversation`. One that was never written is empty."""
+    def load(self, conversation: str, *, after: int = 0) -> list[Message]:
+        """The messages of `conversation`, without the first `after`. One that was never written is empty."""
         with self._transaction() as database:
-            query = "SELECT position, entry FROM messages WHERE conversation = ? ORDER BY position"
-            rows = database.execute(query, (conversation,)).fetchall()
+            _check_position(database, conversation, after)
+            query = "SELECT position, entry FROM messages WHERE conversation = ? AND position >= ? ORDER BY 1"
+            rows = database.execute(query, (conversation, after)).fetchall()
         source = f"Conversation {conversation!r}"
-        if rows and rows[-1][0] != len(rows) - 1:
+        if rows and rows[-1][0] != after + len(rows) - 1:
             raise StoreError(f"{source} is damaged: some of its messages are missing.")
         try:
             entries = [jsonio.parse(entry) for _, entry in rows]
@@ -77,9 +78,7 @@ class SQLiteStore:
         for entry in entries:
             jsonio.check_size(len(entry))
         with self._transaction(writes=True) as database:
-            query = "SELECT coalesce(max(position) + 1, 0) FROM messages WHERE conversation = ?"
-            (length,) = database.execute(query, (conversation,)).fetchone()
-            if length != after:
+            if (length := _length(database, conversation)) != after:
                 raise Conflict(
                     f"Conversation {conversation!r} has {length} messages, not {after}. Load it again."
                 )
@@ -88,6 +87,20 @@ class SQLiteStore:
             rows = ((conversation, position, entry) for position, entry in enumerate(entries, after))
             database.executemany("INSERT INTO messages VALUES (?, ?, ?)", rows)
         return after + len(entries)
+
+    def fork(self, conversation: str, name: str, *, at: int | None = None) -> int:
+        """Start `name` with the first `at` messages of `conversation`, or all. Returns how many that is."""
+        with self._transaction(writes=True) as database:
+            length = _length(database, conversation) if at is None else at
+            _check_position(database, conversation, length)
+            if _length(database, name):
+                raise Conflict(f"Conversation {name!r} exists already. Fork to a new name.")
+            database.execute(
+                "INSERT INTO messages SELECT ?, position, entry FROM messages"
+                " WHERE conversation = ? AND position < ?",
+                (name, conversation, length),
+            )
+        return length
 
     def conversations(self) -> list[str]:
         """The names of all conversations, in order."""
@@ -141,3 +154,15 @@ class SQLiteStore:
                 database.execute("COMMIT")
         except (sqlite3.Error, UnicodeEncodeError) as error:
             raise StoreError(f"The store at {self._path} failed: {error}.") from error
+
+
+def _length(database: sqlite3.Connection, conversation: str) -> int:
+    query = "SELECT coalesce(max(position) + 1, 0) FROM messages WHERE conversation = ?"
+    return int(database.execute(query, (conversation,)).fetchone()[0])
+
+
+def _check_position(database: sqlite3.Connection, conversation: str, position: int) -> None:
+    if type(position) is not int or position < 0:
+        raise StoreError(f"A position in a conversation is a whole number, 0 or more, not {position!r}.")
+    if position > (length := _length(database, conversation)):
+        raise Conflict(f"Conversation {conversation!r} has {length} messages, not {position}. Load it again.")

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 from functools import cache
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from support import keyed
@@ -49,3 +51,32 @@ def exchanges(keep=lambda exchange: True):
         for index, exchange in enumerate(recording)
         if keep(exchange)
     ]
+
+
+TERMINAL = (
+    r'"type": ?"(message_stop|response\.(completed|incomplete|failed))"|^data: ?\[DONE\]|"finishReason"'
+)
+
+
+def frames(exchange):
+    return [frame for frame in re.split(r"\r?\n\r?\n", exchange["sse"]) if frame.strip()]
+
+
+def streams(exchange):
+    """Some fixtures hold several replies' streams, one after the other."""
+    found = [[]]
+    for frame in frames(exchange):
+        found[-1].append(frame)
+        if exchange["api"] != "gemini" and re.search(TERMINAL, frame, re.M):
+            found.append([])
+    return [stream for stream in found if events_in(stream)]
+
+
+def events_in(stream):
+    data = (line[5:].strip() for frame in stream for line in frame.split("\n") if line.startswith("data:"))
+    return [json.loads(line) for line in data if line != "[DONE]"]
+
+
+def response_of(stream):
+    content = "".join(f"{frame}\n\n" for frame in stream)
+    return httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=content)

@@ -54,8 +54,20 @@ def request_id_in_a_tool(request):
     return request.replace(tools=[*request.tools, Tool("report", f"Report on run {uuid.uuid4()}.")])
 
 
-def effort_by_length(request):
-    return request.replace(reasoning="high" if len(request.messages) > 10 else "low")
+def choice_by_length(request):
+    return request.replace(parallel_tool_calls=len(request.messages) > 10)
+
+
+def keeps_ten_results_of_a_task(request):
+    task = max(p for p, m in enumerate(request.messages) if type(m) is User)
+    old = [m for m in request.messages[task:] if type(m) is midline.ToolResult][:-10]
+    return each_message(request, lambda m: m.replace(parts="[cleared]") if m in old else m)
+
+
+def declares_a_sliding_window(request):
+    return keeps_ten_results_of_a_task(request).with_note(
+        "history.cleared", "Gone.", len(request.messages) - 1
+    )
 
 
 def undeclared_reminder(request):
@@ -123,7 +135,11 @@ def copies_the_prompt_to_metadata(request):
         (sliding_window, assert_cache_reusable),
         (shortens_old_results, assert_prefix_stable),
         (request_id_in_a_tool, assert_cache_reusable),
-        (effort_by_length, assert_cache_reusable),
+        (choice_by_length, assert_cache_reusable),
+        (keeps_ten_results_of_a_task, assert_prefix_stable),
+        (keeps_ten_results_of_a_task, assert_cache_reusable),
+        (keeps_ten_results_of_a_task, assert_reasoning_survives),
+        (declares_a_sliding_window, assert_cache_reusable),
         (undeclared_reminder, assert_prefix_stable),
         (undeclared_reminder, assert_cache_reusable),
         (volatile_reminder, assert_reasoning_survives),
@@ -193,3 +209,15 @@ def test_it(wire_snapshot, fake_provider):
     pytester.runpytest_subprocess("--snapshot-no-colors").stdout.re_match_lines(
         [r'E +- +"text": "before"', r'E +\+ +"text": "after"']
     )
+
+
+@pytest.mark.parametrize("assertion", ASSERTIONS)
+@pytest.mark.parametrize(
+    "target", ["anthropic/claude-sonnet-5-6", "openai/gpt-6.2-sol", "gemini/gemini-3.5-flash"]
+)
+@pytest.mark.parametrize("kind", ["Trim", "ClearResults", "Summarize"])
+def test_a_rare_and_declared_cut_is_allowed(kind, target, assertion):
+    pipeline = midline.standard(getattr(midline.middlewares, kind)(16_000))
+    assertion(pipeline, target)
+    wires = midline.testing.play(pipeline, target, requests=40, steps_per_question=99).wires
+    assert any(note.code.startswith("history.") for note in wires[-1].notes)

@@ -49,6 +49,8 @@ SETTINGS = [
     {"tools": [Tool("read", "API_PASSWORD=c0rrect-h0rse")]},
     {"tools": [Tool("read")], "output": {"type": "object", "description": CREDENTIAL}},
     {"tools": [Tool("read")], "output": {"type": "object", "description": "tr0ub4dor-x"}},
+    {"tools": [Tool("read"), Tool("write")]},
+    {"tools": [Tool("read"), Tool("test")], "reasoning": "low"},
 ]
 SEALED = Native.received("anthropic", {"type": "memo", "encrypted_index": "c2VhbGVk"}, TARGETS[0].scope)
 REFERENCE = Native("anthropic", {"type": "tool_reference", "tool_name": "gone"})
@@ -94,6 +96,7 @@ PIPELINES = [
     midline.standard(shout),
     midline.standard(whisper),
     midline.standard(refused),
+    midline.standard(Trim()),
     midline.Pipeline([CacheMarkers()]),
     midline.Pipeline([cheat]),
 ]
@@ -182,6 +185,20 @@ def sweep(history, target):
     return cases
 
 
+def long_task():
+    """Changes of tools, a result that is cut to two lengths, and two summaries of the same steps."""
+    pipeline = connect(PIPELINES[0], FakeProvider(Say(calls=[Call("read")])))
+    turn = pipeline.call(Request(TARGETS[0], [User("Start.")], **SETTINGS[0]))
+    history = [User("Start."), turn, ToolResult(turn.tool_calls[0].id, "word " * 900)]
+    cases = [(0, target, settings, history) for target in (0, 3) for settings in (5, 6)]
+    for number in 1, 2:
+        record = {"kept": {"turns": 0, "users": 1}, "summary": f"Summary {number}."}
+        cases.append((4, 0, 0, [*history, Assistant("So.").with_record("window", record), User("Go on.")]))
+        clip = Assistant("So.").with_record("window", {"clipped": 100 * number})
+        cases.append((len(PIPELINES) - 3, 0, 0, [*history, clip, User("Go on.")]))
+    return cases + [(0, target, 5, [*history, Assistant("So."), User("On.")]) for target in (0, 3)]
+
+
 @cache
 def walk(seed):
     """Renders whose histories share their messages, pickled so that each run starts with no memory."""
@@ -211,7 +228,7 @@ def walk(seed):
         results = [ToolResult(call.id, rng.choice(TEXTS)) for call in reply.tool_calls]
         histories.append([*history, reply, *(results or [User(rng.choice(TEXTS))])])
     answered = next(history for history in histories if any(getattr(m, "state", None) for m in history))
-    return pickle.dumps(cases + sweep(answered, choice[1]))
+    return pickle.dumps(cases + sweep(answered, choice[1]) + long_task())
 
 
 @cache
@@ -231,7 +248,7 @@ def test_what_is_remembered_gives_the_same_bytes_and_notes(seed):
     assert sum(not isinstance(result, str) for result in without_memory(seed)) > STEPS / 3
 
 
-ONLY_FOR_SPEED = {("_vault_of", "key")}
+ONLY_FOR_SPEED = {("_vault_of", "key"), ("landmarks", "reader")}
 """Variants that keep results apart which the other arguments already decide."""
 
 

@@ -65,7 +65,7 @@ SIGNED = COMPACTION | {"signature": "c3VtbWFyeQ-sealed"}
 ENCRYPTED = {"type": "compaction", "id": "cmp_1", "encrypted_content": "gAAAAAsummary-sealed"}
 
 CHANGES = {
-    "tools": lambda request: request.replace(tools=[*TOOLS, Tool("write")]),
+    "tools": lambda request: request.replace(tools=[TOOLS[0].replace(description="Read it all.")]),
     "system": lambda request: request.replace(messages=[System("Be brief."), *request.messages[1:]]),
 }
 streams = pytest.mark.parametrize("stream", [False, True])
@@ -111,7 +111,7 @@ def test_any_other_model_gets_the_text_with_notes_and_no_ciphertext(target):
     for words in b"We read 300 files.", b"The sky is blue.", b"Sky facts", b"https://b.example", b"Blue.":
         assert words in wire.content
     assert b"-sealed" not in wire.content
-    assert set(codes(wire)) == {"part.as_text", "citation.dropped"}
+    assert set(codes(wire)) == {"part.as_text", "citation.dropped", "history.summarized"}
 
 
 def test_an_edit_elsewhere_in_the_turn_leaves_its_sources():

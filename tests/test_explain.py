@@ -105,7 +105,7 @@ def test_a_healthy_pair_reads_what_the_fake_bills(target):
 CHANGES = {
     "system_changed": lambda r, n: replacing(r, 0, System(f"It is 12:0{n}. {r.messages[0].text}")),
     "tools_reordered": lambda r, n: r.replace(tools=r.tools[n % 2 :] + r.tools[: n % 2]),
-    "tools_changed": lambda r, n: r.replace(tools=r.tools[n % 2 :]),
+    "tools_changed": lambda r, n: r.replace(tools=[r.tools[0].replace(description=str(n)), *r.tools[1:]]),
     "history_edited": lambda r, n: replacing(r, 1, User(f"Why does build {n} fail?")),
     "history_trimmed": lambda r, n: r.replace(messages=[r.messages[0], *r.messages[9 if n == 6 else 1 :]]),
 }
@@ -222,3 +222,23 @@ def test_a_snapshot_breaks_a_long_prompt_into_its_lines():
         ["-", "Rule", "17:"],
         ["+", "Law", "17:"],
     ]
+
+
+def test_an_added_tool_is_named_at_its_own_place():
+    tools = [midline.Tool("read"), midline.Tool("write")]
+    requests = (
+        midline.Request(OLDER_CLAUDE, [System("Rules. " * 900), User("Hi")], tools=tools[:n]) for n in (1, 2)
+    )
+    explanation = explain(*map(midline.standard().render, requests))
+    assert (explanation.cause, explanation.path, explanation.diff[0]) == ("tools_changed", "tools[1]", "")
+
+
+def test_a_cleared_result_among_like_steps_is_an_edit_and_no_trim():
+    def render(steps, cleared):
+        history = [System("Rules. " * 900), User("Go.")]
+        for n in range(steps):
+            result = midline.ToolResult(f"c{n}", "[cleared]" if n < cleared else "x" * 2000)
+            history += midline.Assistant(["Next.", midline.ToolCall(f"c{n}", "read")]), result
+        return midline.standard().render(midline.Request(GPT, history))
+
+    assert explain(render(6, 1), render(7, 2)).cause == "history_edited"

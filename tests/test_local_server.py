@@ -9,9 +9,11 @@ import pytest
 import midline
 from midline import Request, System, TextDelta, User
 from midline.cli import main
-from midline.middlewares import AmbientContext
+from midline.middlewares import AmbientContext, Summarize
 
 from support import at, streamed
+
+SMALL_WINDOW = 2048
 
 pytestmark = pytest.mark.skipif("LLAMA_URL" not in os.environ, reason="no local model server")
 
@@ -45,3 +47,20 @@ def test_the_check_finds_no_difference_from_the_profile(api, capsys):
     out = capsys.readouterr().out
     assert status == 0, out
     assert re.search(r"Cache read +agrees", out)
+
+
+@pytest.mark.skipif("LLAMA_SMALL_URL" not in os.environ, reason=f"needs a server with -c {SMALL_WINDOW}")
+def test_a_conversation_several_times_the_window_runs_to_the_end_with_summaries():
+    """midline is not told the window. Its first overflow teaches it."""
+    pipeline, target = midline.standard(Summarize()), at(os.environ["LLAMA_SMALL_URL"], "llamacpp/smol")
+    history, said, made = [System("Answer briefly.")], 0, []
+    brief = {"grammar": 'root ::= [A-Za-z ]{20,40} "."'}  # the tiny model does not stop by itself
+    for day in range(19):
+        diary = " ".join(f"At {hour} o'clock on day {day} it was {hour + day} degrees." for hour in range(24))
+        history = [*midline.loads(midline.dumps(history)), User(f"{diary} Was it warm?")]
+        reply = pipeline.call(Request(target, history, extra_body=brief, temperature=0))
+        history.append(reply)
+        said += len(diary) // 3
+        made += (note.code for note in reply.notes if note.is_new)
+    assert said > 3 * SMALL_WINDOW
+    assert (made.count("history.overflowed"), made.count("history.summarized") >= 3) == (1, True), made

@@ -72,7 +72,7 @@ def test_requests_run_in_list_order_and_replies_in_reverse():
     reply = faked(Recorder("a", log), Recorder("b", log))[0].call(ask(GPT))
     assert log == ["a request", "b request", "b reply", "a reply"]
     assert [(note.code, note.middleware) for note in reply.notes] == [("seen", "Recorder")] * 2
-    assert set(midline.loads(midline.dumps([reply]))[0].records) == {"a", "b"}
+    assert set(midline.loads(midline.dumps([reply]))[0].records) >= {"a", "b"}
 
 
 @pytest.mark.parametrize("target", ONE_PER_FORMAT)
@@ -123,7 +123,8 @@ def test_standard_slots_yours_in_and_lets_them_replace_its_own():
     redact = Redact(key="k")
     pipeline = midline.standard(redact, mine, Trim(9), Recorder("a", []))
     assert repr(pipeline) == (
-        "Pipeline([Retry, Recover, Recorder, Trim, RepairToolCalls, AmbientContext, mine, Redact, "
+        "Pipeline([Retry, Recover, Recorder, Trim, RepairToolCalls, AppendChanges, "
+        "AmbientContext, mine, Redact, "
         "ValidateCarriers, RestoreReplay, CacheMarkers])"
     )
     assert redact in pipeline.middlewares

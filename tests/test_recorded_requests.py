@@ -61,7 +61,7 @@ def test_a_body_reads_into_the_ir(exchange):
 
     if exchange["status"] == 200 and any(type(m) is User and m.text for m in request.messages):
         wire = midline.standard().render(request)
-        assert FakeProvider().judge(api, wire.content, model=exchange["model"]) is None
+        assert FakeProvider().judge(api, wire.content, model=exchange["model"], signatures=False) is None
 
 
 @pytest.mark.parametrize(

@@ -362,6 +362,7 @@ def test_reasoning_that_the_provider_dropped_is_noted(target, body):
 def test_state_is_stored_once(target):
     arguments = json.dumps({"path": "x" * 100_000})
     reply = faked(script=[Say(reasoning="Hm.", calls=[Call("read", arguments)])])[0].call(ask(target))
+    reply = reply.replace(records=None)  # the first turn records the tools, whatever its own size
     (blob,) = blobs(standard.render(ask(target, [*OPENING, reply])).body)
     assert len(midline.dumps([reply])) - len(midline.dumps([Assistant(reply.parts)])) - len(blob) < 1024
 

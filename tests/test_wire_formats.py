@@ -64,6 +64,10 @@ class Plan(pydantic.BaseModel):
 
 def everything(target):
     history = history_from(target, 1, AmbientContext(status="dirty"))
+    # Without its record of the first request, the new effort is a setting and no change in the history.
+    history[-2] = history[-2].replace(
+        records={k: v for k, v in history[-2].records.items() if k != "opening"}
+    )
     history[-1] = history[-1].replace(parts=["error: missing module", PNG])
     history += [
         Assistant("Found it."),

@@ -99,6 +99,11 @@ class StateRejected(BadRequest):
 class ContextOverflow(BadRequest):
     """The request does not fit the model's context window."""
 
+    tokens: int | None = None
+    """How long the provider says that the request is."""
+    limit: int | None = None
+    """How long it says that a request may be."""
+
 
 class AuthenticationError(ProviderError):
     """The key is missing, wrong or lacks permission."""

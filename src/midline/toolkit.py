@@ -3,11 +3,21 @@
 from midline.basics import jsonio
 from midline.basics.jsonio import EMPTY, FrozenJson, Json, present
 from midline.basics.line_files import append_line
+from midline.ir.changes import Changes, holds_changes, tool_from_json, tool_to_json
 from midline.ir.envelope import ENCODING_VERSION, Unreadable
 from midline.ir.events import Delta, events_of
 from midline.ir.extras import mapped as mapped_extras
 from midline.ir.parts.base import strings_seen_by
 from midline.ir.provider_json import Rewrite
+from midline.ir.tokens import (
+    SIZE,
+    Correction,
+    Count,
+    Sizer,
+    counted_turn,
+    estimate_tokens,
+    stands_for_the_past,
+)
 from midline.ir.tools import tools_marker
 from midline.pipeline.hooks import hooks_of
 from midline.pipeline.middleware import AnyMiddleware
@@ -39,9 +49,13 @@ __all__ = [
     "PLACEHOLDER",
     "PREFIX",
     "RESTORED",
+    "SIZE",
     "STRING_BODY",
     "TTL_MINUTES",
     "AnyMiddleware",
+    "Changes",
+    "Correction",
+    "Count",
     "Delta",
     "Detector",
     "Finding",
@@ -54,12 +68,16 @@ __all__ = [
     "Scrubber",
     "Secret",
     "Shape",
+    "Sizer",
     "Unreadable",
     "append_line",
+    "counted_turn",
     "escape",
+    "estimate_tokens",
     "events_of",
     "find_credentials",
     "hides_locals",
+    "holds_changes",
     "hooks_of",
     "is_distinctive",
     "is_unguessable",
@@ -76,7 +94,10 @@ __all__ = [
     "readings",
     "scrub_each",
     "search",
+    "stands_for_the_past",
     "strings_seen_by",
+    "tool_from_json",
+    "tool_to_json",
     "tools_marker",
     "unescape",
 ]

@@ -16,7 +16,7 @@ from midline.basics import jsonio
 from midline.basics.jsonio import EMPTY, FrozenJson, Json
 from midline.errors import ConfigurationError
 from midline.ir import Assistant, Note, Request, Text, Usage
-from midline.targets import Profile
+from midline.targets import Profile, Target
 from midline.targets.arguments import refuse_litellm_arguments
 
 
@@ -105,6 +105,14 @@ class Adapter(ABC):
     def usage(self, counts: Any) -> Usage:
         """The token counts in a reply's usage object."""
         return Usage()
+
+    def counting(self, target: Target, path: str, body: Json) -> tuple[str, Json] | None:
+        """The path and body that have the provider count a request's tokens, if it can."""
+        return None
+
+    def counted(self, reply: Json) -> int:
+        """The count in its answer."""
+        return int(reply["input_tokens"])
 
     def recognises(self, body: Json) -> bool:
         """Whether a request body is in this format."""

@@ -17,6 +17,8 @@ _STATE_KEY = re.compile(r"signature|encrypted", re.IGNORECASE)
 _MEDIA_KEYS = frozenset({"data", "file_data", "image_url"})
 _MEDIA_CHARS = 4000
 CHARS_PER_TOKEN = 4
+CHANGES = "changes"
+"""The run of a block that changes the tools or the effort."""
 
 
 class Block(NamedTuple):
@@ -57,6 +59,14 @@ def content_blocks(path: str, role: Role, content: Any) -> list[Block]:
     if isinstance(content, list):
         return [block(f"{path}[{index}]", role, entry) for index, entry in enumerate(content)]
     return [block(path, role, content)] if content else []
+
+
+def tool_blocks(tools: Any) -> list[Block]:
+    """Deferred tools are outside the prompt."""
+    listed = enumerate(tools or ())
+    return [
+        block(f"tools[{index}]", "tools", tool) for index, tool in listed if not tool.get("defer_loading")
+    ]
 
 
 def settings(source: Json, names: Iterable[str]) -> list[Block]:

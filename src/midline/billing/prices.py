@@ -83,7 +83,7 @@ def cost_of(
 
     total, at = Cost(), at or datetime.now(UTC)
     for part in usage.iterations or [usage]:
-        own_names = [f"{provider}/{part.model}"] if part.model else names
+        own_names = [f"{provider}/{part.model}", part.model] if part.model else names
         own = prices.own_price(own_names) if prices else None
         price = _price(part, own_names, own, at)
         # A sum does not know how many requests went into it.

@@ -40,7 +40,8 @@ class Usage(Counts):
         tool_uses: Each of the provider's tools that has a fee, with a count: `(("web_search", 2),)`.
         tiers: Terms of service that change the price, such as `flex`, `priority`, `fast` or `us`.
         reported_cost: The dollars that the provider says it charged.
-        model: In an iteration, the model that ran it, if that may not be the reply's.
+        model: In an iteration, the model that ran it, if that may not be the reply's. Another provider's is
+            `provider/model`.
         last_prompt_tokens: The last prompt's size, if there were several. Read it as `context_tokens`.
         iterations: The parts that are priced apart, if there are several: a compaction, an advisor's turn, a
             fallback. The counts above are their totals. A sum merges those that are priced alike.

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from midline.adapters.prompt import Block
+from midline.adapters.prompt import CHANGES, Block
 from midline.diagnostics.cache import MeasuredBody
 
 CAUSES = {
@@ -11,7 +11,7 @@ CAUSES = {
     "tools_reordered": ("the tools changed order", "Send tools in a fixed order, such as by name."),
     "tools_changed": (
         "the tools changed",
-        "Send the same tools every time, and narrow them with tool_choice.",
+        "Keep the tools the same, or use a model on which standard() can add and remove them.",
     ),
     "system_changed": (
         "the system prompt changed",
@@ -81,6 +81,10 @@ def diagnose(previous: MeasuredBody, current: MeasuredBody, readable: int) -> Di
         return Diagnosis(_content_cause(previous, current, shared), max(readable, reusable), old, new)
 
     reusable = max(readable, current.tokens[shared])
+    # A change of tools or effort comes after the last marker, and is cached one request later.
+    marked = max(previous.markers, default=0)
+    if marked and any(block.run == CHANGES for block in previous.blocks[marked:]):
+        reusable = max(readable, previous.tokens[marked])
     if readable >= reusable:
         cause = None
     elif not current.large_enough(reusable):
@@ -112,7 +116,11 @@ def _content_cause(previous: MeasuredBody, current: MeasuredBody, shared: int) -
         return "reasoning_withheld"
     resumes = next((i for i, block in enumerate(previous.blocks[shared:]) if block.text == new.text), 0)
     skipped = previous.blocks[shared : shared + resumes]
-    trimmed = len(current.blocks) < len(previous.blocks) or any(
-        block.role == "assistant" for block in skipped
+    # Calls can look alike, and so can results, so a match alone does not show that anything has gone.
+    grew = len(current.blocks) >= len(previous.blocks)
+    same_turns = [b.text for b in previous.blocks if b.role == "assistant" and not b.reasoning]
+    turns_now = [b.text for b in current.blocks if b.role == "assistant" and not b.reasoning]
+    trimmed = turns_now[: len(same_turns)] != same_turns and (
+        not grew or any(b.role == "assistant" for b in skipped)
     )
     return "history_trimmed" if trimmed else "history_edited"

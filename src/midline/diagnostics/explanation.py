@@ -3,6 +3,7 @@ from typing import Any
 
 from attrs import field, frozen
 
+from midline.adapters.prompt import Block
 from midline.basics.value import Value, wrong_type
 from midline.diagnostics.blame import culprit
 from midline.diagnostics.cache import MeasuredBody
@@ -78,12 +79,18 @@ def explanation_of(diagnosis: Diagnosis, readable: int, total: int, *scrubbers: 
     cause, reusable, old, new = diagnosis
     if not (cause and old and new):
         return Explanation(readable, reusable, total, cause, old.path if old else None)
-    texts = [old.text, new.text]
+    # A tool that is added or taken out is compared with nothing, not with what happens to stand there.
+    texts = ["" if _is_bystander(block, old, new) else block.text for block in (old, new)]
+    old = new if _is_bystander(old, old, new) else old
     for hide in scrubbers:
         texts = hide(texts)
     return Explanation(
         readable, reusable, total, cause, one_line(old.path), around_change(texts[0], texts[1])
     )
+
+
+def _is_bystander(block: Block, old: Block, new: Block) -> bool:
+    return block.role != "tools" and "tools" in (old.role, new.role)
 
 
 def _sent(request: object, model: str | None) -> MeasuredBody:

@@ -18,6 +18,10 @@ class ContextFields(TypedDict, total=False):
     secrets: tuple[Secret, ...]
     kept: Mapping[Hashable, Any]
     once: dict[Hashable, Any] | None
+    middlewares: tuple[object, ...]
+    is_aside: bool
+    settled_turns: int | None
+    callable_tools: tuple[str, ...] | None
 
 
 class Context:
@@ -27,13 +31,17 @@ class Context:
     """
 
     __slots__ = (
+        "callable_tools",
+        "is_aside",
         "kept",
+        "middlewares",
         "once",
         "original_messages",
         "parts_withheld_before",
         "refused_parts",
         "refused_scopes",
         "secrets",
+        "settled_turns",
         "withheld",
     )
 
@@ -48,6 +56,7 @@ class Context:
         secrets: tuple[Secret, ...] = (),
         kept: Mapping[Hashable, Any] | None = None,
         once: dict[Hashable, Any] | None = None,
+        middlewares: tuple[object, ...] = (),
     ) -> None:
         self.original_messages = original_messages
         """The history as the caller gave it. `None` outside a pipeline."""
@@ -65,6 +74,14 @@ class Context:
         """The values behind `request.kept`."""
         self.once = once
         """The values behind `request.once`, which all attempts share. `None` outside a pipeline."""
+        self.middlewares = middlewares
+        """All of the pipeline's, for one that works together with others."""
+        self.is_aside = False
+        """Whether a middleware makes this call for itself, as for a summary."""
+        self.settled_turns: int | None = None
+        """How many turns follow the latest one that answered the same request as stands before it now."""
+        self.callable_tools: tuple[str, ...] | None = None
+        """The names of the functions that may be called, if changes in the history differ from `tools`."""
 
     def replace(self, **changes: Unpack[ContextFields]) -> "Context":
         """A copy with these fields changed."""
@@ -72,7 +89,9 @@ class Context:
         copy.original_messages, copy.withheld = self.original_messages, self.withheld
         copy.refused_scopes, copy.secrets = self.refused_scopes, self.secrets
         copy.parts_withheld_before, copy.refused_parts = self.parts_withheld_before, self.refused_parts
-        copy.kept, copy.once = self.kept, self.once
+        copy.kept, copy.once, copy.middlewares = self.kept, self.once, self.middlewares
+        copy.is_aside, copy.settled_turns = self.is_aside, self.settled_turns
+        copy.callable_tools = self.callable_tools
         for name, value in changes.items():
             setattr(copy, name, value)
         return copy

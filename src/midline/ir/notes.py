@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
-from attrs import frozen
+from attrs import field, frozen
 
 from midline.basics.value import Value
 from midline.errors import InvalidRequest, MidlineError
@@ -12,14 +12,15 @@ CODES = frozenset(
     """
     ambient.defanged ambient.malformed ambient.skipped cache.marker_dropped cache.marker_moved
     cache.ttl_raised call.abandoned call.interrupted call.invalid_arguments call.renamed call.unfinished
-    call.unknown_kind citation.dropped field.dropped history.over_budget history.trimmed import.changed
-    import.dropped import.target_guessed journal.failed media.changed media.moved media.unsupported
-    message.empty message.inserted message.joined part.as_text part.dropped reasoning.dropped
-    reply.extra_choices reply.trailing_events reply.unfinished_item result.mended result.moved
-    result.orphaned schema.changed secret.miscopied secret.not_restored secret.redacted setting.changed
-    state.dropped_by_provider state.edited state.imported state.malformed state.not_released
-    state.out_of_scope state.prefix_changed state.prefix_mismatch state.recovered state.rejected
-    state.repeated state.unreplayable system.demoted target.fallback text.mended tool.dropped
+    call.unknown_kind changes.refused citation.dropped field.dropped history.cleared history.over_budget
+    history.overflowed history.summarized history.summary_due history.summary_failed history.trimmed
+    import.changed import.dropped import.target_guessed journal.failed media.changed media.moved
+    media.unsupported message.empty message.inserted message.joined part.as_text part.dropped
+    reasoning.dropped reply.extra_choices reply.trailing_events reply.unfinished_item result.clipped
+    result.mended result.moved result.orphaned schema.changed secret.miscopied secret.not_restored
+    secret.redacted setting.changed state.dropped_by_provider state.edited state.imported state.malformed
+    state.not_released state.out_of_scope state.prefix_changed state.prefix_mismatch state.recovered
+    state.rejected state.repeated state.unreplayable system.demoted target.fallback text.mended tool.dropped
     tool.not_deferred tool.renamed
     """.split()  # noqa: SIM905
 )
@@ -35,12 +36,14 @@ class Note(Value):
         message: What happened, in a sentence.
         position: The index of the message concerned, in the request as the middleware saw it.
         middleware: Who left the note. The pipeline fills this in.
+        is_new: False if an earlier request that was answered had the same loss, and this one repeats it.
     """
 
     code: str
     message: str
     position: int | None = None
     middleware: str | None = None
+    is_new: bool = field(default=True, eq=False)
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.code, str) and isinstance(self.message, str)):
@@ -60,6 +63,7 @@ class Note(Value):
             message: str = ...,
             position: int | None = ...,
             middleware: str | None = ...,
+            is_new: bool = ...,
         ) -> Self: ...
 
 

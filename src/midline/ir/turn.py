@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model")
 
-StopReason = Literal["stop", "tool_calls", "length", "refusal", "pause", "compaction"]
+StopReason = Literal["stop", "tool_calls", "length", "refusal", "pause", "compaction", "interrupted"]
 """Why a turn ended. For a reason that midline does not know, a turn has the provider's own word."""
 
 _TEXT = str, type(None)

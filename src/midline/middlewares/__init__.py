@@ -1,6 +1,7 @@
 """The built-in middlewares. They use only the hooks that yours get."""
 
 from midline.middlewares.ambient_context import AmbientContext
+from midline.middlewares.append_changes import AppendChanges
 from midline.middlewares.cache_markers import CacheMarkers
 from midline.middlewares.fallback import Fallback
 from midline.middlewares.filter_output import FilterOutput
@@ -11,12 +12,14 @@ from midline.middlewares.repair_tool_calls import RepairToolCalls
 from midline.middlewares.restore_replay import RestoreReplay
 from midline.middlewares.retry import Retry
 from midline.middlewares.trace import Trace
-from midline.middlewares.trim import Trim
 from midline.middlewares.validate_carriers import ValidateCarriers
+from midline.middlewares.window import ClearResults, Summarize, Trim
 
 __all__ = [
     "AmbientContext",
+    "AppendChanges",
     "CacheMarkers",
+    "ClearResults",
     "Fallback",
     "FilterOutput",
     "Journal",
@@ -25,6 +28,7 @@ __all__ = [
     "RepairToolCalls",
     "RestoreReplay",
     "Retry",
+    "Summarize",
     "Trace",
     "Trim",
     "ValidateCarriers",

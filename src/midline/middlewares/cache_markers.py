@@ -30,10 +30,13 @@ from midline.ir import (
     round_start,
 )
 from midline.pipeline import Middleware
-from midline.toolkit import TTL_MINUTES, Json, tools_marker
+from midline.toolkit import TTL_MINUTES, Json, holds_changes, tools_marker
 
 Spot = tuple[int, int]
 """A message's position and a part's. Spots sort in the order of the provider's prefix."""
+
+NEXT_EDIT_AFTER = "the results before an edit"
+"""A key for `request.keep`: the call ids of results after which the history is or will be rewritten."""
 
 _TOOLS: Spot = (-1, 0)
 _REQUEST_ENDS_KEPT = 16
@@ -177,6 +180,9 @@ class _Layout:
             if ours != latest:  # turns from elsewhere: the previous request could have ended anywhere
                 far = next(islice(self._backwards((latest, 0)), self.profile.look_back - 2, None), None)
                 yield far and self.before(far)
+        for call_id in self._request.kept(NEXT_EDIT_AFTER) or ():
+            answers = (p for p in lasting if type(m := messages[p]) is ToolResult and m.call_id == call_id)
+            yield next((self.before((position + 1, 0)) for position in answers), None)
         # These two stay put for long, so they survive an edit or a retry of the latest turns.
         earlier = (position for position, _ in reversed(self._notable) if position in lasting)
         question = next((position for position in earlier if type(messages[position]) is User), None)
@@ -217,7 +223,8 @@ class _Layout:
         if type(part) is not Ambient and self._has_no_place_for_one(position):
             return False
         if type(part) is Native:  # what midline does not know may not take one, but a result around it does
-            return part.cache is not None or (type(message) is ToolResult and self.profile.marks_turns)
+            is_inside = type(message) is ToolResult and self.profile.marks_turns and not holds_changes(part)
+            return part.cache is not None or is_inside
         if type(part) is Text or type(part) is Summary:
             return bool(part.text) and not part.text.isspace()
         if type(part) is Ambient:

@@ -50,7 +50,9 @@ class FilterOutput(Middleware):
         stream: _Lines = request.kept(self)
         lines = _Lines(stream.rewrite_as_before)
         texts: list[list[str]] = [[] for _ in reply.parts]
-        for event in (*events_of(reply.parts), StreamEnd()):
+        # Half of a line may hold half of what the function looks for.
+        end = () if reply.stop_reason == "interrupted" else (StreamEnd(),)
+        for event in (*events_of(reply.parts), *end):
             for delta in lines.feed(event):
                 if isinstance(delta, _Delta):
                     texts[delta.index].append(delta.text)

@@ -15,7 +15,9 @@ class RestoreReplay(Middleware):
         if verdicts is None:
             return request
         return request.with_context(
-            withheld=verdicts.withheld, parts_withheld_before=verdicts.parts_withheld_before
+            withheld=verdicts.withheld,
+            parts_withheld_before=verdicts.parts_withheld_before,
+            settled_turns=verdicts.settled_turns,
         ).with_notes(verdicts.notes)
 
     def on_reply(self, reply: Assistant, request: Request) -> Assistant:

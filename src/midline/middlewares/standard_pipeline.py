@@ -11,8 +11,11 @@ _SLOTS: dict[type, bool] = {
     built.Recover: True,
     built.Journal: False,
     built.Trace: False,
+    built.ClearResults: False,
+    built.Summarize: False,
     built.Trim: False,
     built.RepairToolCalls: True,
+    built.AppendChanges: True,
     built.AmbientContext: True,  # with no sources it still puts back what a saved history recorded
     built.Redact: True,
     built.ValidateCarriers: True,

@@ -11,8 +11,10 @@ from midline.ir import (
     Note,
     ProviderTool,
     Request,
+    Summary,
     Tool,
     Variant,
+    leading_system,
     over_history,
     round_start,
     variant,
@@ -30,6 +32,7 @@ class Verdicts(NamedTuple):
     notes: list[Note]
     prefix: str
     """What the reply to this request is bound to."""
+    settled_turns: int | None
 
 
 class _Verdict(NamedTuple):
@@ -91,9 +94,15 @@ class ValidateCarriers(Middleware):
         parts_refusal = turns[-1].parts_refusal if turns else 0
         if target.scope in request.context.refused_parts:
             parts_refusal = len(messages)
+        intact = (n for n, turn in enumerate(reversed(turns)) if _is_intact(turn, messages[turn.position]))
         return request.keep(
-            ValidateCarriers, Verdicts(frozenset(withheld), parts_refusal, notes, f"{prefix}.{trail}")
+            ValidateCarriers,
+            Verdicts(frozenset(withheld), parts_refusal, notes, f"{prefix}.{trail}", next(intact, None)),
         )
+
+
+def _is_intact(folded: _Folded, turn: Message) -> bool:
+    return folded.verdict is None and type(turn) is Assistant and turn.state is not None
 
 
 def _hash(text: str) -> str:
@@ -165,9 +174,20 @@ def _folded(
             prefix = _fold_input(message, prefix, binds_volatile)
             continue
         prefix, verdict = _fold_turn(message, prefix, route, position < refused_before)
+        if _restarts(message, route):
+            prefix = tools
+            for standing in *messages[: leading_system(messages)], message:
+                prefix = _fold_input(standing, prefix, binds_volatile)
         if message.records is not EMPTY and message.refused_scope == route.scope:
             refusal, parts_refusal = position, position if message.refused_parts else parts_refusal
         found.append(_Folded(position, prefix, verdict, refusal, parts_refusal))
+
+
+def _restarts(turn: Assistant, route: Route) -> bool:
+    """After its own summary a provider reads nothing earlier, so the caller is free to drop that."""
+    if type(turn.parts[0] if turn.parts else None) is not Summary:
+        return False
+    return turn.state is not None and turn.state.scope in route.readable_scopes
 
 
 def _fold_input(message: Message, prefix: str, binds_volatile: bool) -> str:

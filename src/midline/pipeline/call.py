@@ -8,17 +8,19 @@ from typing import Any, NamedTuple, TypeVar
 
 from midline.adapters import Adapter, TurnBuilder
 from midline.adapters.adapter import Encoded
+from midline.basics import jsonio
 from midline.basics.value import wrong_type
-from midline.errors import CallError, MiddlewareError, MidlineError, Timeout
+from midline.errors import CallError, ConfigurationError, MiddlewareError, MidlineError, Timeout
 from midline.formats.registry import adapter_for
 from midline.ir import Assistant, Context, Request, Usage
 from midline.pipeline.blame import blame, wrong_return
 from midline.pipeline.checks import check_step
 from midline.pipeline.drivers import Emit, wait_for
-from midline.pipeline.exchange import exchange
+from midline.pipeline.exchange import StreamReader, count_tokens, exchange
 from midline.pipeline.hooks import Hooks
-from midline.pipeline.notes import Strict, abridged, check_arrival, sign_notes
+from midline.pipeline.notes import Strict, abridged, check_arrival, check_notes, sign_notes
 from midline.pipeline.relay import Channel, Relay
+from midline.pipeline.repeats import recording_notes, with_expected_drops_marked, with_repeats_marked
 from midline.pipeline.wire import StepLog, Wire
 from midline.sensitive.frames import calls_hooks, clear_locals
 from midline.targets import Target
@@ -32,11 +34,18 @@ Noted = TypeVar("Noted", Request, Assistant)
 class Plan(NamedTuple):
     """What a pipeline works out once."""
 
+    middlewares: tuple[object, ...]
     arounds: Sequence[Hooks]
     steps: Sequence[Hooks]
     adapters: Sequence[Adapter]
     strict: Strict
     transport_for: Callable[[Target], Transport]
+
+
+class _SoFar(NamedTuple):
+    turn: Callable[[], Assistant | None]
+    wire: Wire
+    steps: StepLog
 
 
 class _Next:
@@ -63,6 +72,21 @@ class _Next:
             clear_locals(error)
             raise
 
+    async def aside(self, request: Request) -> Assistant:
+        try:
+            request = self._checked(request).with_context(is_aside=True)
+            return await Call(self._call.plan, blocking=self._call.blocking).enter(
+                self._depth + 1, request, None
+            )
+        except BaseException as error:
+            del request
+            clear_locals(error)
+            raise
+
+    async def render(self, request: Request) -> Wire:
+        lenient = Call(self._call.plan._replace(strict=False), blocking=self._call.blocking)
+        return (await lenient._render(self._checked(request)))[0]
+
     def _checked(self, request: Request) -> Request:
         call, name = self._call, self._call.plan.arounds[self._depth].name
         if not isinstance(request, Request):
@@ -81,7 +105,11 @@ class Call:
         self, plan: Plan, *, blocking: bool, emit: Emit | None = None, progress: bool = False
     ) -> None:
         self.plan, self.blocking = plan, blocking
+        # A function may ask whether a note is new, which only the finished request shows.
+        self._strict_at_once = False if callable(plan.strict) else plan.strict
         self._channel = Channel(emit, progress) if emit else None
+        self._so_far: _SoFar | Assistant | None = None
+        """How far a stream has come."""
 
     @property
     def delivered(self) -> bool:
@@ -89,13 +117,33 @@ class Call:
         return self._channel is not None and self._channel.speaker is not None
 
     async def run(self, request: Request) -> Assistant:
-        reply = await self.enter(0, _begin(request), None)
+        reply = await self.enter(0, _begin(request, self.plan), None)
         if self._channel:
+            self._so_far = reply
             await self._channel.finish(reply)
         return reply
 
     async def render(self, request: Request) -> Wire:
-        return (await self._render(_begin(request)))[0]
+        return (await self._render(_begin(request, self.plan)))[0]
+
+    async def count(self, request: Request) -> int:
+        wire, adapter, post, _, path = await self._render(_begin(request, self.plan))
+        target = post.target
+        if (asked := adapter.counting(target, path, wire.body)) is None:
+            raise ConfigurationError(
+                f"The {target.api!r} API cannot count tokens. For an estimate, use render(request).tokens."
+            )
+        post = post.replace(url=url_of(target, asked[0]), content=jsonio.dump(asked[1]))
+        return await count_tokens(self.plan.transport_for(target), adapter, post, wire.request, self.blocking)
+
+    async def turn_so_far(self, *, blocking: bool) -> Assistant | None:
+        """What the latest attempt has streamed, after the same `on_reply` hooks as a whole reply."""
+        if not isinstance(so_far := self._so_far, _SoFar):
+            return so_far
+        if (reply := so_far.turn()) is None:
+            return None
+        lenient = Call(self.plan._replace(strict=False), blocking=blocking)
+        return await lenient._through_reply_hooks(reply, so_far.wire, so_far.steps)
 
     @calls_hooks
     async def enter(self, depth: int, request: Request, outer: _Next | None) -> Assistant:
@@ -127,7 +175,8 @@ class Call:
 
     def signed(self, value: Noted, name: str) -> Noted:
         if value.notes and value.notes[-1].middleware is None:
-            return value.replace(notes=sign_notes(value.notes, name, self.plan.strict))
+            strict = self._strict_at_once if type(value) is Request else self.plan.strict
+            return value.replace(notes=sign_notes(value.notes, name, strict))
         return value
 
     @calls_hooks
@@ -145,7 +194,7 @@ class Call:
             raise wrong_return(hooks.name, hook, returns.__name__, result)
         return result
 
-    async def _render(self, request: Request) -> tuple[Wire, Adapter, Post, StepLog]:
+    async def _render(self, request: Request) -> tuple[Wire, Adapter, Post, StepLog, str]:
         if self.plan.strict:
             check_arrival(request, self.plan.strict)
         steps = []
@@ -176,20 +225,30 @@ class Call:
             encoded.credentials,
             adapter.timeout_header,
         )
-        all_notes = request.notes + sign_notes(encoded.notes, type(adapter).__name__, self.plan.strict)
-        return Wire(post, request, all_notes, steps, adapter, encoded.spliced), adapter, post, steps
+        name = type(adapter).__name__
+        if all_notes := request.notes + sign_notes(encoded.notes, name, self._strict_at_once):
+            all_notes = with_repeats_marked(all_notes, request, steps, name)
+            if callable(self.plan.strict):
+                check_notes(all_notes, self.plan.strict)
+        return (
+            Wire(post, request, all_notes, steps, adapter, encoded.spliced),
+            adapter,
+            post,
+            steps,
+            encoded.path,
+        )
 
     async def _attempt(self, request: Request, outer: _Next | None) -> Assistant:
-        wire, adapter, post, steps = await self._render(request)
+        wire, adapter, post, steps, _ = await self._render(request)
         turn = TurnBuilder(wire.request)
         while outer is not None:
             outer.wire, outer._turn, outer = wire, turn, outer._outer
         relay = Relay(self._channel, steps, turn) if self._channel else None
         try:
             transport = self.plan.transport_for(post.target)
-            reply = await exchange(
-                transport, adapter, post, turn, relay.pass_on if relay else None, self.blocking
-            )
+            reader = StreamReader(adapter, turn, relay.pass_on) if relay else None
+            self._so_far = _SoFar(reader.turn_so_far, wire, steps) if reader else None
+            reply = await exchange(transport, adapter, post, turn, reader, self.blocking)
         except CallError as error:
             error.delivered = self.delivered
             raise
@@ -198,22 +257,33 @@ class Call:
         except Exception as error:
             raise blame("The transport", "send", error, wire.request.context.secrets) from error
         if relay:
+            self._so_far = _SoFar(lambda: reply, wire, steps)
             await relay.finish(reply)
 
-        reply = self.signed(reply.replace(notes=abridged(wire.notes) + reply.notes), type(adapter).__name__)
+        return await self._through_reply_hooks(reply, wire, steps)
+
+    async def _through_reply_hooks(self, reply: Assistant, wire: Wire, steps: StepLog) -> Assistant:
+        own = with_expected_drops_marked(reply.notes, wire.notes)
+        reply = recording_notes(reply, wire.notes).replace(notes=abridged(wire.notes) + abridged(own))
+        reply = self.signed(reply, type(wire.adapter).__name__)
         for hooks, _, kept in reversed(steps):
             if hooks.on_reply:
                 reply = self.signed(await self._hook(hooks, "on_reply", Assistant, reply, kept), hooks.name)
         return reply
 
 
-def _begin(request: Request) -> Request:
+def _begin(request: Request, plan: Plan) -> Request:
     """The form in which a request enters a pipeline: with a fresh context, and tools by name."""
     if not isinstance(request, Request):
         raise wrong_type("A pipeline's input", "a Request", request, "Write Request(target, messages).")
     # Tools often come from a set or a plugin scan, and any change in their order loses the whole cache.
     tools = sorted(request.tools, key=lambda tool: tool.name) if len(request.tools) > 1 else request.tools
-    context = Context(original_messages=request.messages, secrets=request.context.secrets, once={})
+    context = Context(
+        original_messages=request.messages,
+        secrets=request.context.secrets,
+        once={},
+        middlewares=plan.middlewares,
+    )
     return request.replace(tools=tools, context=context)
 
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from midline.concurrency import CLEAN_UP_SECONDS
 from midline.errors import MiddlewareError
-from midline.ir import AnyEvent
+from midline.ir import AnyEvent, Assistant
 from midline.sensitive.frames import calls_hooks
 
 T = TypeVar("T")
@@ -23,6 +23,7 @@ Emit = Callable[[AnyEvent], Awaitable[None]]
 Start = Callable[[Emit], Coroutine[Any, Any, T]]
 Driven = Generator[AnyEvent, None, T]
 """Yields what the call emits, and returns its result. Closing it cancels the call."""
+Driver = Callable[[Start[Assistant]], Driven[Assistant]]
 
 
 @coroutine

@@ -1,6 +1,7 @@
 """One trip to the provider: post the wire, and turn what comes back into a turn or a typed error."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from copy import deepcopy
 from typing import Any, TypeVar
 
 from midline.adapters import Adapter, ReportedFailure, TurnBuilder
@@ -11,10 +12,12 @@ from midline.errors import (
     LimitExceeded,
     MalformedReply,
     MidlineError,
+    ProviderError,
     TransportError,
 )
-from midline.ir import AnyEvent, Assistant, Request, ToolCallStart
+from midline.ir import AnyEvent, Assistant, Request, ToolCallStart, Usage
 from midline.pipeline.blame import wrong_return
+from midline.targets.providers import LITELLM
 from midline.transports import Answer, Post, Transport
 
 T = TypeVar("T")
@@ -22,12 +25,12 @@ T = TypeVar("T")
 OnEvents = Callable[[Sequence[AnyEvent]], Awaitable[None]]
 
 
-class _StreamReader:
+class StreamReader:
     def __init__(self, adapter: Adapter, turn: TurnBuilder, on_events: OnEvents) -> None:
         self.assembler = adapter.assembler(turn)
         self.failure: ReportedFailure | None = None
         self.overran = False
-        self._api, self._on_events, self._size = adapter.api, on_events, 0
+        self._adapter, self._on_events, self._size = adapter, on_events, 0
 
     @property
     def over(self) -> bool:
@@ -47,9 +50,29 @@ class _StreamReader:
         if not self.over:
             await self._pass_on(self.assembler.close)
 
+    def turn_so_far(self) -> Assistant | None:
+        """What has come, as a turn. `None` if nothing has, or if it is not in the format."""
+        reading = self.assembler.turn
+        turn = TurnBuilder(reading.request)
+        turn.headers = reading.headers
+        try:
+            # Decoding takes values out of a body, and the stream may still go on.
+            body = deepcopy(_interpret(self._adapter.api, self.assembler.body_so_far)) if self._size else None
+            if body is None:
+                return None
+            reply = _interpret(self._adapter.api, self._adapter.decode, body, turn)
+        except (MalformedReply, ReportedFailure):
+            return None
+        reply = reply.replace(stop_reason="interrupted", usage=reading.usage or Usage())
+        if (
+            reply.state and reading.request.target.provider == LITELLM
+        ):  # which model it was is told at the end
+            return reply.replace(state=reply.state.replace(scope=None))
+        return reply
+
     async def _pass_on(self, step: Callable[..., Sequence[AnyEvent]], *data: str) -> None:
         try:
-            events = _interpret(self._api, step, *data)
+            events = _interpret(self._adapter.api, step, *data)
         except ReportedFailure as failure:
             self.failure = failure
             return
@@ -66,10 +89,9 @@ async def exchange(
     adapter: Adapter,
     post: Post,
     turn: TurnBuilder,
-    on_events: OnEvents | None,
+    reader: StreamReader | None,
     blocking: bool,
 ) -> Assistant:
-    reader = _StreamReader(adapter, turn, on_events) if on_events else None
     try:
         answer = await transport.send(post, reader.read if reader else None, blocking=blocking)
     except TransportError:
@@ -90,19 +112,31 @@ async def exchange(
             if reply.state and not answer.scope_known:
                 return reply.replace(state=reply.state.replace(scope=None))
             return reply
+    raise _failure(adapter, post, answer, report, turn.request)
 
+
+async def count_tokens(
+    transport: Transport, adapter: Adapter, post: Post, request: Request, blocking: bool
+) -> int:
+    answer = await transport.send(post, None, blocking=blocking)
+    if not 200 <= answer.status < 300:
+        raise _failure(adapter, post, answer, answer.content, request)
+    return _interpret(adapter.api, lambda: adapter.counted(jsonio.parse(answer.content or b"")))
+
+
+def _failure(adapter: Adapter, post: Post, answer: Answer, report: Any, request: Request) -> ProviderError:
     from midline.adapters.decoding.failures import provider_error
 
-    secrets = [*answer.secrets, *(secret.reveal() for secret in turn.request.context.secrets)]
+    secrets = [*answer.secrets, *(secret.reveal() for secret in request.context.secrets)]
     error = provider_error(
         post.target.name, answer.status, answer.headers, report, post.content, secrets, adapter.failure_words
     )
     if answer.status == 401 and post.target.base_url and not post.target.api_key:
         error.add_note("Keys from the environment are not sent to a base_url given in code. Pass api_key=.")
-    raise error
+    return error
 
 
-def _decode(adapter: Adapter, turn: TurnBuilder, answer: Answer, reader: _StreamReader | None) -> Assistant:
+def _decode(adapter: Adapter, turn: TurnBuilder, answer: Answer, reader: StreamReader | None) -> Assistant:
     if answer.content is not None or reader is None:
         try:
             body = jsonio.parse(answer.content or b"")

@@ -49,7 +49,7 @@ def hooks_of(middleware: object) -> Hooks:
     declared: Any = getattr(middleware, "stage", "edit")
     if declared not in STAGES:
         raise ConfigurationError(f"{name} has the stage {declared!r}. The stages are: {', '.join(STAGES)}.")
-    if around and declared != "call":
+    if around and declared != "call" and not getattr(middleware, "wraps", ()):
         raise ConfigurationError(f"{name} has an around hook, so it must declare stage = 'call'.")
     holds_stream = bool(on_reply and not on_event and getattr(middleware, "filters", True))
     after = getattr(middleware, "after", ())

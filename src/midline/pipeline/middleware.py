@@ -27,6 +27,12 @@ class CallNext(Protocol):
     async def __call__(self, request: Request, *, delay: float = 0) -> Assistant:
         """Wait `delay` seconds, make the call and return the finished turn. Deltas go to the caller."""
 
+    async def aside(self, request: Request) -> Assistant:
+        """Make a call for the middleware's own use. The caller gets none of its deltas."""
+
+    async def render(self, request: Request) -> Wire:
+        """What a call would send, as far as the `on_request` hooks decide. `strict` raises nothing."""
+
 
 class Middleware:
     """An optional base for a middleware with more than a request transform. Define any of these hooks:
@@ -36,7 +42,7 @@ class Middleware:
     - `on_event(event, request)`, giving an event, several or `None`, in reverse order. It gets a
       `StreamEnd` last. With `on_reply` but no `on_event`, a stream is delivered only once it is whole,
       unless `filters` is false.
-    - `async around(request, call_next) -> Assistant`, in the `call` stage only.
+    - `async around(request, call_next) -> Assistant`, in the `call` stage or with `wraps`.
 
     The `request` that the reply hooks get is the one that this middleware's `on_request` returned.
     """
@@ -44,6 +50,8 @@ class Middleware:
     stage: Stage = "edit"
     after: tuple[type, ...] = ()
     """Middlewares of the same stage that must come first if they are in the pipeline."""
+    wraps: tuple[type, ...] = ()
+    """Lets a middleware of a later stage have an `around` hook. That runs just outside the first of these."""
     unique = False
     """Whether a pipeline may have only one of this type."""
     filters = True

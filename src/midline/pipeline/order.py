@@ -41,3 +41,14 @@ def put_in_order(given: Iterable[Hooks]) -> list[Hooks]:
         waiting = [hooks for hooks in waiting if hooks is not first]
         ordered.append(first)
     return ordered
+
+
+def arounds_in_order(given: Iterable[Hooks]) -> list[Hooks]:
+    """Those with an `around` hook, the outermost first."""
+    ordered: list[Hooks] = []
+    for hooks in given:
+        if hooks.around:
+            wrapped = getattr(hooks.middleware, "wraps", ())
+            places = (place for place, other in enumerate(ordered) if isinstance(other.middleware, wrapped))
+            ordered.insert(next(places, len(ordered)), hooks)
+    return ordered

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
@@ -10,11 +10,11 @@ from midline.adapters import Adapter
 from midline.errors import ConfigurationError
 from midline.ir import AnyEvent, Assistant, Event, Request
 from midline.pipeline.call import Call, Plan
-from midline.pipeline.drivers import Driven, by_hand, finish, on_loop
+from midline.pipeline.drivers import Driver, by_hand, finish, on_loop
 from midline.pipeline.middleware import AnyMiddleware
-from midline.pipeline.notes import strict_codes
-from midline.pipeline.order import in_order
-from midline.pipeline.streams import AsyncStream, Stream
+from midline.pipeline.notes import Strict, strict_codes
+from midline.pipeline.order import arounds_in_order, in_order
+from midline.pipeline.streams import AsyncStream, Stream, Streaming
 from midline.pipeline.wire import Wire
 from midline.sensitive.frames import hides_locals
 from midline.targets import Target
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 class Options(TypedDict, total=False):
     """`Pipeline`'s keyword arguments."""
 
-    strict: bool | Collection[str]
+    strict: Strict
     adapters: Iterable[Adapter]
     client: httpx2.Client | httpx2.AsyncClient | None
     timeout: float | httpx2.Timeout | None
@@ -43,7 +43,8 @@ class Pipeline:
 
     Args:
         middlewares: Functions from `Request` to `Request`, or objects with `Middleware`'s hooks.
-        strict: Raise `StrictError` in place of every note, or of those with these codes.
+        strict: Raise `StrictError` in place of every note, of those with these codes, or of those that a
+            function picks.
         adapters: Wire formats of your own. One with a built-in's `api` replaces it.
         client: An httpx2 client to use in place of the shared pool. It stays yours to close.
         timeout: The longest wait for a connection or for the next bytes, in seconds.
@@ -55,7 +56,7 @@ class Pipeline:
         self,
         middlewares: Iterable[AnyMiddleware] = (),
         *,
-        strict: bool | Collection[str] = False,
+        strict: Strict = False,
         adapters: Iterable[Adapter] = (),
         client: httpx2.Client | httpx2.AsyncClient | None = None,
         timeout: float | httpx2.Timeout | None = None,
@@ -73,13 +74,15 @@ class Pipeline:
 
         hooks = in_order(self.middlewares)
         self._plan = Plan(
-            arounds=[entry for entry in hooks if entry.around],
+            middlewares=self.middlewares,
+            arounds=arounds_in_order(hooks),
             steps=[entry for entry in hooks if entry.on_request or entry.on_reply or entry.on_event],
             adapters=self._adapters,
             strict=self._strict,
             transport_for=self._transport_for,
         )
         self._needs_loop = any(getattr(entry.middleware, "needs_loop", True) for entry in self._plan.arounds)
+        self._driver: Driver = on_loop if self._needs_loop else by_hand
         if client is not None:
             self._http  # noqa: B018 (a wrong client is refused now, not at the first call)
 
@@ -93,7 +96,7 @@ class Pipeline:
     @hides_locals
     def call(self, request: Request) -> Assistant:
         """Send the request and return the model's turn."""
-        return finish(self._drive(request, stream=False))
+        return finish(self._driver(lambda _: Call(self._plan, blocking=not self._needs_loop).run(request)))
 
     @hides_locals
     async def acall(self, request: Request) -> Assistant:
@@ -109,7 +112,7 @@ class Pipeline:
 
         With `progress`, it also tells each part's start and end, what the provider's tools do, and usage.
         """
-        return Stream(self._drive(request, stream=True, progress=progress))
+        return Stream(Streaming(self._plan, request, not self._needs_loop, progress), self._driver)
 
     @overload
     def astream(self, request: Request, *, progress: Literal[False] = False) -> AsyncStream[Event]: ...
@@ -117,9 +120,7 @@ class Pipeline:
     def astream(self, request: Request, *, progress: bool) -> AsyncStream[AnyEvent]: ...
     def astream(self, request: Request, *, progress: bool = False) -> AsyncStream[Any]:
         """`stream`, for asyncio or trio. Open it with `async with`."""
-        return AsyncStream(
-            lambda emit: Call(self._plan, blocking=False, emit=emit, progress=progress).run(request)
-        )
+        return AsyncStream(Streaming(self._plan, request, False, progress))
 
     @hides_locals
     def render(self, request: Request) -> Wire:
@@ -131,13 +132,15 @@ class Pipeline:
         """`render`, for asyncio or trio."""
         return await Call(self._plan, blocking=False).render(request)
 
-    def _drive(self, request: Request, *, stream: bool, progress: bool = False) -> Driven[Assistant]:
-        driver, blocking = (on_loop, False) if self._needs_loop else (by_hand, True)
-        return driver(
-            lambda emit: Call(
-                self._plan, blocking=blocking, emit=emit if stream else None, progress=progress
-            ).run(request)
-        )
+    @hides_locals
+    def count(self, request: Request) -> int:
+        """The provider's own count of the tokens in what `render` gives. No `around` hook runs."""
+        return finish(by_hand(lambda _: Call(self._plan, blocking=True).count(request)))
+
+    @hides_locals
+    async def acount(self, request: Request) -> int:
+        """`count`, for asyncio or trio."""
+        return await Call(self._plan, blocking=False).count(request)
 
     def _transport_for(self, target: Target) -> Transport:
         return self._transport or (self._litellm if target.api == LITELLM else self._http)

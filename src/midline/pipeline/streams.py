@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Generic, Self, cast
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 from typing_extensions import TypeVar
 
 from midline.errors import ConfigurationError, IncompleteStream
-from midline.ir import AnyEvent, Assistant, Event
-from midline.pipeline.drivers import Driven, Start
-from midline.sensitive.frames import clear_locals
+from midline.ir import AnyEvent, Assistant, Event, Request
+from midline.pipeline.call import Call, Plan
+from midline.pipeline.drivers import Driver, Emit, by_hand, finish
+from midline.sensitive.frames import clear_locals, hides_locals
 
 if TYPE_CHECKING:
     from anyio.streams.memory import MemoryObjectReceiveStream
@@ -21,9 +23,32 @@ E = TypeVar("E", bound=AnyEvent, default=Event)
 _READ_AHEAD = 256
 
 
+class Streaming:
+    """One streamed call, which is made once there is somewhere for its events to go."""
+
+    def __init__(self, plan: Plan, request: Request, blocking: bool, progress: bool) -> None:
+        self._plan, self._request, self._blocking, self._progress = plan, request, blocking, progress
+        self._call: Call | None = None
+
+    def __call__(self, emit: Emit) -> Coroutine[Any, Any, Assistant]:
+        self._call = Call(self._plan, blocking=self._blocking, emit=emit, progress=self._progress)
+        return self._call.run(self._request)
+
+    async def turn_so_far(self, *, blocking: bool) -> Assistant | None:
+        return await self._call.turn_so_far(blocking=blocking) if self._call else None
+
+
 class _Outcome:
+    _start: Streaming
+    _partial: Assistant | None = None
     _reply: Assistant | None = None
     _error: BaseException | None = None
+
+    @hides_locals
+    def _turn_so_far(self) -> Assistant | None:
+        if self._reply is None and self._partial is None:
+            self._partial = finish(by_hand(lambda _: self._start.turn_so_far(blocking=True)))
+        return self._reply or self._partial
 
     def _result(self) -> Assistant:
         if self._error is not None:
@@ -36,8 +61,8 @@ class _Outcome:
 class Stream(_Outcome, Generic[E]):
     """Iterate it inside `with`. Leaving the block early cancels the call."""
 
-    def __init__(self, driven: Driven[Assistant]) -> None:
-        self._driven = driven
+    def __init__(self, start: Streaming, driver: Driver) -> None:
+        self._start, self._driven = start, driver(start)
         self._entered = False
 
     def __enter__(self) -> Self:
@@ -70,6 +95,16 @@ class Stream(_Outcome, Generic[E]):
             pass
         return self._result()
 
+    @property
+    def partial(self) -> Assistant | None:
+        """The turn as far as it came, or `None` if nothing did. Reading this ends a call that is still going.
+
+        It has the finished parts with their state, the text so far and the usage that was reported. Unless
+        the stream was whole, its `stop_reason` is `interrupted`.
+        """
+        self._driven.close()
+        return self._turn_so_far()
+
 
 class AsyncStream(_Outcome, Generic[E]):
     """Iterate it inside `async with`. Leaving the block early cancels the call."""
@@ -77,8 +112,9 @@ class AsyncStream(_Outcome, Generic[E]):
     _producer: DetachedTask
     _events: MemoryObjectReceiveStream[AnyEvent] | None = None
     _unseen_exit: BaseException | None = None
+    _has_ended = False
 
-    def __init__(self, start: Start[Assistant]) -> None:
+    def __init__(self, start: Streaming) -> None:
         self._start = start
 
     async def __aenter__(self) -> Self:
@@ -95,6 +131,7 @@ class AsyncStream(_Outcome, Generic[E]):
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         assert self._events is not None
+        self._has_ended = True
         with self._events:
             # The garbage collector may be closing the caller inside some other task, which a scope would hit.
             await self._producer.stop(shield=kind is not GeneratorExit)
@@ -120,7 +157,7 @@ class AsyncStream(_Outcome, Generic[E]):
     def _end(self, error: BaseException | None, stopped: bool) -> None:
         if isinstance(error, KeyboardInterrupt | SystemExit):
             self._unseen_exit = error
-        self._error = error
+        self._error, self._has_ended = error, True
         if error is None and self._reply is None and not stopped:
             self._error = IncompleteStream("The stream was cancelled, but not by its reader.")
         self._sender.close()
@@ -148,3 +185,21 @@ class AsyncStream(_Outcome, Generic[E]):
     def reply(self) -> Assistant:
         """The finished turn, once the stream has been read to its end."""
         return self._result()
+
+    @property
+    def partial(self) -> Assistant | None:
+        """As a `Stream`'s, once the block has been left. If an `on_reply` hook is async, use `apartial`."""
+        self._check_ended()
+        return self._turn_so_far()
+
+    @hides_locals
+    async def apartial(self) -> Assistant | None:
+        """`partial`, with async `on_reply` hooks run on the caller's event loop."""
+        self._check_ended()
+        if self._reply is None and self._partial is None:
+            self._partial = await self._start.turn_so_far(blocking=False)
+        return self._reply or self._partial
+
+    def _check_ended(self) -> None:
+        if self._events is not None and not self._has_ended:
+            raise ConfigurationError("Leave the `async with` block before you ask for the partial turn.")

@@ -9,6 +9,7 @@ from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import Message, Note, Request, per_message
 from midline.ir.history import leading_system
+from midline.ir.tokens import tokens_of
 from midline.pipeline.hooks import Hooks
 from midline.pipeline.secrets import secrets_of, values_under, without_credentials
 from midline.pipeline.steps import Step
@@ -72,6 +73,11 @@ class Wire:
     def request(self) -> Request:
         """The request as the last middleware left it."""
         return self._request
+
+    @property
+    def tokens(self) -> int:
+        """About how long the prompt is: an offline estimate, corrected by the usage in the history."""
+        return tokens_of(self._request)
 
     @property
     def adapter(self) -> Adapter:

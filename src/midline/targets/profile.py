@@ -111,6 +111,12 @@ class Profile(Value):
     """Whose rules for JSON Schema apply."""
     caps_strict_schemas: bool = False
     """Whether strict tools and their optional and union parameters are limited in number."""
+    tool_changes: Literal["none", "additions", "all"] = "none"
+    """Which changes of tools it takes as part of the history."""
+    effort_changes: bool = False
+    """Whether it takes a change of effort so."""
+    clears_results: bool = False
+    """Whether the provider can clear old tool results itself."""
     deferred_tools: Literal["none", "referenced", "searched"] = "none"
     """How a deferred tool comes into view: by any reference to it, or only through a tool search."""
 
@@ -154,6 +160,8 @@ class Profile(Value):
     max_tokens_field: str = "max_tokens"
     default_max_tokens: int = 8192
     """For a format that demands a limit."""
+    context_window: int = 0
+    """The most tokens that a prompt may have. 0 if that is not known."""
     min_output_tokens: int = 0
     max_output_tokens: int = 0
     """The highest `max_tokens` that it takes. 0 is no limit."""

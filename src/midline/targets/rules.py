@@ -82,6 +82,7 @@ CARRIER_RULES: dict[str, Table] = {
 _SETTINGS = frozenset(
     {"efforts", "reasons_by_default", "sampling", "max_output_tokens", "takes_stop", "image_types"}
     | {"tools_with_reasoning", "function_tools", "takes_parallel_tool_calls", "structured_output"}
+    | {"context_window"}
 )
 """The fields that only fit a request to a model, with a note for each change."""
 

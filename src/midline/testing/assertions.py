@@ -1,18 +1,20 @@
 """Assertions that play a conversation through a pipeline, and fail with the middleware's name.
 
 The clock jumps a day between requests, so that a date in a prompt shows as surely as a time does.
+A cut that a note declares is allowed, if cuts are rare.
 """
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
+from operator import attrgetter
 
 from midline.archive import dumps
 from midline.basics import jsonio
 from midline.diagnostics import explain
 from midline.diagnostics.blame import culprit
 from midline.errors import ConfigurationError
-from midline.ir import Assistant, Request, Tool
+from midline.ir import Assistant, Request, Tool, round_start
 from midline.pipeline import Pipeline, Wire
 from midline.pipeline.hooks import hooks_of
 from midline.sensitive.scrub import scrub
@@ -23,6 +25,9 @@ from midline.testing.playback import STRICTEST_TARGET, Playback, opening, play
 Start = str | Target | Request
 
 _JUMP = 25 * 3600 + 61
+_LONG_LOOP = 40
+_REQUESTS_PER_CUT = 8
+_CUTS = ("history.trimmed", "history.cleared", "history.summarized")
 _MARKER_CAUSES = ("no_markers", "marker_too_early", "look_back_exceeded", "marker_after_volatile")
 _REASONING_FIX = "\nFix:   Leave turns as the model wrote them, and add context with AmbientContext."
 _CREDENTIAL = "sk-proj-" + "M1dL1n3" * 6
@@ -32,23 +37,23 @@ _API_KEY = "midline-test-key-" + "7c" * 12
 def assert_prefix_stable(pipeline: Pipeline, start: Start = STRICTEST_TARGET, *, requests: int = 24) -> None:
     """Each request only appends to the one before it, apart from parts that are declared volatile."""
     __tracebackhide__ = True
-    playback = _play(pipeline, start, requests)
-    _assert_no_miss(playback, ignoring=_MARKER_CAUSES)
-    for number, (previous, current) in enumerate(pairwise(playback.wires), 2):
-        if name := culprit("history_edited", previous, current):
-            raise AssertionError(
-                f"Request {number} lacks content that request {number - 1} ended with.\nBy:    {name}\n"
-                "Fix:   Add it with AmbientContext, or give the part volatile=True."
-            )
-    _assert_accepted(playback)
+    for playback in _both_conversations(pipeline, start, requests):
+        _assert_no_miss(playback, ignoring=_MARKER_CAUSES)
+        for number, previous, current in _uncut_pairs(playback):
+            if name := culprit("history_edited", previous, current):
+                raise AssertionError(
+                    f"Request {number} lacks content that request {number - 1} ended with.\nBy:    {name}\n"
+                    "Fix:   Add it with AmbientContext, or give the part volatile=True."
+                )
+        _assert_accepted(playback)
 
 
 def assert_cache_reusable(pipeline: Pipeline, start: Start = STRICTEST_TARGET, *, requests: int = 24) -> None:
     """Each request can read from the cache all that lasted of the one before it."""
     __tracebackhide__ = True
-    playback = _play(pipeline, start, requests)
-    _assert_no_miss(playback)
-    _assert_accepted(playback)
+    for playback in _both_conversations(pipeline, start, requests):
+        _assert_no_miss(playback)
+        _assert_accepted(playback)
 
 
 def assert_reasoning_survives(
@@ -56,17 +61,19 @@ def assert_reasoning_survives(
 ) -> None:
     """Every turn's reasoning state is sent back, and the provider reads it."""
     __tracebackhide__ = True
-    playback = _play(pipeline, start, requests)
-    for number, (previous, current) in enumerate(pairwise(playback.wires), 2):
-        if loss := _lost_reasoning(pipeline, previous, current):
-            raise AssertionError(
-                f"Request {number} loses reasoning.\n{loss}{'' if 'Fix:' in loss else _REASONING_FIX}"
-            )
-    _assert_accepted(playback)
-    for number, exchange in enumerate(playback.fake.exchanges, 1):
-        if exchange.reasoning_dropped:
-            why = explain(*playback.wires[number - 2 : number])
-            raise AssertionError(f"The provider ignored reasoning in request {number}.\n{why}")
+    for playback in _both_conversations(pipeline, start, requests):
+        pairs = list(_uncut_pairs(playback))
+        for number, previous, current in pairs:
+            if loss := _lost_reasoning(pipeline, previous, current):
+                raise AssertionError(
+                    f"Request {number} loses reasoning.\n{loss}{'' if 'Fix:' in loss else _REASONING_FIX}"
+                )
+        _assert_accepted(playback)
+        for number, previous, current in pairs:
+            before, now = playback.exchanges[number - 2 : number]
+            if now.reasoning_dropped > before.reasoning_dropped:
+                why = explain(previous, current)
+                raise AssertionError(f"The provider ignored reasoning in request {number}.\n{why}")
 
 
 def assert_nothing_leaks(
@@ -84,7 +91,7 @@ def assert_nothing_leaks(
         playback = _play(pipeline, first, requests, mention=" ".join(planted))
 
     private = planted | {_API_KEY: "The API key"}
-    for wire in playback.wires:
+    for wire in *playback.wires, *playback.asides:
         for text, what in private.items():
             if _as_json(text) in wire.content.decode():
                 steps = [s.name for s in wire.steps if _places(s.after, text) - _places(s.before, text)]
@@ -98,7 +105,34 @@ def assert_nothing_leaks(
     _assert_accepted(playback)
 
 
-def _play(pipeline: Pipeline, start: Start, requests: int, mention: str = "") -> Playback:
+def _both_conversations(pipeline: Pipeline, start: Start, requests: int) -> Iterator[Playback]:
+    """One with a question every few steps, and one that is a single tool loop."""
+    yield _play(pipeline, start, requests)
+    if any(isinstance(tool, Tool) for tool in opening(start).tools):
+        steps = max(requests, _LONG_LOOP)
+        yield _play(pipeline, start, steps, steps_per_question=steps + 1)
+
+
+def _uncut_pairs(playback: Playback) -> Iterator[tuple[int, Wire, Wire]]:
+    """Each request with its number and the one before it, except those that make a deliberate cut."""
+    __tracebackhide__ = True
+    cuts = []
+    for number, (previous, current) in enumerate(pairwise(playback.wires), 2):
+        notes = [note for note in current.notes if note.is_new and note.code in _CUTS]
+        if not notes:
+            yield number, previous, current
+            continue
+        cuts.append(number)
+        if len(cuts) > max(1, len(playback.wires) // _REQUESTS_PER_CUT):
+            raise AssertionError(
+                f"Requests {', '.join(map(str, cuts))} each cut the history, which costs the cache.\n"
+                f"By:    {notes[0].middleware}\nFix:   Cut seldom and in large steps, or raise the budget."
+            )
+
+
+def _play(
+    pipeline: Pipeline, start: Start, requests: int, mention: str = "", steps_per_question: int = 4
+) -> Playback:
     if not isinstance(pipeline, Pipeline):
         raise ConfigurationError("These assertions take a pipeline: midline.standard(your_middleware).")
     try:
@@ -106,12 +140,19 @@ def _play(pipeline: Pipeline, start: Start, requests: int, mention: str = "") ->
     except ImportError:
         raise ConfigurationError("These assertions need midline's testing extra.") from None
     with time_machine.travel(time.time()) as clock:
-        return play(pipeline, start, requests=requests, mention=mention, between=lambda: clock.shift(_JUMP))
+        return play(
+            pipeline,
+            start,
+            requests=requests,
+            steps_per_question=steps_per_question,
+            mention=mention,
+            between=lambda: clock.shift(_JUMP),
+        )
 
 
 def _assert_no_miss(playback: Playback, ignoring: Collection[str] = ()) -> None:
     __tracebackhide__ = True
-    for number, (previous, current) in enumerate(pairwise(playback.wires), 2):
+    for number, previous, current in _uncut_pairs(playback):
         explanation = explain(previous, current)
         if explanation.cause not in (None, "below_minimum", *ignoring):
             raise AssertionError(f"Request {number} misses the cache of request {number - 1}.\n{explanation}")
@@ -119,7 +160,7 @@ def _assert_no_miss(playback: Playback, ignoring: Collection[str] = ()) -> None:
 
 def _assert_accepted(playback: Playback) -> None:
     __tracebackhide__ = True
-    for number, (wire, exchange) in enumerate(zip(playback.wires, playback.fake.exchanges, strict=False), 1):
+    for number, (wire, exchange) in enumerate(zip(playback.wires, playback.exchanges, strict=False), 1):
         if exchange.error:
             steps = "\n".join(str(step) for step in wire.steps if step.changes)
             raise AssertionError(f"The provider refused request {number}: {scrub(exchange.error)}\n{steps}")
@@ -127,9 +168,13 @@ def _assert_accepted(playback: Playback) -> None:
 
 def _lost_reasoning(pipeline: Pipeline, previous: Wire, current: Wire) -> str | None:
     for step in current.steps:
-        if step.stage != "redact" and _intact(step.before) - _intact(step.after):
+        # What an old cut took was not sent last time either.
+        gone = (_intact(step.before) - _intact(step.after)) & (
+            _intact(previous.request) | _latest(step.before)
+        )
+        if step.stage != "redact" and gone:
             return f"A turn was edited or removed, so its state cannot be sent.\nBy:    {step.name}"
-    for note in current.notes:
+    for note in filter(attrgetter("is_new"), current.notes):
         if note.code == "state.edited":  # by no request transform, so on the reply's way back
             theirs = (
                 hooks_of(m) for m in pipeline.middlewares if not type(m).__module__.startswith("midline.")
@@ -149,6 +194,12 @@ def _lost_reasoning(pipeline: Pipeline, previous: Wire, current: Wire) -> str | 
 def _intact(request: Request) -> set[tuple[str, str]]:
     turns = (message for message in request.messages if isinstance(message, Assistant))
     return {(turn.state.checksum, turn.digest) for turn in turns if turn.state and turn.state.opaque}
+
+
+def _latest(request: Request) -> set[tuple[str, str]]:
+    """`_intact` for the latest turn alone."""
+    start = max(0, round_start(request.messages, len(request.messages)) - 1)
+    return _intact(request.replace(messages=request.messages[start:]))
 
 
 def _places(request: Request, text: str) -> set[int]:

@@ -13,14 +13,14 @@ from midline.pipeline import CallNext, Middleware, Pipeline, Wire
 from midline.pipeline.hooks import hooks_of
 from midline.sensitive.secret import Secret
 from midline.targets import Target
-from midline.testing.fake import Call, FakeProvider, Say
+from midline.testing.fake import Call, Exchange, FakeProvider, Say
 from midline.transports import Answer, OnData, Post
 from midline.transports.http import HttpTransport
 
 STRICTEST_TARGET = "anthropic/claude-sonnet-5-6"
 """It refuses reasoning whose context has changed, and caches only up to markers."""
 
-_STEPS_PER_QUESTION = 4
+_SUMMARY = Say("Several modules were read, and none has the fault.")
 _TOOLS = [
     Tool(name, f"{name.capitalize()} a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
     for name in ("edit", "read", "search", "test")
@@ -55,20 +55,33 @@ class Playback(NamedTuple):
     fake: FakeProvider
     refusal: ProviderError | None
     """The error that ended the conversation early."""
+    exchanges: list[Exchange]
+    """The fake's for each of `wires`."""
+    asides: list[Wire]
+    """The calls that middlewares made for themselves."""
 
 
 class _Recorder(Middleware):
     stage = "call"
     needs_loop = False
 
-    def __init__(self) -> None:
+    def __init__(self, script: Iterator[Say]) -> None:
         self.wires: list[Wire] = []
+        self.asides: list[Wire] = []
+        self.exchanges: list[Exchange] = []
+        self._is_aside = False
+        self.fake = FakeProvider(lambda _: _SUMMARY if self._is_aside else next(script))
 
     async def around(self, request: Request, call_next: CallNext) -> Assistant:
+        self._is_aside, known = request.context.is_aside, len(self.fake.exchanges)
         try:
             return await call_next(request)
         finally:
-            self.wires += filter(None, [call_next.wire])
+            (self.asides if self._is_aside else self.wires).extend(filter(None, [call_next.wire]))
+            self.exchanges += () if self._is_aside else self.fake.exchanges[known:]
+
+    def playback(self, history: list[Message], refusal: ProviderError | None) -> Playback:
+        return Playback(self.wires, history, self.fake, refusal, self.exchanges, self.asides)
 
 
 def opening(start: str | Target | Request) -> Request:
@@ -85,10 +98,10 @@ def opening(start: str | Target | Request) -> Request:
     )
 
 
-def _script(tool_names: list[str]) -> Iterator[Say]:
+def _script(tool_names: list[str], steps_per_question: int) -> Iterator[Say]:
     for step in count(1):
         reasoning = f"Step {step}: the last result narrows it down, so I know where to look next."
-        if step % _STEPS_PER_QUESTION and tool_names:
+        if step % steps_per_question and tool_names:
             call = Call(tool_names[step % len(tool_names)], {"path": f"src/module_{step}.py"})
             yield Say(f"I will look at module {step}.", reasoning=reasoning, calls=[call])
         else:
@@ -100,6 +113,7 @@ def play(
     start: str | Target | Request = STRICTEST_TARGET,
     *,
     requests: int = 24,
+    steps_per_question: int = 4,
     mention: str = "",
     between: Callable[[], object] = lambda: None,
 ) -> Playback:
@@ -107,14 +121,15 @@ def play(
 
     Args:
         start: A target, or your own first request with your prompt and tools.
+        steps_per_question: How many requests it takes to answer one. More than `requests` is one long loop.
         mention: Text that the user's questions and the tools' results will contain.
         between: Called before each request.
     """
     first = opening(start)
-    fake = FakeProvider(_script([tool.name for tool in first.tools if isinstance(tool, Tool)]))
-    recorder, middlewares = _Recorder(), list(pipeline.middlewares)
+    names = [tool.name for tool in first.tools if isinstance(tool, Tool)]
+    recorder, middlewares = _Recorder(_script(names, steps_per_question)), list(pipeline.middlewares)
     middlewares.insert(sum(hooks_of(middleware).stage == "call" for middleware in middlewares), recorder)
-    offline = connect(pipeline.replace(middlewares=middlewares), fake)
+    offline = connect(pipeline.replace(middlewares=middlewares), recorder.fake)
 
     history = list(first.messages)
     for step in range(1, requests + 1):
@@ -122,7 +137,7 @@ def play(
         try:
             reply = offline.call(first.replace(messages=history))
         except ProviderError as refusal:
-            return Playback(recorder.wires, history, fake, refusal)
+            return recorder.playback(history, refusal)
         listing = "\n".join(
             f"{line:3} def check_{step}_{line}(value): return value > {line}" for line in range(36)
         )
@@ -132,4 +147,4 @@ def play(
                 *loads(dumps(history)),
                 User(f"Thanks. Now look into failure {step}. {mention}".strip()),
             ]
-    return Playback(recorder.wires, history, fake, None)
+    return recorder.playback(history, None)

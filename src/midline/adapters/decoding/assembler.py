@@ -32,3 +32,7 @@ class Assembler(ABC):
     @abstractmethod
     def body(self) -> Json:
         """The whole reply, once `finished` is set."""
+
+    def body_so_far(self) -> Json | None:
+        """A reply with the finished parts and the text so far, for a stream that ends here."""
+        return None

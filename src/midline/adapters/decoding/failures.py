@@ -10,6 +10,7 @@ from midline.adapters.decoding.failure_meaning import meaning_of
 from midline.adapters.decoding.failure_quotes import LONGEST_MESSAGE, Unquoter
 from midline.adapters.decoding.failure_report import FailureReport, read_report
 from midline.adapters.decoding.failure_words import FailureWords, Meaning
+from midline.adapters.decoding.overflow_numbers import overflow_numbers
 from midline.basics.jsonio import Json
 from midline.sensitive.scrub import printable
 
@@ -40,6 +41,8 @@ def provider_error(
     error = meaning.kind(f"{who} failed ({labels}): {message or 'no reason given.'}{advice}")
     error.status, error.code, error.request_id, error.message = status, code, request_id, message
     error.blocked, error.retry_after = meaning.blocked, _wait_hint(headers, report.fields)
+    if isinstance(error, errors.ContextOverflow):
+        error.tokens, error.limit = overflow_numbers(report)
     if meaning.retryable is not None:
         error.retryable = meaning.retryable
     elif headers.get("x-should-retry") in ("true", "false"):

@@ -94,7 +94,8 @@ class TurnBuilder:
     @cached_property
     def given_names(self) -> dict[str, str]:
         """The caller's name for each tool that was sent under another."""
-        names = (tool.name for tool in self.request.tools if isinstance(tool, Tool))
+        tools, added = self.request.tools, self.request.context.callable_tools or ()
+        names = (*(tool.name for tool in tools if isinstance(tool, Tool)), *added)
         return {sent: name for name in names if (sent := legal_name(name, self.profile.tool_names)) != name}
 
     def keep(self, item: Json, *, opaque: bool = False) -> None:

@@ -28,7 +28,7 @@ from midline.adapters.encoding.summaries import (
     follows_what_it_covers,
     with_summary_as_text,
 )
-from midline.adapters.encoding.turns import LOST_SUMMARY
+from midline.adapters.encoding.turns import LOST_SUMMARY, TEXT_SUMMARY
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.errors import InvalidRequest
@@ -51,6 +51,7 @@ HISTORY: Any = orjson.Fragment(b"\0")  # valid JSON never holds this byte
 
 RESTART = "the history starts here"
 """A feature of a round whose turn replaces all before it."""
+_SUMMARIES = frozenset({RESTART, TEXT_SUMMARY})
 
 
 class History(NamedTuple):
@@ -95,21 +96,27 @@ def encode_history(request: Request, encode_round: Callable[[Round], list[Json]]
         if missing := unmet(request, ties):
             rounds = [mended(round, missing) for round in rounds]
             history = _gathered(system, notes, rounds)
-    if RESTART in history.features:
-        start = max(
-            n for n, round in enumerate(rounds) if round.remarks and RESTART in round.remarks.features
+    if not history.features.isdisjoint(_SUMMARIES):
+        start, features = max(
+            (n, round.remarks.features)
+            for n, round in enumerate(rounds)
+            if round.remarks and not _SUMMARIES.isdisjoint(round.remarks.features)
         )
         position = rounds[start - 1].end if start else first
         in_place = follows_what_it_covers(request, position) if start else None
-        if in_place is False:
+        if in_place is False and RESTART in features:
             request, note = with_summary_as_text(request, position)
             history = encode_history(request, encode_round)
             history.notes.append(note)
         elif in_place:
             history = _gathered(system, notes, rounds[start:])
+            if RESTART not in features:
+                history.notes.append(
+                    Note("history.summarized", "A summary stands for all before it.", position)
+                )
     if LOST_SUMMARY in history.features:
         check_that_the_past_is_there(request)
-    history.features.difference_update((RESTART, LOST_SUMMARY))
+    history.features.difference_update(_SUMMARIES, [LOST_SUMMARY])
     if gate.withheld is None:
         history.notes.extend(_unreleased(messages))
     return history

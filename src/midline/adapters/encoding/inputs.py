@@ -9,6 +9,7 @@ from midline.adapters.encoding.fitting import can_read, defanged, fitted_extras,
 from midline.adapters.encoding.images import fitted_image
 from midline.adapters.encoding.round import Content, Result, Role, Round, Said
 from midline.adapters.encoding.tag import tagged
+from midline.adapters.encoding.tools import fitted_changes
 from midline.basics.jsonio import Json
 from midline.ir import (
     Ambient,
@@ -25,6 +26,7 @@ from midline.ir import (
     ToolResult,
     User,
 )
+from midline.ir.changes import Changes, holds_changes
 from midline.ir.extras import written
 from midline.targets import Profile
 
@@ -83,7 +85,9 @@ def _add_message(
     added: list[InputPart] = []
     trusted: list[Ambient] = []
     for part in message.parts:
-        if type(part) is Ambient and part.trusted and profile.trusted_slot != "none":
+        if type(part) is Native and holds_changes(part):
+            round.changes = fitted_changes(Changes.from_json(part.item.thaw()), round)
+        elif type(part) is Ambient and part.trusted and profile.trusted_slot != "none":
             trusted.append(part)
         elif added or type(part) is Ambient or part.volatile:
             added.append(part)

@@ -52,7 +52,9 @@ def unmet(request: Request, ties: Mapping[int, Ties]) -> dict[int, frozenset[str
 def _running_from(request: Request) -> int:
     """From here on there are only results and the target's own turns, so the provider's tools go on."""
     own = None, f"{request.target.provider}/{request.target.model}"
-    position = len(request.messages)
+    position, last = len(request.messages), request.messages[-1]
+    if type(last) is Assistant and last.stop_reason not in (None, "pause", "compaction", "tool_calls"):
+        return position  # it is followed by a word to continue
     for message in reversed(request.messages):
         if not (type(message) is ToolResult or (type(message) is Assistant and message.model in own)):
             break

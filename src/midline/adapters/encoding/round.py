@@ -7,6 +7,7 @@ from midline.adapters.decoding.turn import arguments_object
 from midline.adapters.encoding.tag import defang
 from midline.basics.jsonio import Json
 from midline.ir import CacheMarker, Extras, File, Image, Native, Note, Text, ToolCall, TurnPart
+from midline.ir.changes import Changes
 from midline.sensitive.excerpts import label
 from midline.targets import Route
 
@@ -63,6 +64,8 @@ class Round:
         self.calls: list[ToolCall] = []
         self.results: list[Result] = []
         self.inputs: list[Said] = []
+        self.changes: Changes | None = None
+        """What changes after the round's messages. Its tools are fitted, and its names legal."""
         self.features: set[str] = set()
         """What the request as a whole needs, such as a beta. `encode_body` gets those of all rounds."""
         self.needs: set[str] = set()

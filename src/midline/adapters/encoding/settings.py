@@ -4,7 +4,7 @@ from typing import Any
 
 from midline.adapters.encoding.fitting import fitted_extras
 from midline.adapters.encoding.tag import DEFANGED, defang_frozen, may_forge
-from midline.adapters.encoding.tools import fit_tools
+from midline.adapters.encoding.tools import callable_names, fit_tools
 from midline.adapters.names import legal_name
 from midline.errors import InvalidRequest
 from midline.ir import Note, Request, Tool
@@ -119,7 +119,8 @@ def _fit_tool_choice(settings: _Settings) -> None:
     profile, tools, given = settings.profile, settings["tools"], settings["tool_choice"]
     if given not in (None, "auto", "none"):
         choice = settings.changes["tool_choice"] = legal_name(given, profile.tool_names)
-        if not tools or (choice != "required" and all(tool.name != choice for tool in tools)):
+        names = [*callable_names(settings.request), *(t.name for t in tools if not isinstance(t, Tool))]
+        if not tools or (choice != "required" and choice not in names):
             raise InvalidRequest(f"tool_choice={given!r} needs a tool that the request does not have.")
         refused = {
             "never": True,

@@ -35,7 +35,10 @@ def follows_what_it_covers(request: Request, position: int) -> bool | None:
         return None
     history = request.original_messages
     for place, message in enumerate(history):
-        if any(type(part) is Summary and part.sealed() == summary.sealed() for part in message.parts):
+        if any(
+            type(part) is Summary and (part.covers, part.sealed()) == (summary.covers, summary.sealed())
+            for part in message.parts
+        ):
             return place - leading_system(history) == summary.covers
     return False
 

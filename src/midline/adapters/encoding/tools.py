@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from midline.adapters.encoding.fitting import fitted_extras
+from midline.adapters.encoding.round import Round
 from midline.adapters.encoding.schema import Allowance, Use, fit_schema, is_as_written
 from midline.adapters.encoding.tag import DEFANGED, defang, defang_frozen, may_forge
 from midline.adapters.names import legal_name
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import Note, ProviderTool, Request, Tool
+from midline.ir.changes import Changes
 from midline.ir.extras import written
 from midline.sensitive.excerpts import label
 from midline.targets import Profile, Route
@@ -28,6 +30,25 @@ def fit_tools(request: Request, notes: list[Note]) -> Tools:
     changed, found = _fitted(request.tools, request.target.route)
     notes += found
     return request.tools if changed is None else changed
+
+
+def fitted_changes(changes: Changes, round: Round) -> Changes:
+    """The changes with their tools as the target takes them."""
+    added, notes = _fitted(tuple(changes.added), round.route)
+    for note in notes:
+        round.note(note.code, note.message)
+    restored, removed = (
+        [legal_name(name, round.profile.tool_names) for name in names] for names in changes[1:3]
+    )
+    functions = [tool for tool in added or changes.added if isinstance(tool, Tool)]
+    return Changes(functions, restored, removed, changes.effort)
+
+
+def callable_names(request: Request) -> list[str]:
+    """The functions that may be called, by the names that the target has for them."""
+    names = request.context.callable_tools
+    given = (tool.name for tool in request.tools if isinstance(tool, Tool)) if names is None else names
+    return [legal_name(name, request.target.profile.tool_names) for name in given]
 
 
 @lru_cache(maxsize=64)

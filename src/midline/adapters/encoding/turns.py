@@ -32,7 +32,8 @@ from midline.ir.extras import written
 from midline.targets import Route
 
 LOST_SUMMARY = "a summary that the target cannot read"
-"""A feature of a round."""
+TEXT_SUMMARY = "a summary that is sent as text"
+"""Features of a round."""
 
 
 def has_content(turn: Assistant, released: bool, route: Route) -> bool:
@@ -177,7 +178,9 @@ class _Rebuilt:
             round.note("part.as_text", "The target cannot read a provider's summary, so it gets its text.")
         text = Text(f"A summary of the conversation so far:\n\n{part.text}\n\n", cache=part.cache)
         # A history may not open with the model's words, and must not seem to end in an unfinished turn.
-        if round.follows_turn or len(self._turn.parts) == 1:
+        if part.covers is not None:
+            round.features.add(TEXT_SUMMARY)
+        if round.follows_turn or len(self._turn.parts) == 1 or part.covers is not None:
             self.preface.append(text)
             return []
         return [text]

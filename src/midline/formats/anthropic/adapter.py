@@ -4,10 +4,10 @@ from typing import Any
 
 from midline.adapters import Adapter, Assembler, Draft, Prompt, Reading, Round, TurnBuilder
 from midline.basics.jsonio import Json
-from midline.formats.anthropic.address import headers, hosted, path
+from midline.formats.anthropic.address import counting, headers, hosted, path
 from midline.formats.anthropic.encode import encode_body, encode_round
 from midline.ir import Assistant, Usage
-from midline.targets import Profile
+from midline.targets import Profile, Target
 
 
 class AnthropicAdapter(Adapter):
@@ -31,6 +31,14 @@ class AnthropicAdapter(Adapter):
 
     def hosted(self, body: Json, draft: Draft) -> Json:
         return hosted(body, draft)
+
+    def counting(self, target: Target, path: str, body: Json) -> tuple[str, Json]:
+        return counting(target, path, body)
+
+    def counted(self, reply: Json) -> int:
+        return int(
+            reply["inputTokens" if "inputTokens" in reply else "input_tokens"]
+        )  # the first is Bedrock's
 
     def decode(self, body: Any, turn: TurnBuilder) -> Assistant:
         from midline.formats.anthropic.decode import decode

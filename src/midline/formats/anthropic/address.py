@@ -1,13 +1,19 @@
 """Where a request in this format is posted, and where each host takes its model, version and betas."""
 
+from base64 import b64encode
 from urllib.parse import quote
 
 from midline.adapters.adapter import Draft
-from midline.basics.jsonio import Json, present, without
+from midline.basics.jsonio import Json, dump, present, without
+from midline.targets import Target
 
 _VERSION = "2026-10-21"
 _OLD_VERSIONS = {"plain": "2023-06-01", "invoke_model": "bedrock-2023-05-31", "vertex": "vertex-2023-10-16"}
 """Each host's name for the version before it."""
+_COUNTED = (
+    *("model", "anthropic_version", "system", "messages", "tools", "tool_choice", "mcp_servers", "thinking"),
+    *("output_config", "speed", "cache_control", "context_management", "compaction"),
+)
 
 
 def path(draft: Draft) -> str:
@@ -61,3 +67,16 @@ def _betas(draft: Draft, in_body: str | list[str]) -> list[str]:
 
 def _own_header(draft: Draft, name: str) -> str:
     return next((value.reveal() for own, value in draft.request.target.headers if own == name), "")
+
+
+def counting(target: Target, path: str, body: Json) -> tuple[str, Json]:
+    """Where a body is counted, and in what form."""
+    counted = {name: value for name, value in body.items() if name in _COUNTED}
+    match target.route.entry.hosting:
+        case "invoke_model":
+            whole = {"invokeModel": {"body": b64encode(dump(body)).decode()}}
+            return f"{path.rpartition('/')[0]}/count-tokens", {"input": whole}
+        case "vertex":
+            return f"{path.rpartition('/')[0]}/count-tokens:rawPredict", counted | {"model": target.model}
+        case "plain":
+            return f"{path}/count_tokens", counted

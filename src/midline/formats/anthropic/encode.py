@@ -10,7 +10,8 @@ from midline.adapters.encoding.inputs import demote_system
 from midline.adapters.encoding.round import Content, Result, Round, Said
 from midline.adapters.media import base64_of
 from midline.basics.jsonio import Json, present
-from midline.formats.anthropic.betas import betas_for_blocks, betas_for_message
+from midline.formats.anthropic.betas import betas_for_blocks, betas_for_fields, betas_for_message
+from midline.formats.anthropic.changes import change_messages
 from midline.formats.anthropic.mending import mended_turn, with_known_tools
 from midline.formats.anthropic.settings import (
     container_of,
@@ -51,7 +52,14 @@ def encode_round(round: Round) -> list[Json]:
         following: list[Json] = []
         results = [_result(result, following, round) for result in round.results]
         messages.append({"role": "user", "content": results + following})
-    last: list[Json] = []
+    last = change_messages(round.changes, round) if round.changes else []
+    if (
+        round.changes
+        and round.changes.effort
+        and all(said.role != "user" or said.ambient for said in round.inputs)
+    ):
+        round.note("message.inserted", "A new effort waits for the user's next words, so it gets some.")
+        round.inputs.insert(0, Said("user", [Text("Continue.")], ambient=True))
     for entry in round.inputs:
         if entry.role == "system":
             (messages if written(entry.extras, "early") else last).append(_system_message(entry, round))
@@ -72,7 +80,7 @@ def encode_body(draft: Draft) -> Json:
             early.append(_system_message(entry, prompt))
         else:
             system += (_block(part, prompt) for part in entry.parts)
-    draft.features.update(prompt.features)
+    draft.features.update(prompt.features, betas_for_fields(request.extra_body))
     max_tokens = max_tokens_of(request)
     thinking, effort = thinking_of(draft, max_tokens)
     return present(

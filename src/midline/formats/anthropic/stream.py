@@ -74,6 +74,18 @@ class AnthropicAssembler(Assembler):
     def body(self) -> Json:
         return self._message | {"content": self._content}
 
+    def body_so_far(self) -> Json | None:
+        unfinished = {id(current.block): current for current in self._open.values()}
+        content = []
+        for block in self._content:
+            if (current := unfinished.get(id(block))) is None:
+                content.append(block)
+            elif block["type"] == "text" and (
+                text := block["text"] + "".join(current.pieces.get("text", ()))
+            ):
+                content.append(block | {"text": text})
+        return self._message | {"content": content, "stop_reason": None} if self._message else None
+
     def _start(self, position: int, block: Json) -> Sequence[AnyEvent]:
         index = self.index(object())
         self._open[position] = _OpenBlock(block, index)

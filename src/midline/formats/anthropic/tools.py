@@ -20,9 +20,9 @@ def tools_of(request: Request) -> list[Json] | None:
 
 
 def _entries(tools: Tools) -> list[Json]:
-    return [_function(tool) if isinstance(tool, Tool) else tool.spec.thaw() for tool in tools]
+    return [function_of(tool) if isinstance(tool, Tool) else tool.spec.thaw() for tool in tools]
 
 
-def _function(tool: Tool) -> Json:
+def function_of(tool: Tool) -> Json:
     flags = present(strict=tool.strict or None, defer_loading=tool.deferred or None)
     return with_extras(function_fields(tool, "input_schema") | flags, tool.extras)

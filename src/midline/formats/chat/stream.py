@@ -91,6 +91,11 @@ class ChatAssembler(Assembler):
         about = picked(self._first, ["id", "model", *REPORTS]) | picked(self._last, REPORTS)
         return about | {"choices": [(self._choice or {}) | {"message": message}], "usage": self._usage}
 
+    def body_so_far(self) -> Json:
+        body = self.body()
+        message = body["choices"][0]["message"] | {"tool_calls": self._calls.entries(only_whole=True)}
+        return body | {"choices": [{"message": message, "finish_reason": "stop"}]}
+
     def _report(self, usage: Any) -> None:
         self._usage = usage
         self.turn.report_usage(usage, usage_of)

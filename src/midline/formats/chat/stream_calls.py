@@ -69,10 +69,12 @@ class StreamedCalls:
             if call.is_custom:
                 yield ToolCallDelta(self._index(call), '"}')
 
-    def entries(self) -> list[Json]:
+    def entries(self, *, only_whole: bool = False) -> list[Json]:
         """The calls as a whole reply has them."""
         entries = []
         for call in self._calls:
+            if only_whole and (call.is_custom or not call.is_whole):
+                continue
             kind, key = ("custom", "input") if call.is_custom else ("function", "arguments")
             entries.append(
                 call.fields | {"id": call.id, kind: {"name": call.name, key: "".join(call.pieces)}}

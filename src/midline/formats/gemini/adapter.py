@@ -4,10 +4,10 @@ from typing import Any
 
 from midline.adapters import Adapter, Assembler, Draft, Prompt, Reading, Round, TurnBuilder
 from midline.basics.jsonio import Json
-from midline.formats.gemini.address import path
+from midline.formats.gemini.address import counting, path
 from midline.formats.gemini.encode import encode_body, encode_round
 from midline.ir import Assistant, Usage
-from midline.targets import Profile
+from midline.targets import Profile, Target
 
 
 class GeminiAdapter(Adapter):
@@ -26,6 +26,12 @@ class GeminiAdapter(Adapter):
 
     def encode_body(self, draft: Draft) -> Json:
         return encode_body(draft)
+
+    def counting(self, target: Target, path: str, body: Json) -> tuple[str, Json]:
+        return counting(target, path, body)
+
+    def counted(self, reply: Json) -> int:
+        return int(reply["totalTokens"])
 
     def decode(self, body: Any, turn: TurnBuilder) -> Assistant:
         from midline.formats.gemini.decode import decode

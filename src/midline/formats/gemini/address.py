@@ -4,6 +4,7 @@ import re
 from urllib.parse import quote
 
 from midline.adapters.adapter import Draft
+from midline.basics.jsonio import Json
 from midline.targets import Target
 from midline.targets.environment import setting
 from midline.targets.place import is_express
@@ -19,6 +20,16 @@ def path(draft: Draft) -> str:
     model = _on_vertex(target) if on_vertex else f"models/{_quoted(target.model.removeprefix('models/'))}"
     method = "streamGenerateContent?alt=sse" if draft.stream else "generateContent"
     return f"/{_quoted(version)}/{model}:{method}"
+
+
+def counting(target: Target, path: str, body: Json) -> tuple[str, Json]:
+    """Where a body is counted, and in what form."""
+    if target.route.entry.hosting == "vertex":
+        taken = "contents", "systemInstruction", "tools", "generationConfig"
+        body = {name: body[name] for name in taken if name in body}
+    else:
+        body = {"generateContentRequest": {"model": f"models/{target.model.removeprefix('models/')}"} | body}
+    return f"{path.rpartition(':')[0]}:countTokens", body
 
 
 def _on_vertex(target: Target) -> str:

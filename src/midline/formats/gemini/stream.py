@@ -70,6 +70,15 @@ class GeminiAssembler(Assembler):
         candidates = [self._candidate | {"content": {"parts": self._parts}}]
         return self._response | {"candidates": candidates if "finishReason" in self._candidate else []}
 
+    def body_so_far(self) -> Json:
+        self.body()  # which joins the texts
+        parts = self._parts[: -1 if self._open_call else None]
+        candidate = without(self._candidate, "finishMessage") | {
+            "content": {"parts": parts},
+            "finishReason": "STOP",
+        }
+        return self._response | {"candidates": [candidate]}
+
     def _take(self, part: Json) -> list[AnyEvent]:
         if "functionCall" in part:
             return self._take_call(part)

@@ -6,7 +6,7 @@ from midline.adapters import Adapter, Assembler, Draft, Prompt, Reading, Round, 
 from midline.basics.jsonio import Json
 from midline.formats.responses.encode import encode_body, encode_round
 from midline.ir import Assistant, Usage
-from midline.targets import Profile
+from midline.targets import Profile, Target
 
 
 class ResponsesAdapter(Adapter):
@@ -23,6 +23,19 @@ class ResponsesAdapter(Adapter):
 
     def encode_body(self, draft: Draft) -> Json:
         return encode_body(draft)
+
+    def counting(self, target: Target, path: str, body: Json) -> tuple[str, Json]:
+        counted = (
+            "model",
+            "input",
+            "instructions",
+            "tools",
+            "tool_choice",
+            "parallel_tool_calls",
+            "text",
+            "reasoning",
+        )
+        return f"{path}/input_tokens", {name: body[name] for name in counted if name in body}
 
     def decode(self, body: Any, turn: TurnBuilder) -> Assistant:
         from midline.formats.responses.decode import decode

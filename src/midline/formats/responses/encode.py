@@ -9,14 +9,14 @@ from midline.adapters.encoding.blocks import attached, joined, with_extras
 from midline.adapters.encoding.history import HISTORY
 from midline.adapters.encoding.inputs import in_instructions
 from midline.adapters.encoding.round import Content, Round, Said
-from midline.adapters.encoding.settings import TOOL_MODES, unsupported_setting
+from midline.adapters.encoding.settings import unsupported_setting
 from midline.adapters.encoding.tag import tagged
 from midline.adapters.media import base64_of
 from midline.basics.jsonio import Json, present, without
 from midline.formats.responses.calls import answer_item, call_item
 from midline.formats.responses.content import content_block
 from midline.formats.responses.items import ID_PREFIXES, new_id, without_reasoning
-from midline.formats.responses.tools import text_format_of, tools_of
+from midline.formats.responses.tools import change_items, text_format_of, tool_choice_of, tools_of
 from midline.ir import Ambient, Image, Native, Reasoning, Summary, Text, ToolCall, TurnPart
 from midline.ir.extras import written
 
@@ -32,7 +32,7 @@ def encode_round(round: Round) -> list[Json]:
     # Ambient text is an item of its own: deleting a whole item does not count as an edit.
     for entry in [Said("user", following), *round.inputs] if following else round.inputs:
         items += _input_items(entry, round)
-    return items
+    return items + change_items(round.changes) if round.changes else items
 
 
 def encode_body(draft: Draft) -> Json:
@@ -52,13 +52,10 @@ def encode_body(draft: Draft) -> Json:
         instructions += (
             tagged(p) for p in message.parts if isinstance(p, Ambient) and in_instructions(p, profile)
         )
-    choice = request.tool_choice
     return present(
         model=request.target.model,
         tools=tools_of(request),
-        tool_choice=choice
-        if choice is None or choice in TOOL_MODES
-        else {"type": "function", "name": choice},
+        tool_choice=tool_choice_of(request),
         parallel_tool_calls=request.parallel_tool_calls,
         input=[*system, HISTORY],
         instructions=joined(instructions) or None,

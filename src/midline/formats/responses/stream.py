@@ -3,12 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from math import inf
 
 from midline.adapters.decoding.assembler import Assembler
-from midline.adapters.decoding.turn import ReportedFailure, TurnBuilder
+from midline.adapters.decoding.turn import ReportedFailure, TurnBuilder, picked
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.formats.responses.items import NAMED, call_of, kind_of_call, readable_paths
+from midline.formats.responses.items import NAMED, call_of, kind_of_call, readable_paths, without_reasoning
 from midline.formats.responses.usage import usage_of
 from midline.ir import (
     AnyEvent,
@@ -45,6 +46,9 @@ class ResponsesAssembler(Assembler):
     def __init__(self, turn: TurnBuilder) -> None:
         super().__init__(turn)
         self._response: Json = {}
+        self._begun: Json = {}
+        self._messages: dict[int, Json] = {}
+        self._said: defaultdict[int, list[str]] = defaultdict(list)
         self._done: dict[int, Json] = {}
         self._positions: dict[str | None, int] = {}
         self._announced: set[int] = set()
@@ -59,11 +63,17 @@ class ResponsesAssembler(Assembler):
         if kind in _DELTAS:
             delta, key = _DELTAS[kind]
             position = self._position(event, event.get("item_id"))
+            if delta is TextDelta:
+                self._said[position].append(event["delta"])
             return (delta(self._index_of(position, key, event.get(key + "_index", 0)), event["delta"]),)
         match kind:
             case "response.custom_tool_call_input.delta":
                 return [self._custom_input(self._position(event, event.get("item_id")), event["delta"])]
+            case "response.created":
+                self._begun = event["response"]
             case "response.output_item.added":
+                if event["item"]["type"] == "message":
+                    self._messages[self._position(event, event["item"].get("id"))] = event["item"]
                 return self._announce(self._position(event, event["item"].get("id")), event["item"])
             case "response.output_item.done":
                 position = self._position(event, event["item"].get("id"))
@@ -88,6 +98,26 @@ class ResponsesAssembler(Assembler):
 
     def body(self) -> Json:
         return self._response | {"output": list(self._output().values())}
+
+    def body_so_far(self) -> Json:
+        begun = {
+            position: {"type": "message", "role": "assistant"}
+            | self._messages.get(position, {})
+            | {
+                "status": "incomplete",
+                "content": [{"type": "output_text", "text": "".join(said), "annotations": []}],
+            }
+            for position, said in self._said.items()
+        }
+        items = begun | self._done
+        # An item's id is refused without the reasoning before it, which an unfinished item may be.
+        gap = min(self._announced - items.keys(), default=inf)
+        output = [
+            item if position < gap else without_reasoning(item)
+            for position, item in sorted(items.items())
+            if position < gap or item["type"] != "reasoning"
+        ]
+        return picked(self._begun, ["id", "model"]) | {"status": "completed", "output": output}
 
     def _output(self) -> dict[int, Json]:
         """The `done` copy of an item is the one to replay. Some items never get one."""

@@ -1,10 +1,13 @@
 """Writing tools and the answer's schema in this format."""
 
+from midline.adapters.decoding.turn import picked
 from midline.adapters.encoding.answer import Answer
 from midline.adapters.encoding.blocks import with_extras
-from midline.adapters.encoding.tools import Tools, function_fields, written_tools
+from midline.adapters.encoding.settings import TOOL_MODES
+from midline.adapters.encoding.tools import Tools, callable_names, function_fields, written_tools
 from midline.basics.jsonio import Json, present
 from midline.ir import Request, Tool
+from midline.ir.changes import Changes
 from midline.ir.extras import written
 
 
@@ -16,6 +19,34 @@ def text_format_of(answer: Answer, request: Request) -> Json | None:
 
 def tools_of(request: Request) -> list[Json] | None:
     return written_tools(request, _entries) or None
+
+
+def tool_choice_of(request: Request) -> Json | str | None:
+    """A tool that was removed is still in the prompt, so the choice is narrowed to the others."""
+    choice = request.tool_choice
+    if choice is not None and choice not in TOOL_MODES:
+        return {"type": "function", "name": choice}
+    if (
+        choice == "none"
+        or request.context.callable_tools is None
+        or request.target.profile.tool_changes != "all"
+    ):
+        return choice
+    allowed = [{"type": "function", "name": name} for name in callable_names(request)]
+    specs = (tool.spec.thaw() for tool in request.tools if not isinstance(tool, Tool))
+    allowed += (picked(spec, ["type", "name", "server_label"]) for spec in specs)
+    return {"type": "allowed_tools", "mode": choice or "auto", "tools": allowed}
+
+
+def change_items(changes: Changes) -> list[Json]:
+    items: list[Json] = []
+    if changes.added:
+        items.append(
+            {"type": "additional_tools", "role": "developer", "tools": [*map(_function, changes.added)]}
+        )
+    if changes.effort:
+        items.append({"type": "configuration_update", "reasoning": {"effort": changes.effort}})
+    return items
 
 
 def _entries(tools: Tools) -> list[Json]:

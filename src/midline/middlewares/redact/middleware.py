@@ -9,7 +9,7 @@ from midline.middlewares.redact.records import Claim, with_masked
 from midline.middlewares.redact.redaction import Redaction
 from midline.middlewares.redact.restore import Restorer
 from midline.pipeline import Middleware
-from midline.toolkit import Detector, hides_locals
+from midline.toolkit import Detector, Finding, hides_locals
 
 
 class _Attempt(NamedTuple):
@@ -52,6 +52,10 @@ class Redact(Middleware):
         if not all(isinstance(name, str) for name in names):
             raise ConfigurationError("Redact's restore_to takes the names of tools.")
         self._restore_to = None if restore_to is None else frozenset(names)
+
+    def find(self, text: str) -> Sequence[Finding]:
+        """What it would take out of `text` alone. A middleware that cuts text must not split one of these."""
+        return self._policy.find(text)
 
     def on_request(self, request: Request) -> Request:
         request, taken, fleeting = Redaction(self._policy, request).run()

@@ -35,6 +35,9 @@ _ROWS = (
     Row(before=(3, 0), image_types=()),
     Row(on="anthropic", at="bedrock|vertex_ai", media_by_url=False),
     Row(on="anthropic", at="bedrock|vertex_ai|foundry", media_by_id=False),
+    Row(context_window=200_000),
+    Row(since=(4, 6), context_window=1_000_000),
+    Row(since=(4, 0), on="anthropic", clears_results=True),
     # The length of a reply
     Row(default_max_tokens=4096, max_output_tokens=4096),
     Row(since=(3, 5), default_max_tokens=8192, max_output_tokens=8192),
@@ -84,6 +87,10 @@ _ROWS = (
     Row(since=(4, 8), named=f"opus|{_FLAGSHIP}", on="anthropic", late_system=True, trusted_slot="message"),
     Row(since=(5, 1), named=_FLAGSHIP, on="anthropic", trusted_slot="turn_scoped"),
     Row(since=(5, 5), on="anthropic", late_system=True, trusted_slot="turn_scoped"),
+    Row(since=(4, 8), named=f"opus|{_FLAGSHIP}", on="anthropic", tool_changes="all"),
+    Row(since=(5, 5), on="anthropic", tool_changes="all"),
+    Row(since=(5, 0), named="opus", on="anthropic", at="anthropic|vertex_ai", effort_changes=True),
+    Row(since=(5, 1), on="anthropic", at="anthropic|vertex_ai", effort_changes=True),
     # The cache
     Row(before=(4, 5), at="bedrock", cache_ttls=("5m",)),
     Row(since=(4, 5), before=(4, 7), named="opus", min_cache_tokens=4096),

@@ -41,6 +41,16 @@ _ALL = (
     Row(at="bedrock|vertex_ai|foundry", max_tokens_field="max_completion_tokens"),
     Row(since=(5, 0), cache_rates=(0.1, 1.0)),
     Row(named="4o", cache_rates=(0.5, 1.0)),
+    # The longest prompt, which from GPT-5 is the window less the longest reply
+    Row(context_window=8192),
+    Row(named=r"gpt-3\.5", context_window=16_385),
+    Row(named="gpt-4-32k", context_window=32_768),
+    Row(named=r"4o|4-turbo|gpt-4-\d+-|gpt-4\.5", context_window=128_000),
+    Row(named=r"gpt-4\.1", context_window=1_047_576),
+    Row(named=_O_SERIES, context_window=200_000),
+    Row(since=(5, 0), context_window=272_000),
+    Row(since=(5, 4), named="^(?!.*(mini|nano|-chat|5.6-cyber))", context_window=922_000),
+    Row(before=(5, 4), named="-chat|o1-(mini|preview)", context_window=128_000),
     # The length of a reply
     Row(on="responses", min_output_tokens=16),
     Row(at="openrouter", min_output_tokens=16),  # it calls Responses
@@ -122,6 +132,9 @@ _HISTORY = (
     Row(since=(6, 2), named=_THINKER, on=_NOT_CHAT, prefix_binding="drops", trusted_slot="instructions"),
     # Stored reasoning is bound to where ambient text went, which must not change when an alias moves on.
     Row(spelled=r"^(?!.*\bgpt-\d|(.*/)?o\d\b)", ambient_in_result=True, trusted_slot="none"),
+    Row(since=(5, 0), named=_THINKER, on="responses", at="openai", tool_changes="additions"),
+    Row(since=(5, 6), named=_THINKER, on="responses", at="openai", tool_changes="all"),
+    Row(since=(6, 0), named=_THINKER, on="responses", at="openai", effort_changes=True),
     # The cache
     Row(
         since=(5, 6),
@@ -144,6 +157,7 @@ GPT = Table(
 GPT_OSS = Table(
     (
         Row(efforts=LEVELS, reasons_by_default=True, **BLIND),
+        Row(at="(?!vllm|ollama|llamacpp).*", context_window=131_072),
         Row(at="vllm|ollama", forced_tools="never"),  # they ignore it
         Row(at="bedrock|vertex_ai|foundry", on="responses", forced_tools="never"),
     ),

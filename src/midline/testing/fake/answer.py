@@ -6,6 +6,7 @@ import orjson
 from attrs import frozen
 
 from .billing import Bill
+from .compaction import Compaction
 from .prompt import Prompt, count_tokens
 from .request import Json, Request, digest, without
 from .script import Call, Say
@@ -20,6 +21,9 @@ class Answer:
     bill: Bill
     say: Say
     seed: str
+    compaction: Compaction | None = None
+    compaction_bill: Bill | None = None
+    """For reading the prompt that was compacted."""
 
     @classmethod
     def of(cls, request: Request, prompt: Prompt, bill: Bill, say: Say) -> Self:
@@ -27,6 +31,10 @@ class Answer:
         question = without(request.body, "stream", "stream_options")
         answer = [say.text, say.reasoning, [[call.name, call.json] for call in say.calls]]
         return cls(request, prompt, bill, say, digest(request.account, request.model.name, question, answer))
+
+    @property
+    def only_compacts(self) -> bool:
+        return self.compaction is not None and self.compaction.ends_reply
 
     def calls(self, prefix: str, length: int = 24) -> list[tuple[str, Call]]:
         """Each call with its id."""

@@ -44,11 +44,20 @@ class Prompt:
         self.blocks: list[Block] = []
         self.notary = Notary(request)
         self.kept = self.dropped = 0
+        self.tools: set[str] = set()
+        """The names of those that the model can call."""
+        self.effort: str | None = None
+        self.cleared = 0, 0
+        """How many results the provider cleared, and their tokens."""
         self.removed: list[tuple[str, str]] = []
         forgets = request.model.forgets_earlier_turns if forgets is None else forgets
         self._turns = turns if forgets else Turns()
         self._position = 0
         self._run: str | None = None
+
+    @property
+    def tokens(self) -> int:
+        return sum(block.tokens for block in self.blocks)
 
     def add(
         self,
@@ -86,6 +95,8 @@ class Prompt:
         self.add("tools", {}, loaded, shown=False)
         for tool in loaded:
             self.add("tool", tool, eligible=True, signed=False)
+            functions = tool.get("functionDeclarations") or [tool.get("function") or tool]
+            self.tools.update(function["name"] for function in functions if "name" in function)
 
     def add_settings(self, *settings: object) -> None:
         """Make the cache from here on depend on values that cost no tokens."""

@@ -13,7 +13,7 @@ from .answer import Answer
 from .billing import Bill, charge
 from .clouds import as_messages
 from .errors import error_reply, refusal_for
-from .formats import FORMATS, accept, route
+from .formats import COMPACTORS, FORMATS, accept, count, only_counts, route
 from .models import model_named
 from .reply import Reply
 from .request import Api, Json, Refusal, Request, digest, parse
@@ -21,6 +21,7 @@ from .script import Fault, Say, Script, player
 from .server import serve
 from .store import PrefixStore
 from .transport import transport
+from .window import check_fits, check_is_modelled
 
 _CUT_SHORT = Say(
     "This answer is going to stop in the middle, well before it has reached the end of its sentence."
@@ -33,7 +34,8 @@ class Exchange:
     """One request and its outcome. `error` is the message of an error reply, and such a reply has no `bill`.
 
     `reasoning_kept` and `reasoning_dropped` count the reasoning in the request that the model read or
-    silently lost. What a model routinely forgets once a turn is finished is in neither.
+    silently lost. What a model routinely forgets once a turn is finished is in neither. `tools` are the
+    names that the model could call, and `effort` is the one in force, after any changes in the history.
     """
 
     api: Api
@@ -47,6 +49,10 @@ class Exchange:
     bill: Bill | None = None
     reasoning_kept: int = 0
     reasoning_dropped: int = 0
+    tools: frozenset[str] = frozenset()
+    effort: str | None = None
+    bill_after_compaction: Bill | None = None
+    """For the prompt that was left, if the provider compacted this one."""
 
 
 class FakeProvider:
@@ -55,13 +61,21 @@ class FakeProvider:
     `script` holds one entry per accepted request, or is a function of the request body. Once it runs out
     the answer is "OK". Reasoning is valid with any provider of the same `account`, and with no other.
     Reach it in process through `transport`, from a sync or an async client, or over HTTP through `serve`.
+    A prompt may have `window` tokens, or by default about as many as its model's may.
     """
 
-    def __init__(self, script: Script = (), *, account: str = "default", keep_exchanges: bool = True) -> None:
+    def __init__(
+        self,
+        script: Script = (),
+        *,
+        account: str = "default",
+        keep_exchanges: bool = True,
+        window: int | None = None,
+    ) -> None:
         self.exchanges: list[Exchange] = []
         self.transport = transport(self._handle)
         self._play = player(script)
-        self._account = account
+        self._account, self._window = account, window
         self._keep_exchanges = keep_exchanges
         self._store = PrefixStore()
         self._store_lock = threading.Lock()
@@ -116,7 +130,10 @@ class FakeProvider:
             plain = as_messages(http)
             request = self._request(api, model, parse(plain.content), plain.headers)
             exchange = evolve(exchange, model=request.model.name, body=request.body)
-            reply, exchange = self._respond(request, exchange, http.url, request_id)
+            if only_counts(http.url.path):
+                reply = Reply.json(200, count(request))
+            else:
+                reply, exchange = self._respond(request, exchange, http.url, request_id)
         except Refusal as refusal:
             reply, exchange = error_reply(api, refusal, request_id), evolve(exchange, error=refusal.message)
         if self._keep_exchanges:
@@ -128,7 +145,10 @@ class FakeProvider:
         self, request: Request, exchange: Exchange, url: httpx2.URL, request_id: str
     ) -> tuple[Reply, Exchange]:
         prompt = accept(request)
-        entry = self._play(request.body)
+        check_is_modelled(request)
+        check_fits(request, prompt.tokens, self._window)
+        compaction = COMPACTORS[request.api](request, prompt.tokens) if request.api in COMPACTORS else None
+        entry = Say() if compaction and compaction.ends_reply else self._play(request.body)
         if isinstance(entry, Fault) and entry.kind != "cut":
             refusal = refusal_for(request.api, entry)
             reply = error_reply(request.api, refusal, request_id, entry.retry_after)
@@ -136,8 +156,17 @@ class FakeProvider:
         say = _CUT_SHORT if isinstance(entry, Fault) else Say(entry) if isinstance(entry, str) else entry
         with self._store_lock:
             bill = charge(request, prompt.blocks, self._store)
-        reply = _deliver(Answer.of(request, prompt, bill, say), url)
+            answer = Answer.of(request, prompt, bill, say)
+            if compaction:
+                rest = FORMATS[request.api].read(compaction.request)
+                rest_bill = charge(compaction.request, rest.blocks, self._store)
+                answer = evolve(
+                    answer, prompt=rest, bill=rest_bill, compaction=compaction, compaction_bill=bill
+                )
+                exchange = evolve(exchange, bill_after_compaction=rest_bill)
+        reply = _deliver(answer, url)
         exchange = evolve(exchange, bill=bill, reasoning_kept=prompt.kept, reasoning_dropped=prompt.dropped)
+        exchange = evolve(exchange, tools=frozenset(prompt.tools), effort=prompt.effort)
         return reply.halved() if isinstance(entry, Fault) else reply, exchange
 
 

@@ -4,8 +4,10 @@ from ..prompt import Prompt
 from ..request import Request, as_parts, forbid, without
 from ..signatures import Verdict
 from ..turns import find_turns
+from .changes import callable_tools, effort_in_force
+from .context import CLEARED, after_compaction, calls_to_clear
 from .markers import can_be_marked
-from .messages import THINKING, Located, every_block, inner, merged
+from .messages import THINKING, Located, Message, every_block, inner, merged
 
 INVALID_SIGNATURE = "Invalid `signature` in `thinking` block"
 WRONG_PREFIX = f"{INVALID_SIGNATURE}. The block is bound to a different conversation."
@@ -14,7 +16,16 @@ _MODIFIED = "`thinking` or `redacted_thinking` blocks in the latest assistant me
 
 
 def read(request: Request) -> Prompt:
-    messages = merged(request)
+    messages = after_compaction(request, merged(request))
+    prompt = _read(request, messages, set())
+    if cleared := calls_to_clear(request, messages, prompt.tokens):
+        whole, prompt = prompt.tokens, _read(request, messages, cleared)
+        prompt.cleared = len(cleared), whole - prompt.tokens
+    prompt.tools, prompt.effort = callable_tools(request, messages), effort_in_force(request)
+    return prompt
+
+
+def _read(request: Request, messages: list[Message], cleared_calls: set[str]) -> Prompt:
     turns = find_turns((message.role, message.blocks("tool_use", "tool_result")) for message in messages)
     prompt = Prompt(request, turns)
     on_mismatch = request.option("thinking", "block_binding", "prefix_mismatch_behavior")
@@ -45,6 +56,11 @@ def read(request: Request) -> Prompt:
                 forbid(moved, f"{path}: {_MODIFIED}")
                 if prompt.admit(verdict, index, path):
                     prompt.add(message.role, block, signed=False)
+            elif block["type"] == "tool_result" and block["tool_use_id"] in cleared_calls:
+                _add(prompt, message.role, located, shown=False)  # signatures still cover what was sent
+                prompt.add(
+                    message.role, without(block, "content"), [CLEARED], run="tool_result", signed=False
+                )
             else:
                 cleared = turn_scoped and index < latest["user"]
                 _add(prompt, message.role, located, shown=not (cleared or ignored))

@@ -30,8 +30,12 @@ def check_headers(request: Request, blocks: list[Located]) -> None:
 
     types = {block["type"] for _, block, _ in blocks}
     clear_at = any("clear_at" in message for message in request.body["messages"])
+    sets_effort = any("output_config" in message for message in request.body["messages"])
+    defines_tool = any(b["type"] == "tool_addition" and "definition" in b["tool"] for _, b, _ in blocks)
     for field, used, *enabling in (
         ("messages.clear_at", clear_at, "mid-conversation-system-clear-at-2026-08-21"),
+        ("messages.output_config", sets_effort, "mid-conversation-output-config-2026-07-01"),
+        ("messages.content.tool.definition", defines_tool, "inline-tools-2026-09-15"),
         ("thinking.block_binding", request.option("thinking", "block_binding"), BINDING_BETA),
         ("compaction", request.option("compaction"), "compact-2026-09-04"),
         (

@@ -5,7 +5,8 @@ from ..prompt import Prompt
 from ..request import Json, Refusal, Request, without
 from ..signatures import Verdict
 from ..turns import find_turns
-from .items import items_of, kind_of, parts_of
+from .context import after_compaction, apply_changes
+from .items import kind_of, parts_of
 
 _RUNS = {
     "reasoning": "reply",
@@ -16,7 +17,7 @@ _RUNS = {
 
 
 def read(request: Request) -> Prompt:
-    items = items_of(request)
+    items = after_compaction(request)
     context = request.option("reasoning", "context")
     turns = find_turns((kind, kind.startswith("function_call")) for kind in map(kind_of, items))
     prompt = Prompt(request, turns, forgets={"current_turn": True, "all_turns": False}.get(context))
@@ -38,6 +39,7 @@ def read(request: Request) -> Prompt:
             prompt.add(kind, without(head, "summary"), run=_RUNS[kind], signed=False)
     if instructions_last:
         _add_instructions(prompt, request)
+    apply_changes(prompt, request, items)
     return prompt
 
 

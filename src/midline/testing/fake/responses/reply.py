@@ -69,7 +69,7 @@ def _output(answer: Answer) -> list[Json]:
             name=call.name,
             arguments=call.json,
         )
-    return output
+    return [answer.compaction.item, *output] if answer.compaction else output
 
 
 def _usage(answer: Answer) -> Json:
@@ -130,6 +130,7 @@ def _arguments(item: Json) -> _Events:
 
 
 _ITEMS: dict[str, tuple[Json, Callable[[Json], _Events]]] = {
+    "compaction": ({}, lambda item: iter(())),
     "reasoning": ({"summary": [], "encrypted_content": None}, _summary),
     "message": ({"content": [], "status": "in_progress"}, _content),
     "function_call": ({"arguments": "", "status": "in_progress"}, _arguments),

@@ -1,0 +1,129 @@
+"""Estimating tokens offline, and correcting the estimate by what the provider last reported."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from midline.ir.derived import as_key, memo_key, per_message
+from midline.ir.history import Message, leading_system
+from midline.ir.parts import File, Image, Native, Part, Summary, ToolCall
+from midline.ir.request import Request
+from midline.ir.tools import ProviderTool, Tool
+from midline.ir.turn import Assistant
+from midline.targets import Target
+
+Count = Callable[[str], int]
+
+SIZE = "the request's size"
+"""A key for `request.keep`, under which a middleware that has shortened a history says how long it is."""
+
+_MEDIA_TOKENS = 1600
+_CIPHERTEXT_PER_TOKEN = 5  # base64 of about four bytes
+_PART_TOKENS = 12  # the role, ids and framing around each part
+_BELIEVABLE = 0.5, 4
+_FIXED_OVERHEAD = 2000  # up to here, a difference may be the provider's own prompt and not its tokeniser
+
+
+def estimate_tokens(text: str) -> int:
+    """About four bytes of UTF-8 to a token."""
+    return len(text.encode(errors="replace")) // 4 + 1
+
+
+class Sizer:
+    """Estimates the tokens of messages and tools, with `count` for their text."""
+
+    def __init__(self, count: Count = estimate_tokens) -> None:
+        self._count, self._key = count, memo_key(as_key(count))
+
+    def of(self, message: Message) -> int:
+        return _size(message, self._key, count=self._count)
+
+    def of_tools(self, request: Request) -> int:
+        """Deferred ones count for nothing."""
+        holder = request.messages[0] if request.messages else Assistant()
+        return _tools_size(holder, self._key, request.tools, count=self._count)
+
+
+class Correction(NamedTuple):
+    """What estimates are multiplied by: before a turn whose prompt was counted, and from it on."""
+
+    position: int = 0
+    before: float = 1
+    since: float = 1
+
+    @classmethod
+    def at(cls, position: int, reported: int, estimated: int) -> "Correction | None":
+        """`None` if the two are so far apart that the turn must have answered another prompt."""
+        ratio = reported / max(1, estimated)
+        since = (reported + _FIXED_OVERHEAD) / (estimated + _FIXED_OVERHEAD)
+        return (
+            cls(position, ratio, max(1, since))
+            if ratio >= _BELIEVABLE[0] and since <= _BELIEVABLE[1]
+            else None
+        )
+
+
+def counted_turn(messages: Sequence[Message], target: Target, first: int) -> tuple[int, int] | None:
+    """The position and prompt size of the target's latest turn from `first` on that has a plain count."""
+    model = f"{target.provider}/{target.model}"
+    for position in range(len(messages) - 1, first - 1, -1):
+        turn = messages[position]
+        # While its own tools run, a provider adds up several prompts.
+        if type(turn) is Assistant and turn.model == model and Native not in map(type, turn.parts):
+            return (position, turn.usage.context_tokens) if turn.usage.context_tokens else None
+    return None
+
+
+def stands_for_the_past(turn: Message, target: Target) -> bool:
+    """Whether it holds a provider's summary, which `target` is sent in place of all before it."""
+    return any(
+        (part.covers is not None and part.text.strip()) or any(target.reads(s.scope) for s in part.sealed())
+        for part in turn.parts
+        if type(part) is Summary
+    )
+
+
+def tokens_of(request: Request) -> int:
+    """How long a request's prompt is, as well as can be told offline."""
+    if (known := request.kept(SIZE)) is not None:
+        return int(known)
+    messages, sizer, target = request.messages, Sizer(), request.target
+    prompt = leading_system(messages)
+    summaries = (p for p in reversed(range(len(messages))) if stands_for_the_past(messages[p], target))
+    start = next(summaries, prompt)
+    sizes = [sizer.of(m) if not prompt <= position < start else 0 for position, m in enumerate(messages)]
+    position, reported = counted_turn(messages, target, start + 1) or (0, 0)
+    before, since = sizer.of_tools(request) + sum(sizes[:position]), sum(sizes[position:])
+    correction = Correction.at(position, reported, before) or Correction()
+    return round(before * correction.before + since * correction.since)
+
+
+@per_message
+def _size(message: Message, counter: Hashable, *, count: Count) -> int:
+    size = _PART_TOKENS * len(message.parts) + 1
+    if isinstance(message, Assistant):  # hidden reasoning is sent with the turn
+        size += max(0, message.usage.reasoning_tokens - count(message.reasoning))
+    return size + sum(_part_size(part, count) for part in message.parts)
+
+
+@per_message
+def _tools_size(
+    holder: Message, counter: Hashable, tools: Sequence[Tool | ProviderTool], *, count: Count
+) -> int:
+    return sum(
+        count(f"{t.name} {t.description} {t.parameters.raw.decode()}" if isinstance(t, Tool) else t.name)
+        + _PART_TOKENS
+        for t in tools
+        if not t.deferred
+    )
+
+
+def _part_size(part: Part, count: Count) -> int:
+    if isinstance(part, ToolCall):
+        return count(part.name + part.arguments)
+    if isinstance(part, File):
+        return _MEDIA_TOKENS if part.text is None else count(part.text)
+    if isinstance(part, Image):
+        return _MEDIA_TOKENS
+    # The model reads what ciphertext holds, such as the pages behind search results.
+    hidden = sum(len(state.reveal()) for state in part.sealed()) // _CIPHERTEXT_PER_TOKEN
+    return hidden + sum(map(count, part.strings()))

@@ -1,0 +1,195 @@
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from midline.errors import BadRequest
+from midline.ir import (
+    Assistant,
+    Message,
+    Request,
+    Summary,
+    Tool,
+    ToolResult,
+    User,
+    per_message,
+    round_start,
+    variant,
+)
+from midline.middlewares.append_changes.records import (
+    CHANGES,
+    OPENING,
+    Offer,
+    Setup,
+    offer_of,
+    opening_record,
+    setups,
+)
+from midline.middlewares.journal import Journal
+from midline.middlewares.recover import Recover
+from midline.middlewares.repair_tool_calls import RepairToolCalls
+from midline.middlewares.retry import Retry
+from midline.middlewares.trace import Trace
+from midline.pipeline import CallNext, Middleware
+from midline.toolkit import Changes, Json, tools_marker
+
+_REFUSED = "changes were refused"
+
+
+class _Sent(NamedTuple):
+    record: tuple[str, Json] | None = None
+    has_changes: bool = False
+
+
+class AppendChanges(Middleware):
+    """Sends a change of tools or effort as an addition to the history, where the target takes that.
+
+    The request's own fields then stay as they were, and so do the cache and the reasoning. If the provider
+    refuses, the plain change is sent, from then on.
+    """
+
+    after = (RepairToolCalls,)
+    wraps = (Retry, Recover, Journal, Trace)
+    unique = True
+    filters = False
+    needs_loop = False
+
+    async def around(self, request: Request, call_next: CallNext) -> Assistant:
+        try:
+            return await call_next(request)
+        except BadRequest as error:
+            sent: _Sent | None = call_next.wire.request.kept(self) if call_next.wire else None
+            if (
+                not (sent and sent.has_changes)
+                or type(error) is not BadRequest
+                or error.blocked
+                or error.delivered
+            ):
+                raise
+        why = "The provider refused the change as part of the history, so it is sent plainly."
+        return await call_next(request.keep(_REFUSED, True).with_note("changes.refused", why))
+
+    def on_request(self, request: Request) -> Request:
+        target = request.target
+        if target.profile.tool_changes == "none" and not target.profile.effort_changes:
+            return request
+        offer = offer_of(request.tools, target.profile.deferred_tools != "none")
+        setup = next(reversed(setups(request.original_messages, variant(target.scope))), None)
+        is_refused = bool(request.kept(_REFUSED) or (setup and setup.is_refused))
+        if setup and not setup.changed and (offer, request.reasoning) == (setup.declared, setup.reasoning):
+            if is_refused == setup.is_refused:
+                return request
+        elif setup and not is_refused and (appended := self._appended(request, setup, offer)):
+            return appended
+        if not (setup or offer.functions or request.reasoning):
+            return request
+        return request.keep(self, _Sent((OPENING, opening_record(offer, request.reasoning, is_refused))))
+
+    def on_reply(self, reply: Assistant, request: Request) -> Assistant:
+        sent: _Sent | None = request.kept(self)
+        return reply.with_record(*sent.record) if sent and sent.record else reply
+
+    def _appended(self, request: Request, setup: Setup, offer: Offer) -> Request | None:
+        """`None` if the change has to be sent plainly."""
+        if (changes := _changes(request, setup, offer)) is None:
+            return None
+        now, messages = setup.after(changes), list(request.messages)
+        if not (_can_offer(request, now) and _can_update_effort(request, now)):
+            return None
+        places = _places(messages, setup.changed)
+        if any(changes):
+            places.append((len(messages), changes))
+        if len(places) < len(setup.changed) + any(changes) or not all(
+            _has_room(messages, p) for p, _ in places
+        ):
+            return None
+        for place, made in places:
+            messages[place - 1] = _with_changes(messages[place - 1], None, made)
+
+        functions = {tool.name for tool in offer.functions} | now.known.keys()
+        others = [tool for tool in request.tools if not (isinstance(tool, Tool) and tool.name in functions)]
+        declared = list(setup.declared.functions)
+        if declared and (marker := tools_marker(request.tools)):
+            declared[-1] = declared[-1].replace(cache=marker)
+        record = (CHANGES, changes.to_json()) if any(changes) else None
+        callable_tools = tuple(tool.name for tool in request.tools if isinstance(tool, Tool))
+        tools = sorted([*declared, *others], key=lambda tool: tool.name)
+        request = request.replace(messages=messages, tools=tools, reasoning=setup.declared_reasoning)
+        if now.known.keys() != {tool.name for tool in declared} or now.offered != setup.declared.functions:
+            request = request.with_context(callable_tools=callable_tools)
+        return request.keep(self, _Sent(record, has_changes=True))
+
+
+def _changes(request: Request, setup: Setup, offer: Offer) -> Changes | None:
+    """`None` for one that no provider takes: of its own tools, or of a tool's definition."""
+    if offer.others != setup.declared.others or any(setup.known.get(t.name, t) != t for t in offer.functions):
+        return None
+    effort = request.reasoning if request.reasoning != setup.reasoning else None
+    if request.reasoning != setup.reasoning and not _is_an_effort(request, effort):
+        return None
+    before, now = ({tool.name for tool in tools} for tools in (setup.offered, offer.functions))
+    if any(tool.name in setup.known.keys() - now for tool in request.tools):  # it has become deferred
+        return None
+    added = [tool for tool in offer.functions if tool.name not in setup.known]
+    return Changes(
+        added,
+        sorted((now - before) & setup.known.keys()),
+        sorted(before - now),
+        str(effort) if effort else None,
+    )
+
+
+def _is_an_effort(request: Request, reasoning: Any) -> bool:
+    return reasoning != "none" and reasoning in request.target.profile.efforts
+
+
+def _can_offer(request: Request, setup: Setup) -> bool:
+    declared, taken = setup.declared.functions, request.target.profile.tool_changes
+    if setup.offered == declared and len(setup.known) == len(declared):
+        return True
+    # With no tools in its prompt, or none left, a request is another kind of request.
+    if not (declared and setup.offered) or taken == "none":
+        return False
+    only_adds = len(setup.offered) == len(setup.known)
+    return taken == "all" or (only_adds and request.tool_choice in (None, "auto", "none", "required"))
+
+
+def _can_update_effort(request: Request, setup: Setup) -> bool:
+    profile, began = request.target.profile, setup.declared_reasoning
+    if setup.reasoning == began and not any(changes.effort for _, changes in setup.changed):
+        return True
+    # Options for thinking need the field that says which kind, and a request with no effort has none.
+    by_default = profile.reasons_by_default and "thinking" not in request.extra_body
+    was_reasoning = by_default if began is None else _is_an_effort(request, began)
+    # OpenAI's updates do not mix with its compaction or truncation.
+    is_managed = (
+        request.target.api == "responses" and {"context_management", "truncation"} & request.extra_body.keys()
+    )
+    return profile.effort_changes and was_reasoning and not is_managed
+
+
+def _places(
+    messages: Sequence[Message], changed: Sequence[tuple[Assistant, Changes]]
+) -> list[tuple[int, Changes]]:
+    """Where each change's turn is now. One that has been cut, or summarised by the provider, has no place."""
+    waiting, places = list(changed), []
+    for position in reversed(range(len(messages))):
+        message = messages[position]
+        if not waiting:
+            break
+        if type(message) is Assistant:
+            if Summary in map(type, message.parts):
+                break
+            if message.records is waiting[-1][0].records:
+                places.append((position, waiting.pop()[1]))
+    return places[::-1]
+
+
+def _has_room(messages: Sequence[Message], place: int) -> bool:
+    """A change follows a user message or a result, and none may come while a provider's tool waits."""
+    turn = messages[round_start(messages, place) - 1]
+    waits = type(turn) is Assistant and turn.awaits_results
+    return place > 0 and type(messages[place - 1]) in (User, ToolResult) and not waits
+
+
+@per_message
+def _with_changes(message: Message, _: None, changes: Changes) -> Message:
+    return message.with_parts([changes.as_part(), *message.parts])

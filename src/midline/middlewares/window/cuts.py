@@ -1,0 +1,138 @@
+"""What has been done to a history to make it fit, and how a reply records that.
+
+A record counts back from its own turn, so it holds wherever that stands and whatever is put before it.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from midline.ir import (
+    Assistant,
+    File,
+    Message,
+    Summary,
+    System,
+    ToolResult,
+    User,
+    leading_system,
+    over_history,
+)
+from midline.toolkit import EMPTY, Json
+
+RECORD = "window"
+
+
+class Cuts(NamedTuple):
+    """By positions in the whole history."""
+
+    start: int = 0
+    """Where the steps that are sent begin, or 0."""
+    users: int = 0
+    """How many of the user's messages before that stay."""
+    summary: str = ""
+    summarized: int = 0
+    """Where the steps that the summary stands for end."""
+    cleared: int = 0
+    """The results before this are blank."""
+    spared: frozenset[str] = frozenset()
+    """The tools whose results never are."""
+    clips: Mapping[int, int] = MappingProxyType({})
+    """By where a step ends, the most tokens that each of its results keeps."""
+    limits: Mapping[str, int] = MappingProxyType({})
+    """By scope, the budget that an overflow has taught."""
+
+
+class Landmark(NamedTuple):
+    """A message that matters after it has been cut, with what is known of the history up to it."""
+
+    position: int = 0
+    cuts: Cuts = Cuts()
+    same_since: int = 0
+    """The turns from here on answered requests that had these very cuts."""
+    cut_since: int = 0
+    """The same for `cuts.start` alone."""
+    late_system: tuple[int, ...] = ()
+    provider_summary: int = 0
+    first_file: int | None = None
+
+
+@over_history
+def landmarks(messages: Sequence[Message], start: int, found: list[Landmark], reader: Hashable) -> None:
+    """Each user message is one. `reader` tells apart those who are given different copies of a history."""
+    for position in range(max(start, leading_system(messages)), len(messages)):
+        message, mark = messages[position], found[-1] if found else Landmark()
+        known = mark
+        if type(message) is System:
+            mark = mark._replace(late_system=(*mark.late_system, position))
+        elif type(message) is not Assistant:
+            if mark.first_file is None and File in map(type, message.parts):
+                mark = mark._replace(first_file=position)
+        else:
+            if Summary in map(type, message.parts):
+                mark = mark._replace(provider_summary=position)
+            if message.records is not EMPTY and RECORD in message.records:
+                with suppress(AttributeError, LookupError, TypeError, ValueError):  # damaged, so cut afresh
+                    record = message.records[RECORD]
+                    cuts = _read(record, messages, position, mark.cuts)
+                    mark = mark._replace(cuts=cuts, same_since=position + ("passing" in record))
+                    mark = mark._replace(cut_since=position) if "kept" in record else mark
+        if mark is not known or type(message) is User:
+            found.append(mark._replace(position=position))
+
+
+def opening_of(messages: Sequence[Message], turn: int) -> int:
+    """Where the user and system messages begin that come directly before a turn."""
+    first = leading_system(messages)
+    while turn > first and type(messages[turn - 1]) in (User, System):
+        turn -= 1
+    return turn
+
+
+def record_of(cuts: Cuts, earlier: Cuts, messages: Sequence[Message]) -> Json:
+    """What the reply to `messages` must record, so that `cuts` follow from the `earlier` ones."""
+    record: Json = {}
+    if cuts.start != earlier.start:
+        record["kept"] = {"turns": _count(messages[cuts.start :], Assistant), "users": cuts.users}
+    if cuts.summarized != earlier.summarized:
+        record["summary"] = cuts.summary
+    if cuts.cleared != earlier.cleared:
+        record["whole"] = {
+            "results": _count(messages[cuts.cleared :], ToolResult),
+            "tools": sorted(cuts.spared),
+        }
+    if len(messages) in cuts.clips:
+        record["clipped"] = cuts.clips[len(messages)]
+    if cuts.limits != earlier.limits:
+        record["limits"] = dict(cuts.limits)
+    return record
+
+
+def _read(record: Any, messages: Sequence[Message], end: int, cuts: Cuts) -> Cuts:
+    if kept := record.get("kept"):
+        start = opening_of(messages, back_to(messages, end, Assistant, int(kept["turns"])))
+        cuts = cuts._replace(start=start, users=int(kept["users"]))
+    if summary := record.get("summary"):
+        cuts = cuts._replace(summary=str(summary), summarized=cuts.start)
+    if whole := record.get("whole"):
+        cleared = back_to(messages, end, ToolResult, int(whole["results"]))
+        cuts = cuts._replace(cleared=cleared, spared=frozenset(whole["tools"]))
+    if clipped := record.get("clipped"):
+        cuts = cuts._replace(clips={**cuts.clips, end: int(clipped)})
+    if limits := record.get("limits"):
+        cuts = cuts._replace(limits={scope: int(limit) for scope, limit in limits.items()})
+    return cuts
+
+
+def back_to(messages: Sequence[Message], end: int, kind: type, count: int) -> int:
+    """The position from which there are `count` messages of a kind up to `end`, or as many as there are."""
+    first = leading_system(messages)
+    while count > 0 and end > first:
+        end -= 1
+        count -= type(messages[end]) is kind
+    return end
+
+
+def _count(messages: Sequence[Message], kind: type) -> int:
+    return sum(type(message) is kind for message in messages)

@@ -1,0 +1,239 @@
+"""A history under its cuts: how large that is, where it can be cut next, and the messages to send."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import accumulate, islice
+
+from midline.ir import (
+    Assistant,
+    Message,
+    Request,
+    Text,
+    ToolCall,
+    ToolResult,
+    User,
+    leading_system,
+    per_message,
+)
+from midline.middlewares.redact import Redact
+from midline.middlewares.window.cuts import Cuts, Landmark, back_to, landmarks, opening_of
+from midline.middlewares.window.results import Find, blanked, clipped, level_for
+from midline.middlewares.window.tasks import sets_a_task, users_before, users_to_keep
+from midline.toolkit import Correction, Sizer, counted_turn, find_credentials, stands_for_the_past
+
+_SUMMARY = "The earlier steps are left out to save room. This is a summary of them:\n\n{}"
+_OLDER_TASKS = "[The work on the messages above is left out to save room. The latest of it follows.]"
+
+
+class View:
+    """It looks only at what is sent, so its cost does not grow with what has been cut."""
+
+    def __init__(
+        self, request: Request, sizer: Sizer, reader: Hashable, spared: frozenset[str] | None
+    ) -> None:
+        """`spared` are the tools whose results are never cleared, or `None` if nothing will clear any."""
+        self.messages, self._sizer = request.messages, sizer
+        finders = (m.find for m in request.context.middlewares if isinstance(m, Redact))
+        self._find: Find = next(finders, find_credentials)
+        self._marks = landmarks(self.messages, reader)
+        self._mark = mark = self._marks[-1] if self._marks else Landmark()
+        self.recorded = self.cuts = mark.cuts
+        self.end = len(self.messages)
+        """Where the request ends. An earlier place stands for an earlier request."""
+        self.factor = 1.0
+        """What an overflow has shown that sizes are too small by."""
+
+        self._prompt = leading_system(self.messages)
+        summary = mark.provider_summary
+        usable = summary and stands_for_the_past(self.messages[summary], request.target)
+        self._provider_summary = summary if usable else 0
+        self._first = max(self._prompt, self.cuts.start, self._provider_summary)
+        self._fixed = sizer.of_tools(request) + sum(map(sizer.of, self.messages[: self._prompt]))
+        self._spared = self.cuts.spared if spared is None and self.cuts.cleared else spared
+        self._head_size: tuple[Cuts, int] | None = None
+        self._measure()
+
+        self._correction, self.unjudged = Correction(), max(self._first, mark.same_since)
+        """The requests that ended after `unjudged` may have been cut with no record of it."""
+        if counted := counted_turn(self.messages, request.target, max(mark.same_since, summary + 1)):
+            position, reported = counted
+            if correction := Correction.at(position, reported, self._estimate(position)):
+                self._correction, self.unjudged = correction, position
+
+    # Sizes
+
+    @property
+    def size(self) -> float:
+        position, before, since = self._correction
+        counted = self._estimate(min(self.end, max(position, self._start)))
+        return (counted * before + (self._estimate(self.end) - counted) * since) * self.factor
+
+    def size_with(self, cuts: Cuts, end: int | None = None) -> float:
+        now = self.cuts, self.end
+        self.cuts, self.end = cuts, self.end if end is None else end
+        try:
+            return self.size
+        finally:
+            self.cuts, self.end = now
+
+    @property
+    def _start(self) -> int:
+        return max(self._first, self.cuts.start)
+
+    def _measure(self) -> None:
+        self._whole = list(self.messages[self._first :])
+        for end, level in self.cuts.clips.items():
+            for position in self._results_before(end) if end > self._first else ():
+                if (
+                    position >= self._first
+                    and (size := self._sizer.of(result := self.messages[position])) > level
+                ):
+                    self._whole[position - self._first] = clipped(result, None, level / size, self._find)
+        self._blank = self._whole if self._spared is None else list(_blanked(self._whole, self._spared))
+        self._whole_sums = [0, *accumulate(map(self._sizer.of, self._whole))]
+        is_same = self._blank is self._whole
+        self._blank_sums = self._whole_sums if is_same else [0, *accumulate(map(self._sizer.of, self._blank))]
+
+    def _estimate(self, end: int) -> int:
+        if self._head_size is None or self._head_size[0][:4] != self.cuts[:4]:
+            self._head_size = self.cuts, sum(map(self._sizer.of, self._head()))
+        start = self._start - self._first
+        end = max(start, end - self._first)
+        split = min(end, max(start, self.cuts.cleared - self._first))
+        blank, whole = self._blank_sums, self._whole_sums
+        return self._fixed + self._head_size[1] + blank[split] - blank[start] + whole[end] - whole[split]
+
+    def _results_before(self, end: int) -> list[int]:
+        positions = range(back_to(self.messages, end, Assistant, 1), end)
+        return [position for position in positions if type(self.messages[position]) is ToolResult]
+
+    # Cuts
+
+    def request_ends(self) -> list[int]:
+        """Those from `unjudged` on, this request's the last."""
+        later = range(self.unjudged + 1, len(self.messages))
+        return [*(p for p in later if type(self.messages[p]) is Assistant), len(self.messages)]
+
+    def boundaries(self) -> Iterator[int]:
+        """The places between whole steps, but none that would lose results which the model has not seen."""
+        messages = self.messages
+        for position in range(self._start + 1, self.end + 1):
+            if position < self.end and type(messages[position]) is not Assistant:
+                continue
+            opening = opening_of(messages, position)
+            before = messages[opening - 1]
+            if position == self.end and (opening == position or type(before) is ToolResult):
+                return
+            turn = messages[back_to(messages, opening, Assistant, 1)]
+            goes_on = type(turn) is Assistant and (turn.stop_reason == "pause" or turn.awaits_results)
+            if opening > self._start and not goes_on:  # a provider's tool gets its result in the next turn
+                yield opening
+
+    def cut_at(self, start: int, budget: float) -> Cuts:
+        return self.cuts._replace(
+            start=start, users=users_to_keep(self.messages, self._marks, start, budget, self._sizer)
+        )
+
+    def cut_to(self, size: float, budget: float) -> Cuts:
+        """The least cut that leaves no more than `size`, or else the greatest."""
+        starts = list(self.boundaries())
+        low, high = 0, len(starts) - 1
+        while low < high:
+            middle = (low + high) // 2
+            fits = self.size_with(self.cut_at(starts[middle], budget)) <= size
+            low, high = (low, middle) if fits else (middle + 1, high)
+        return self.cut_at(starts[low], budget) if starts else self.cuts
+
+    def clearing(self, keep_last: int) -> Cuts:
+        """The latest step's results are never cleared, since the model has not seen them."""
+        keep = max(keep_last, len(self._results_before(self.end)))
+        cleared = max(self.cuts.cleared, back_to(self.messages, self.end, ToolResult, keep))
+        return self.cuts._replace(cleared=cleared, spared=self._spared or frozenset())
+
+    def clip(self, budget: float) -> None:
+        """If the latest step cannot fit at all, cut its results down to half of the room that there is."""
+        least = self.size_with(self.cut_to(0, budget))
+        if least <= budget or not (results := self._results_before(self.end)):
+            return
+        sizes = [self._sizer.of(self._whole[position - self._first]) for position in results]
+        scale = self._correction.since * self.factor
+        level = level_for(sizes, ((budget - least) / scale + sum(sizes)) / 2)
+        if level < max(sizes):
+            self.use(self.cuts._replace(clips={**self.cuts.clips, self.end: level}))
+
+    def use(self, cuts: Cuts) -> None:
+        clips, self.cuts = self.cuts.clips, cuts
+        if cuts.clips != clips:
+            self._measure()
+
+    # What is sent
+
+    @property
+    def blanks_any(self) -> bool:
+        steps = self.messages[self._start : min(self.end, self.cuts.cleared)]
+        return ToolResult in map(type, steps)
+
+    def last_blanks(self) -> list[str]:
+        """The call id of the last result that is blank now, and of the last that was before."""
+        ends = dict.fromkeys(end for end in (self.cuts.cleared, self.recorded.cleared) if end > self._start)
+        results = (self.messages[back_to(self.messages, end, ToolResult, 1)] for end in ends)
+        return [result.call_id for result in results if type(result) is ToolResult]
+
+    def sent(self, *, blanks: bool) -> list[Message]:
+        """Without `blanks`, cleared results are sent whole, for the provider to clear."""
+        messages, cuts = self.messages, self.cuts
+        start, end = self._start - self._first, self.end - self._first
+        split = min(end, max(start, cuts.cleared - self._first)) if blanks else start
+        steps = self._blank[start:split] + self._whole[split:end]
+        if self._mark.first_file is not None and self._mark.first_file < cuts.start:
+            older = (self._mark.cut_since if cuts.start == self.recorded.start else self.end) - self._start
+            steps[:older] = (_uncited(step, None) for step in steps[:older])
+        # What a provider's summary stands for is left to the adapter, which may need it after all.
+        covered = messages[max(self._prompt, cuts.start) : self._start]
+        return [*messages[: self._prompt], *self._head(), *covered, *steps]
+
+    def _head(self) -> list[Message]:
+        """What stays of the messages before the cut."""
+        messages, cuts = self.messages, self.cuts
+        if not (cuts.start or cuts.summary):
+            return []
+        head: list[Message] = []
+        if cuts.summarized <= (carried := self._provider_summary) < cuts.start and carried:
+            results = islice(messages, carried + 1, carried + 1 + len(messages[carried].parts))
+            calls = {part.id for part in messages[carried].parts if type(part) is ToolCall}
+            head += messages[carried], *(m for m in results if type(m) is ToolResult and m.call_id in calls)
+        users = list(islice(users_before(messages, self._marks, cuts.start), cuts.users))[::-1]
+        head += (messages[position] for position in users)
+        holder = messages[cuts.start - 1]
+        if cuts.summary:
+            head.append(_said(holder, None, _SUMMARY.format(cuts.summary)))
+        elif any(sets_a_task(messages, p) for p in (*users, cuts.start)[1:] if p < len(messages)):
+            head.append(_said(holder, None, _OLDER_TASKS))
+        # A late system message stays behind a user message, so that the system prompt does not change.
+        late = [messages[position] for position in self._mark.late_system if position < cuts.start]
+        return [*(head or [_said(holder, None, _OLDER_TASKS)] * bool(late)), *late]
+
+
+def _blanked(messages: Sequence[Message], spared: frozenset[str]) -> Iterator[Message]:
+    spared_calls: set[str] = set()
+    for message in messages:
+        if spared and type(message) is Assistant:
+            spared_calls = {p.id for p in message.parts if type(p) is ToolCall and p.name in spared}
+        yield (
+            blanked(message, None)
+            if type(message) is ToolResult and message.call_id not in spared_calls
+            else message
+        )
+
+
+@per_message
+def _said(holder: Message, _: None, text: str) -> User:
+    """The same object on every request, so that what is worked out for it is kept."""
+    return User(text)
+
+
+@per_message
+def _uncited(message: Message, _: None) -> Message:
+    """Claude cites a document by its number in the request, which a cut makes wrong."""
+    if not any(type(part) is Text and part.citations for part in message.parts):
+        return message
+    return message.with_parts(p.replace(citations=()) if type(p) is Text else p for p in message.parts)

@@ -20,7 +20,7 @@ lint: $(VENV)/.dev
 bench:
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet . -r benchmarks/requirements.txt
-	for name in overhead footprint cache_cost audit_log credentials hostile_input soak; do \
+	for name in overhead footprint cache_cost long_task long_task_cpu audit_log credentials hostile_input soak; do \
 		.venv-bench/bin/python benchmarks/$$name.py || exit; \
 	done
 

@@ -15,7 +15,7 @@ from support import CLAUDE, OPENING, history_from
 
 # Writers are forked from a small server process, which is quick and inherits none of the tests' threads.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["midline.archive.store", "midline.archive.shapes", "pytest", "support"])
+processes.set_forkserver_preload(["midline.archive", "pytest", "support"])
 
 
 @pytest.fixture

@@ -85,7 +85,7 @@ from midline.sensitive.secret import Secret
 from midline.targets import Effort, Profile, Target
 
 if TYPE_CHECKING:
-    from midline.archive import SQLiteStore, Store, dumps, loads
+    from midline.archive import Kept, PostgresStore, SideStore, SQLiteStore, Store, dumps, loads
     from midline.diagnostics import Explanation, explain
     from midline.formats.imports import from_openai, read_request
     from midline.middlewares.standard_pipeline import standard
@@ -93,7 +93,7 @@ if TYPE_CHECKING:
 else:
     __getattr__ = lazy_exports(
         globals(),
-        archive="SQLiteStore Store dumps loads",
+        archive="Kept PostgresStore SideStore SQLiteStore Store dumps loads",
         diagnostics="Explanation explain",
         **{
             "formats.imports": "from_openai read_request",
@@ -134,6 +134,7 @@ __all__ = [
     "IncompleteStream",
     "InputPart",
     "InvalidRequest",
+    "Kept",
     "LimitExceeded",
     "MalformedReply",
     "Message",
@@ -149,6 +150,7 @@ __all__ = [
     "PartEnd",
     "PartStart",
     "Pipeline",
+    "PostgresStore",
     "Price",
     "Prices",
     "Profile",
@@ -166,6 +168,7 @@ __all__ = [
     "Secret",
     "SensitiveData",
     "ServerError",
+    "SideStore",
     "StateRejected",
     "Step",
     "StopReason",

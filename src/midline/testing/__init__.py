@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from midline.testing.fake import Call, FakeProvider, Fault, Say
     from midline.testing.playback import connect, play
     from midline.testing.snapshots import effect, without_content
+    from midline.testing.stores import assert_store_conforms
 else:  # pytest imports this package for every run, whether or not the tests use it
     __getattr__ = lazy_exports(
         globals(),
@@ -22,6 +23,7 @@ else:  # pytest imports this package for every run, whether or not the tests use
         fake="Call FakeProvider Fault Say",
         playback="connect play",
         snapshots="effect without_content",
+        stores="assert_store_conforms",
     )
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "assert_nothing_leaks",
     "assert_prefix_stable",
     "assert_reasoning_survives",
+    "assert_store_conforms",
     "connect",
     "effect",
     "play",

@@ -1,0 +1,144 @@
+"""A store on PostgreSQL, for workers on any number of machines."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, Self
+
+from midline.archive.sql import SqlStore
+from midline.errors import ConfigurationError, StoreError
+from midline.sensitive.frames import hides_locals
+from midline.sensitive.secret import Secret
+
+if TYPE_CHECKING:
+    from psycopg import Connection
+    from psycopg_pool import ConnectionPool
+
+VERSION = 1
+_SCHEMA = f"""
+    CREATE TABLE midline_version AS SELECT {VERSION} AS version;
+    CREATE TABLE midline_messages (
+        conversation bytea, position integer, entry bytea NOT NULL, PRIMARY KEY (conversation, position)
+    );
+    CREATE TABLE midline_side (
+        key bytea PRIMARY KEY, value bytea NOT NULL, owner bytea, expires float8 NOT NULL
+    );
+    CREATE INDEX ON midline_side (expires);
+"""
+
+
+class _Transaction:
+    """Text goes as bytes, since PostgreSQL's own takes no NUL."""
+
+    def __init__(self, connection: Connection[Any]) -> None:
+        self._connection = connection
+
+    def run(self, sql: str, *values: object) -> list[Any]:
+        cursor = self._connection.execute(_translated(sql), _encoded(values), binary=True)
+        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+
+    def run_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        with self._connection.cursor() as cursor:
+            cursor.executemany(_translated(sql), map(_encoded, rows))
+
+    def lock(self, conversation: str) -> None:
+        number = int.from_bytes(sha256(f"midline {conversation}".encode()).digest()[:8], signed=True)
+        self.run("SELECT pg_advisory_xact_lock(?::bigint)", number)
+
+
+def _translated(sql: str) -> bytes:
+    return sql.format(messages="midline_messages", side="midline_side").replace("?", "%s").encode()
+
+
+def _encoded(values: Sequence[object]) -> list[object]:
+    return [value.encode() if isinstance(value, str) else value for value in values]
+
+
+class PostgresStore(SqlStore):
+    """A store in three tables, which it makes at its first use. It needs the `postgres` extra.
+
+    Args:
+        url: A connection URL or string. libpq's `PG*` variables fill in the rest.
+        connections: The most that each process holds.
+        timeout: How many seconds to wait for a connection, or for a server that has gone silent.
+    """
+
+    @hides_locals
+    def __init__(self, url: str, *, connections: int = 10, timeout: float = 10) -> None:
+        try:
+            import psycopg
+            import psycopg_pool  # noqa: F401 (so that its absence shows now)
+        except ImportError:
+            raise ConfigurationError("PostgresStore needs midline's postgres extra.") from None
+        try:
+            given = psycopg.conninfo.conninfo_to_dict(url)
+        except psycopg.Error:  # which would quote the password
+            raise ConfigurationError("The store's URL should be like postgresql://user@host/name.") from None
+        patience = {"connect_timeout": max(2, int(timeout)), "tcp_user_timeout": int(timeout * 1000)}
+        self._url = Secret(psycopg.conninfo.make_conninfo("", **(patience | given)))
+        self._connections, self._timeout = connections, timeout
+        self._pools: dict[int, ConnectionPool] = {}
+        """By process, since a forked child must not talk on its parent's sockets."""
+        self._opening = threading.Lock()
+        weakref.finalize(self, _close, self._pools)
+
+    def close(self) -> None:
+        """Let go of this process's connections. Another use opens new ones."""
+        _close(self._pools)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _transaction(self, *, writes: bool = False) -> Iterator[_Transaction]:
+        import psycopg
+
+        try:
+            with (self._pools.get(os.getpid()) or self._opened()).connection() as connection:
+                yield _Transaction(connection)
+        except (psycopg.Error, UnicodeEncodeError) as error:
+            reason = str(error).partition("\n")[0].rstrip(".")  # later lines can quote a row
+            raise StoreError(f"The PostgreSQL store failed: {reason}.") from None
+
+    @hides_locals
+    def _opened(self) -> ConnectionPool:
+        import psycopg
+        from psycopg_pool import ConnectionPool
+
+        # On a connection of its own, because a pool would hide why it cannot connect.
+        with psycopg.connect(self._url.reveal()) as connection:
+            _prepare(connection)
+        with self._opening:
+            if os.getpid() not in self._pools:
+                self._pools[os.getpid()] = ConnectionPool(
+                    self._url.reveal(),
+                    min_size=1,
+                    max_size=self._connections,
+                    timeout=self._timeout,
+                    reconnect_timeout=self._timeout,  # or its waits between tries would grow to minutes
+                    check=ConnectionPool.check_connection,
+                    open=True,
+                )
+            return self._pools[os.getpid()]
+
+
+def _prepare(connection: Connection[Any]) -> None:
+    database = _Transaction(connection)
+    database.lock("")
+    if database.run("SELECT to_regclass('midline_version') IS NULL")[0][0]:
+        connection.execute(_SCHEMA.encode())
+    if (version := database.run("SELECT version FROM midline_version")[0][0]) > VERSION:
+        raise StoreError(f"The store is version {version}, and this midline reads {VERSION}. Upgrade it.")
+
+
+def _close(pools: dict[int, ConnectionPool]) -> None:
+    if pool := pools.pop(os.getpid(), None):
+        pool.close()

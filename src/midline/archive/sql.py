@@ -1,0 +1,179 @@
+"""What the stores on SQL databases share: append-only conversations, and the side store."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, Protocol
+
+from midline.archive.entries import from_entries, to_entry
+from midline.archive.store import Kept
+from midline.basics import jsonio
+from midline.concurrency.workers import run_blocking
+from midline.errors import Conflict, StoreError
+from midline.ir import Message
+from midline.ir.history import checked_messages
+from midline.sensitive.frames import hides_locals
+
+_KEYS_PER_QUERY = 500
+_SWEEP_SECONDS = 60
+_SWEPT_AT_ONCE = 10_000
+_KEEP = """
+    INSERT INTO {side} AS old VALUES (?, ?, ?, ?) ON CONFLICT (key) DO UPDATE SET
+        value = CASE WHEN old.expires < ? THEN excluded.value ELSE old.value END,
+        owner = CASE WHEN old.expires < ? OR old.owner = excluded.owner THEN excluded.owner END,
+        expires = excluded.expires
+"""
+
+
+class Transaction(Protocol):
+    """Its SQL has `?` for a value, and `{messages}` and `{side}` for the tables."""
+
+    def run(self, sql: str, *values: object) -> list[Any]: ...
+
+    def run_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    def lock(self, conversation: str) -> None:
+        """Keep other writers of the conversation waiting."""
+
+
+class SqlStore(ABC):
+    """A `Store` and a `SideStore`. The async methods run the blocking ones on a worker thread."""
+
+    _swept = 0.0
+
+    @abstractmethod
+    def _transaction(self, *, writes: bool = False) -> AbstractContextManager[Transaction]: ...
+
+    @hides_locals
+    def load(self, conversation: str, *, after: int = 0) -> list[Message]:
+        """The messages of `conversation`, without the first `after`. One that was never written is empty."""
+        with self._transaction() as database:
+            _check_position(database, conversation, after)
+            query = (
+                "SELECT position, entry FROM {messages} WHERE conversation = ? AND position >= ? ORDER BY 1"
+            )
+            rows = database.run(query, conversation, after)
+        source = f"Conversation {conversation!r}"
+        if rows and rows[-1][0] != after + len(rows) - 1:
+            raise StoreError(f"{source} is damaged: some of its messages are missing.")
+        try:
+            entries = [jsonio.parse(entry) for _, entry in rows]
+        except (TypeError, ValueError):
+            raise StoreError(f"{source} is damaged: one of its messages is not JSON.") from None
+        return from_entries(entries, source)
+
+    @hides_locals
+    def append(self, conversation: str, messages: Iterable[Message], *, after: int) -> int:
+        """Add `messages` to a `conversation` of the length `after`, and return its new length."""
+        entries = [to_entry(message).decode() for message in checked_messages(messages)]
+        for entry in entries:
+            jsonio.check_size(len(entry))
+        with self._transaction(writes=True) as database:
+            database.lock(conversation)
+            if (length := _length(database, conversation)) != after:
+                raise Conflict(
+                    f"Conversation {conversation!r} has {length} messages, not {after}. Load it again."
+                )
+            rows = ((conversation, position, entry) for position, entry in enumerate(entries, after))
+            database.run_each("INSERT INTO {messages} VALUES (?, ?, ?)", rows)
+        return after + len(entries)
+
+    def fork(self, conversation: str, name: str, *, at: int | None = None) -> int:
+        """Start `name` with the first `at` messages of `conversation`, or all. Returns how many that is."""
+        with self._transaction(writes=True) as database:
+            for locked in sorted({conversation, name}):
+                database.lock(locked)
+            length = _length(database, conversation) if at is None else at
+            _check_position(database, conversation, length)
+            if _length(database, name):
+                raise Conflict(f"Conversation {name!r} exists already. Fork to a new name.")
+            copied = "SELECT ?, position, entry FROM {messages} WHERE conversation = ? AND position < ?"
+            database.run("INSERT INTO {messages} " + copied, name, conversation, length)
+        return length
+
+    def conversations(self) -> list[str]:
+        """The names of all conversations, in order."""
+        with self._transaction() as database:
+            rows = database.run("SELECT DISTINCT conversation FROM {messages} ORDER BY 1")
+        return [name if isinstance(name, str) else name.decode() for (name,) in rows]
+
+    def delete(self, conversation: str) -> None:
+        """Remove `conversation`."""
+        with self._transaction(writes=True) as database:
+            database.lock(conversation)
+            database.run("DELETE FROM {messages} WHERE conversation = ?", conversation)
+
+    def recall(self, keys: Sequence[bytes], *, seconds: float) -> Mapping[bytes, Kept]:
+        """As `SideStore.recall`."""
+        now, rows = time.time(), []
+        with self._transaction() as database:
+            for start in range(0, len(keys), _KEYS_PER_QUERY):
+                some = keys[start : start + _KEYS_PER_QUERY]
+                query = (
+                    "SELECT * FROM {side} WHERE expires >= ? AND key IN " + f"({','.join('?' * len(some))})"
+                )
+                rows += database.run(query, now, *some)
+        if ageing := sorted(key for key, _, _, expires in rows if expires < now + seconds / 2):
+            with self._transaction(writes=True) as database:
+                renewed = ((now + seconds, key) for key in ageing)
+                database.run_each("UPDATE {side} SET expires = ? WHERE key = ?", renewed)
+        return {key: Kept(value, owner is None) for key, value, owner, _ in rows}
+
+    def keep(self, entries: Mapping[bytes, bytes], *, owner: bytes, seconds: float) -> None:
+        """As `SideStore.keep`. Now and then it also deletes what has expired."""
+        now = time.time()
+        if now > self._swept + _SWEEP_SECONDS:
+            self._swept = now
+            with self._transaction(writes=True) as database:
+                expired = "SELECT key FROM {side} WHERE expires < ? ORDER BY expires LIMIT ?"
+                database.run("DELETE FROM {side} WHERE key IN (" + expired + ")", now, _SWEPT_AT_ONCE)
+        # In one order, so that two writers cannot wait for each other.
+        rows = ((key, entries[key], owner, now + seconds, now, now) for key in sorted(entries))
+        with self._transaction(writes=True) as database:
+            database.run_each(_KEEP, rows)
+
+    @hides_locals
+    async def aload(self, conversation: str, *, after: int = 0) -> list[Message]:
+        """`load`, for asyncio or trio."""
+        return await run_blocking(False, partial(self.load, conversation, after=after))
+
+    @hides_locals
+    async def aappend(self, conversation: str, messages: Iterable[Message], *, after: int) -> int:
+        """`append`, for asyncio or trio. One that is cancelled may still take effect."""
+        return await run_blocking(
+            False, partial(self.append, conversation, checked_messages(messages), after=after)
+        )
+
+    async def afork(self, conversation: str, name: str, *, at: int | None = None) -> int:
+        """`fork`, for asyncio or trio."""
+        return await run_blocking(False, partial(self.fork, conversation, name, at=at))
+
+    async def aconversations(self) -> list[str]:
+        """`conversations`, for asyncio or trio."""
+        return await run_blocking(False, self.conversations)
+
+    async def adelete(self, conversation: str) -> None:
+        """`delete`, for asyncio or trio."""
+        await run_blocking(False, partial(self.delete, conversation))
+
+    async def arecall(self, keys: Sequence[bytes], *, seconds: float) -> Mapping[bytes, Kept]:
+        """`recall`, for asyncio or trio."""
+        return await run_blocking(False, partial(self.recall, keys, seconds=seconds))
+
+    async def akeep(self, entries: Mapping[bytes, bytes], *, owner: bytes, seconds: float) -> None:
+        """`keep`, for asyncio or trio."""
+        await run_blocking(False, partial(self.keep, entries, owner=owner, seconds=seconds))
+
+
+def _length(database: Transaction, conversation: str) -> int:
+    query = "SELECT coalesce(max(position) + 1, 0) FROM {messages} WHERE conversation = ?"
+    return int(database.run(query, conversation)[0][0])
+
+
+def _check_position(database: Transaction, conversation: str, position: int) -> None:
+    if type(position) is not int or position < 0:
+        raise StoreError(f"A position in a conversation is a whole number, 0 or more, not {position!r}.")
+    if position > (length := _length(database, conversation)):
+        raise Conflict(f"Conversation {conversation!r} has {length} messages, not {position}. Load it again.")

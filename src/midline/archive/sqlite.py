@@ -1,0 +1,118 @@
+"""A store in one file: safe across threads, processes and crashes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+from midline.archive.sql import SqlStore
+from midline.basics.private_files import create_private, make_private
+from midline.errors import StoreError
+
+if TYPE_CHECKING:
+    import sqlite3
+
+VERSION = 2
+_APPLICATION_ID = int.from_bytes(b"mdln")
+_FILE_SUFFIXES = ("", "-journal", "-wal", "-shm")
+_MESSAGES = (
+    "CREATE TABLE messages (conversation TEXT NOT NULL, position INTEGER NOT NULL,"
+    " entry TEXT NOT NULL, PRIMARY KEY (conversation, position))"
+)
+_SIDE = (
+    "CREATE TABLE IF NOT EXISTS side"
+    " (key BLOB PRIMARY KEY, value BLOB NOT NULL, owner BLOB, expires REAL NOT NULL)",
+    "CREATE INDEX IF NOT EXISTS side_expires ON side (expires)",
+)
+
+
+class _Transaction:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def run(self, sql: str, *values: object) -> list[Any]:
+        return self._database.execute(self._prepared(sql), values).fetchall()
+
+    def run_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self._database.executemany(self._prepared(sql), rows)
+
+    def lock(self, conversation: str) -> None:
+        # A writer has the whole file already. Version 1 has the same table, and from here on its readers
+        # must refuse the file, not misread it.
+        self._database.execute(f"PRAGMA user_version = {VERSION}")
+        self._database.execute("PRAGMA secure_delete = ON")
+
+    def _prepared(self, sql: str) -> str:
+        for statement in _SIDE if "{side}" in sql else ():
+            self._database.execute(statement)
+        return sql.format(messages="messages", side="side")
+
+
+class SQLiteStore(SqlStore):
+    """A store in one file that only its owner can read. It holds no connection, so it needs no closing.
+
+    Args:
+        path: The file, which is made if it is missing.
+        timeout: How many seconds to wait for another writer.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, timeout: float = 60) -> None:
+        if os.fspath(path) in ("", ":memory:"):
+            raise StoreError("A store needs a file. For a conversation in memory, use a list.")
+        self._path, self._timeout = os.path.abspath(path), timeout
+        with self._connected() as database:
+            if self._has_schema(database):
+                return
+        with self._connected(writes=True) as database:
+            if not self._has_schema(database):
+                for statement in _MESSAGES, *_SIDE:
+                    database.execute(statement)
+                database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                database.execute(f"PRAGMA user_version = {VERSION}")
+
+    @contextmanager
+    def _transaction(self, *, writes: bool = False) -> Iterator[_Transaction]:
+        with self._connected(writes=writes) as database:
+            yield _Transaction(database)
+
+    def _has_schema(self, database: sqlite3.Connection) -> bool:
+        owner, version, tables = database.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if (tables or owner) and owner != _APPLICATION_ID:
+            raise StoreError(f"{self._path} is another program's database. Give the store a file of its own.")
+        if version > VERSION:
+            raise StoreError(f"The store is version {version}, and this midline reads {VERSION}. Upgrade it.")
+        return bool(tables)
+
+    def _make_private(self, path: str, *, required: bool) -> None:
+        """By path, since closing a descriptor of the file would drop SQLite's locks on it."""
+        for suffix in _FILE_SUFFIXES:
+            try:
+                make_private(path + suffix)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                if required:
+                    raise StoreError(f"{path}{suffix} cannot be made private: {error.strerror}.") from None
+
+    @contextmanager
+    def _connected(self, *, writes: bool = False) -> Iterator[sqlite3.Connection]:
+        import sqlite3
+
+        path = os.path.realpath(self._path)  # SQLite puts its side files beside a link's target
+        if not os.path.exists(path):
+            with suppress(OSError):  # another writer was first, or SQLite will create it or say what is wrong
+                create_private(path)
+        try:
+            with closing(sqlite3.connect(path, timeout=self._timeout, isolation_level=None)) as database:
+                database.execute("PRAGMA synchronous = EXTRA")  # a commit also survives a power cut
+                database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                self._has_schema(database)  # refuses another program's file before its mode is touched
+                self._make_private(path, required=writes)
+                yield database
+                database.execute("COMMIT")
+        except (sqlite3.Error, UnicodeEncodeError) as error:
+            raise StoreError(f"The store at {self._path} failed: {error}.") from error

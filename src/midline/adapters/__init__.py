@@ -8,6 +8,8 @@ from midline.adapters.encoding.history import HISTORY
 from midline.adapters.encoding.round import Result, Round, Said
 from midline.adapters.prompt import Block, Prompt
 from midline.adapters.reading import Reading
+from midline.adapters.serving.front import Front
+from midline.adapters.serving.writer import StreamWriter
 
 __all__ = [
     "HISTORY",
@@ -16,11 +18,13 @@ __all__ = [
     "Block",
     "Draft",
     "FailureWords",
+    "Front",
     "Prompt",
     "Reading",
     "ReportedFailure",
     "Result",
     "Round",
     "Said",
+    "StreamWriter",
     "TurnBuilder",
 ]

@@ -12,6 +12,7 @@ from midline.adapters.encoding.round import Round, Said
 from midline.adapters.encoding.settings import fit_settings
 from midline.adapters.prompt import Prompt
 from midline.adapters.reading import Reading
+from midline.adapters.serving.front import Front
 from midline.basics import jsonio
 from midline.basics.jsonio import EMPTY, FrozenJson, Json
 from midline.errors import ConfigurationError
@@ -121,6 +122,10 @@ class Adapter(ABC):
     def read(self, body: Json, reading: Reading) -> None:
         """Move what `body` holds to `reading`. What is left in it becomes the request's `extra_body`."""
         raise ConfigurationError(f"The {self.api!r} adapter does not read request bodies.")
+
+    def front(self) -> Front | None:
+        """The format's server side, for answering other clients. It needs `read` too."""
+        return None
 
     def prompt(self, body: Json, profile: Profile) -> Prompt:
         """A request body as the provider's cache sees it, for `explain` and the audit."""

@@ -55,13 +55,28 @@ class Reading:
         self.where = "the body"
         self.calls: dict[str, ToolCall] = {}
         """The latest call with each id."""
+        self.earlier: tuple[int, Sequence[Message]] = 0, ()
+        """How many entries of the history are not in the body, since they have been read, and as what."""
+        self.history_start = 0
+        """How many messages come from other fields than the history."""
+        self.sources: list[tuple[int, Json]] = []
+        """Each entry of the history, with the position of the last message that it made or joined."""
 
-    def each(self, name: str, entries: Any) -> Iterator[Json]:
+    def history(self, name: str, entries: Any) -> Iterator[Json]:
+        """`each`, for the list that holds the conversation."""
+        skipped, messages = self.earlier
+        self.history_start = len(self.messages)
+        self.messages += messages
+        for entry in self.each(name, entries, skipped):
+            yield entry
+            self.sources.append((len(self.messages) - 1, entry))
+
+    def each(self, name: str, entries: Any, first: int = 0) -> Iterator[Json]:
         """The objects of a list, keeping track of the place for error messages."""
         self.where = name
         if not isinstance(entries, list | tuple | None):
             raise ValueError("it should be a list")
-        for position, entry in enumerate(entries or ()):
+        for position, entry in enumerate(entries or (), first):
             self.where = f"{name}[{position}]"
             if hasattr(entry, "model_dump"):  # SDKs' reply objects get appended to histories as they are
                 entry = entry.model_dump(exclude_none=True)

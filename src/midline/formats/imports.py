@@ -56,12 +56,17 @@ def read_request(
         raise ArchiveError(f"Expected a request body (a dict), not {type(body).__name__}.")
     rest = dict(body)
     adapter = adapter_for(api, adapters) if api else adapter_of(rest, adapters)
-    _check_that_it_is_whole(rest)
+    check_that_it_is_whole(rest)
     model, notes = rest.pop("model", None), list[Note]()
     if not target:
         target = _likely_target(str(model or "unknown"), adapter, notes)
     target = Target(target) if isinstance(target, str) else target
-    reading = _read(adapter, rest, _reading_for(adapter.api, model, target))
+    return request_of(rest, adapter, target, _reading_for(adapter.api, model, target), notes)
+
+
+def request_of(rest: Json, adapter: Adapter, target: Target, reading: Reading, notes: list[Note]) -> Request:
+    """Take apart the `rest` of a body, which lacks its model."""
+    _read(adapter, rest, reading)
     reading.take(rest, temperature="temperature", top_p="top_p")
     rest.pop("stream", None)
     effort = reading.settings.get("reasoning")
@@ -89,7 +94,7 @@ def read_request(
         raise ArchiveError("The body cannot be read: one of its settings has the wrong type.") from None
 
 
-def _check_that_it_is_whole(body: Json) -> None:
+def check_that_it_is_whole(body: Json) -> None:
     for key, value in body.items():
         starts_one = isinstance(value, Mapping) and value.get("type") == "create"  # Anthropic's `thread`
         if value and not starts_one and names_stored_history(str(key), value):

@@ -37,7 +37,7 @@ def fill(
         part = parts[index]
         if what in _FIELDS:
             object_at(items[item], path).update(_FIELDS[what](part))
-        else:
+        elif what != "marker":  # which has no hole, and only ties a part to its item
             key, holder = path.pop(), items[item]
             for step in path:
                 holder = holder[step]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from midline.adapters import Adapter, Assembler, Draft, Prompt, Reading, Round, TurnBuilder
+from midline.adapters import Adapter, Assembler, Draft, Front, Prompt, Reading, Round, TurnBuilder
 from midline.basics.jsonio import Json
 from midline.formats.anthropic.address import counting, headers, hosted, path
 from midline.formats.anthropic.encode import encode_body, encode_round
@@ -64,6 +64,11 @@ class AnthropicAdapter(Adapter):
         from midline.formats.anthropic.read import read
 
         read(body, reading)
+
+    def front(self) -> Front:
+        from midline.formats.anthropic.front import AnthropicFront
+
+        return AnthropicFront()
 
     def prompt(self, body: Json, profile: Profile) -> Prompt:
         from midline.formats.anthropic.prompt import prompt_of

@@ -54,7 +54,7 @@ def read(body: Json, reading: Reading) -> None:
     messages = body.pop("messages")
     roles = [message.get("role") for message in _objects(messages)]
     for message, (before, after) in zip(
-        reading.each("messages", messages), zip_longest([None, *roles], roles[1:]), strict=False
+        reading.history("messages", messages), zip_longest([None, *roles], roles[1:]), strict=False
     ):
         rest = without(message, "role", "content")
         match message["role"]:

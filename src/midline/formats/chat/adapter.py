@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from midline.adapters import Adapter, Assembler, Draft, Prompt, Reading, Round, TurnBuilder
+from midline.adapters import Adapter, Assembler, Draft, Front, Prompt, Reading, Round, TurnBuilder
 from midline.basics.jsonio import Json
 from midline.formats.chat.encode import encode_body, encode_round
 from midline.ir import Assistant, Usage
@@ -48,6 +48,11 @@ class ChatAdapter(Adapter):
         from midline.formats.chat.read import read
 
         read(body, reading)
+
+    def front(self) -> Front:
+        from midline.formats.chat.front import ChatFront
+
+        return ChatFront()
 
     def prompt(self, body: Json, profile: Profile) -> Prompt:
         from midline.formats.chat.prompt import prompt_of

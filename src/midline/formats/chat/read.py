@@ -18,7 +18,7 @@ def recognises(body: Json) -> bool:
 
 def read(body: Json, reading: Reading) -> None:
     unnamed: deque[str] = deque()  # ids made up for calls that had none
-    for message in reading.each("messages", body.pop("messages")):
+    for message in reading.history("messages", body.pop("messages")):
         role, rest = message["role"], without(message, "role", "content")
         if role == "assistant":
             _read_turn(message, reading, unnamed)

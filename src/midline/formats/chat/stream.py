@@ -27,7 +27,7 @@ from midline.ir import (
     TextDelta,
 )
 
-_GROWING_KEYS = ("text", "summary", "thinking")
+GROWING_KEYS = ("text", "summary", "thinking")
 
 
 class _Pieces(list[str]):
@@ -179,7 +179,7 @@ def _merge_entry(entries: list[Json], piece: Json) -> str:
         entries.append(last := {})
     readable = ""
     for key, value in piece.items():
-        if key in _GROWING_KEYS and isinstance(value, str):
+        if key in GROWING_KEYS and isinstance(value, str):
             last.setdefault(key, _Pieces()).append(value)
             readable += value
         elif value or key not in last:

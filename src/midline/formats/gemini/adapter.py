@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from midline.adapters import Adapter, Assembler, Draft, Prompt, Reading, Round, TurnBuilder
+from midline.adapters import Adapter, Assembler, Draft, Front, Prompt, Reading, Round, TurnBuilder
 from midline.basics.jsonio import Json
 from midline.formats.gemini.address import counting, path
 from midline.formats.gemini.encode import encode_body, encode_round
@@ -57,6 +57,11 @@ class GeminiAdapter(Adapter):
         from midline.formats.gemini.read import read
 
         read(body, reading)
+
+    def front(self) -> Front:
+        from midline.formats.gemini.front import GeminiFront
+
+        return GeminiFront()
 
     def prompt(self, body: Json, profile: Profile) -> Prompt:
         from midline.formats.gemini.prompt import prompt_of

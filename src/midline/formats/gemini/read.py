@@ -23,7 +23,7 @@ def read(body: Json, reading: Reading) -> None:
     if system := parts_of(body.pop("systemInstruction", None)):
         reading.messages.append(System(_parts(system, reading)))
     waiting: list[ToolCall] = []
-    for content in reading.each("contents", body.pop("contents")):
+    for content in reading.history("contents", body.pop("contents")):
         parts, rest = parts_of(content), without(content, "role", "parts")
         if content.get("role") == "model":
             stem = f"call_{len(reading.messages)}_{len(waiting)}"

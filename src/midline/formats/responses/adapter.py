@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from midline.adapters import Adapter, Assembler, Draft, Prompt, Reading, Round, TurnBuilder
+from midline.adapters import Adapter, Assembler, Draft, Front, Prompt, Reading, Round, TurnBuilder
 from midline.basics.jsonio import Json
 from midline.formats.responses.encode import encode_body, encode_round
 from midline.ir import Assistant, Usage
@@ -61,6 +61,11 @@ class ResponsesAdapter(Adapter):
         from midline.formats.responses.read import read
 
         read(body, reading)
+
+    def front(self) -> Front:
+        from midline.formats.responses.front import ResponsesFront
+
+        return ResponsesFront()
 
     def prompt(self, body: Json, profile: Profile) -> Prompt:
         from midline.formats.responses.prompt import prompt_of

@@ -42,7 +42,7 @@ def read(body: Json, reading: Reading) -> None:
     if instructions := body.pop("instructions", None):
         reading.messages.append(System(instructions, extras=reading.extras({}, instructions=True)))
     items = body.pop("input")
-    for item in reading.each(
+    for item in reading.history(
         "input", [{"role": "user", "content": items}] if isinstance(items, str) else items
     ):
         item = item | {"type": item.get("type") or ("message" if "role" in item else "item_reference")}

@@ -56,27 +56,29 @@ class ResponsesAssembler(Assembler):
         self._answered: set[str | None] = set()
         self._streamed: defaultdict[int, dict[tuple[str, int], int]] = defaultdict(dict)
         """For each item, the event index of each of its texts that has had a delta."""
+        self.places: dict[int, tuple[str, int]] = {}
+        """The other way round: by an event index, where in its item that text is."""
 
     def feed(self, data: str) -> Sequence[AnyEvent]:
         event = jsonio.parse(data)
         kind = event["type"] if "error" not in event else "error"
         if kind in _DELTAS:
             delta, key = _DELTAS[kind]
-            position = self._position(event, event.get("item_id"))
+            position = self.position(event, event.get("item_id"))
             if delta is TextDelta:
                 self._said[position].append(event["delta"])
             return (delta(self._index_of(position, key, event.get(key + "_index", 0)), event["delta"]),)
         match kind:
             case "response.custom_tool_call_input.delta":
-                return [self._custom_input(self._position(event, event.get("item_id")), event["delta"])]
+                return [self._custom_input(self.position(event, event.get("item_id")), event["delta"])]
             case "response.created":
                 self._begun = event["response"]
             case "response.output_item.added":
                 if event["item"]["type"] == "message":
-                    self._messages[self._position(event, event["item"].get("id"))] = event["item"]
-                return self._announce(self._position(event, event["item"].get("id")), event["item"])
+                    self._messages[self.position(event, event["item"].get("id"))] = event["item"]
+                return self._announce(self.position(event, event["item"].get("id")), event["item"])
             case "response.output_item.done":
-                position = self._position(event, event["item"].get("id"))
+                position = self.position(event, event["item"].get("id"))
                 self._done[position] = event["item"]
                 # Only the rest of the reply tells whether the provider runs such a call itself.
                 undecided = event["item"]["type"] == "shell_call" and not event["item"].get("environment")
@@ -92,7 +94,7 @@ class ResponsesAssembler(Assembler):
             case "error":
                 raise ReportedFailure(event)
         if step := re.fullmatch(rf"response\.(?:{_TOOL})\.(\w+)", kind):
-            index = self.index((self._position(event, event.get("item_id")), 0))
+            index = self.index((self.position(event, event.get("item_id")), 0))
             return [ToolActivity(index, step[1] or step[2], step[3])]
         return ()
 
@@ -119,6 +121,11 @@ class ResponsesAssembler(Assembler):
         ]
         return picked(self._begun, ["id", "model"]) | {"status": "completed", "output": output}
 
+    def position_of(self, index: int) -> int | None:
+        """Which item of the output a part belongs to."""
+        key = list(self._indices)[index] if index < len(self._indices) else None
+        return key[0] if isinstance(key, tuple) else None
+
     def _output(self) -> dict[int, Json]:
         """The `done` copy of an item is the one to replay. Some items never get one."""
         final = self._response.get("output") or []
@@ -126,7 +133,7 @@ class ResponsesAssembler(Assembler):
         only_final = {i: item for i, item in enumerate(final) if item.get("id") not in done_ids}
         return dict(sorted((only_final | self._done).items()))
 
-    def _position(self, event: Json, item_id: str | None) -> int:
+    def position(self, event: Json, item_id: str | None) -> int:
         position: int | None = event.get("output_index")  # llama.cpp leaves it out
         return self._positions.setdefault(item_id, len(self._positions)) if position is None else position
 
@@ -134,6 +141,7 @@ class ResponsesAssembler(Assembler):
         texts = self._streamed[position]
         if (key, place) not in texts:
             texts[key, place] = self.index((position, len(texts)))
+            self.places[texts[key, place]] = key, place
         return texts[key, place]
 
     def _custom_input(self, position: int, text: str) -> ToolCallDelta:

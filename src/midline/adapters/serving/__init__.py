@@ -1,0 +1,1 @@
+"""What the formats share for answering a client, as its provider would."""

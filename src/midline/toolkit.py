@@ -4,7 +4,7 @@ from midline.basics import jsonio
 from midline.basics.jsonio import EMPTY, FrozenJson, Json, present
 from midline.basics.line_files import append_line
 from midline.ir.changes import Changes, holds_changes, tool_from_json, tool_to_json
-from midline.ir.envelope import ENCODING_VERSION, Unreadable
+from midline.ir.envelope import AS_SENT, ENCODING_VERSION, Unreadable
 from midline.ir.events import Delta, events_of
 from midline.ir.extras import mapped as mapped_extras
 from midline.ir.parts.base import strings_seen_by
@@ -39,6 +39,7 @@ from midline.sensitive.words import is_distinctive, is_unguessable
 from midline.targets.profile import TTL_MINUTES
 
 __all__ = [
+    "AS_SENT",
     "COLOUR",
     "DEEPEST",
     "EMPTY",

@@ -16,6 +16,9 @@ VERSION = 1
 ENCODING_VERSION = 1
 """Part of every prefix. Raise it when an adapter starts to write old messages differently."""
 
+AS_SENT = "as sent"
+"""The prefix of state that another client sent. It is bound to whatever that client put before it."""
+
 _STORED_FIELDS = itemgetter("version", "checksum", "scope", "carrier", "prefix", "opaque", "payload")
 _FIELD_TYPES = (str, str, str, bool, str), (type(None), str, str, bool, str)
 

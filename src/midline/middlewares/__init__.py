@@ -2,6 +2,7 @@
 
 from midline.middlewares.ambient_context import AmbientContext
 from midline.middlewares.append_changes import AppendChanges
+from midline.middlewares.approve_calls import ApproveCalls
 from midline.middlewares.cache_markers import CacheMarkers
 from midline.middlewares.fallback import Fallback
 from midline.middlewares.filter_output import FilterOutput
@@ -18,6 +19,7 @@ from midline.middlewares.window import ClearResults, Summarize, Trim
 __all__ = [
     "AmbientContext",
     "AppendChanges",
+    "ApproveCalls",
     "CacheMarkers",
     "ClearResults",
     "Fallback",

@@ -21,7 +21,7 @@ from midline.ir import (
 )
 from midline.pipeline import Middleware
 from midline.targets import Route
-from midline.toolkit import EMPTY, ENCODING_VERSION, Unreadable, jsonio
+from midline.toolkit import AS_SENT, EMPTY, ENCODING_VERSION, Unreadable, jsonio
 
 _TRAIL_LENGTH = 16
 
@@ -152,7 +152,11 @@ def _lasting_digest(message: Message, binds_volatile: bool) -> str | None:
 def _fold_turns(request: Request, tools: str, refused_before: int) -> list[_Folded]:
     # A history with a refusal in it is folded twice on every request, so each fold keeps its own progress.
     return _folded(
-        request.messages, variant((request.target.route, bool(refused_before))), tools, refused_before
+        request.messages,
+        variant((request.target.route, bool(refused_before))),
+        tools,
+        refused_before,
+        originals=request.original_messages,
     )
 
 
@@ -164,8 +168,11 @@ def _folded(
     way: Variant[tuple[Route, bool]],
     tools: str,
     refused_before: int,
+    *,
+    originals: Sequence[Message],
 ) -> None:
     route, _ = way.value
+    unchanged = None
     binds_volatile = route.profile.resends_ambient
     last, prefix, _verdict, refusal, parts_refusal = found[-1] if found else _Folded(-1, tools, None, 0, 0)
     for position in range(last + 1, len(messages)):
@@ -173,7 +180,11 @@ def _folded(
         if type(message) is not Assistant:
             prefix = _fold_input(message, prefix, binds_volatile)
             continue
-        prefix, verdict = _fold_turn(message, prefix, route, position < refused_before)
+        is_as_sent = False
+        if message.state is not None and message.state.prefix == AS_SENT:
+            unchanged = _unchanged(messages, originals) if unchanged is None else unchanged
+            is_as_sent = position < unchanged
+        prefix, verdict = _fold_turn(message, prefix, route, position < refused_before, is_as_sent)
         if _restarts(message, route):
             prefix = tools
             for standing in *messages[: leading_system(messages)], message:
@@ -181,6 +192,14 @@ def _folded(
         if message.records is not EMPTY and message.refused_scope == route.scope:
             refusal, parts_refusal = position, position if message.refused_parts else parts_refusal
         found.append(_Folded(position, prefix, verdict, refusal, parts_refusal))
+
+
+def _unchanged(messages: Sequence[Message], originals: Sequence[Message]) -> int:
+    """How many messages at the start are as the caller gave them."""
+    pairs = enumerate(zip(messages, originals, strict=False))
+    return next(
+        (n for n, (now, given) in pairs if now is not given and now.digest != given.digest), len(messages)
+    )
 
 
 def _restarts(turn: Assistant, route: Route) -> bool:
@@ -195,11 +214,13 @@ def _fold_input(message: Message, prefix: str, binds_volatile: bool) -> str:
     return _hash(prefix + digest) if digest else prefix
 
 
-def _fold_turn(turn: Assistant, prefix: str, route: Route, refused: bool) -> tuple[str, _Verdict | None]:
+def _fold_turn(
+    turn: Assistant, prefix: str, route: Route, refused: bool, is_as_sent: bool
+) -> tuple[str, _Verdict | None]:
     """The prefix after this turn, and any objection to sending its state."""
     if turn.state is None:
         return _fold_input(turn, prefix, route.profile.resends_ambient), None
-    verdict = _judge(turn, prefix, route, refused)
+    verdict = _judge(turn, AS_SENT if is_as_sent else prefix, route, refused)
     if verdict and not turn.state.opaque:
         # There is no reasoning to be unbound, and nothing to tell the caller.
         verdict = _SENT_QUIETLY if verdict in (_UNBOUND, _AT_RISK) else _WITHHELD_QUIETLY

@@ -12,13 +12,14 @@ from midline.basics import jsonio
 from midline.basics.value import wrong_type
 from midline.errors import CallError, ConfigurationError, MiddlewareError, MidlineError, Timeout
 from midline.formats.registry import adapter_for
-from midline.ir import Assistant, Context, Request, Usage
+from midline.ir import AnyEvent, Assistant, Context, Request, Usage
 from midline.pipeline.blame import blame, wrong_return
 from midline.pipeline.checks import check_step
 from midline.pipeline.drivers import Emit, wait_for
 from midline.pipeline.exchange import StreamReader, count_tokens, exchange
 from midline.pipeline.hooks import Hooks
 from midline.pipeline.notes import Strict, abridged, check_arrival, check_notes, sign_notes
+from midline.pipeline.observer import Observer, Witness
 from midline.pipeline.relay import Channel, Relay
 from midline.pipeline.repeats import recording_notes, with_expected_drops_marked, with_repeats_marked
 from midline.pipeline.wire import StepLog, Wire
@@ -40,6 +41,8 @@ class Plan(NamedTuple):
     adapters: Sequence[Adapter]
     strict: Strict
     transport_for: Callable[[Target], Transport]
+    observer: Observer | None = None
+    """For a call that answers another client."""
 
 
 class _SoFar(NamedTuple):
@@ -102,7 +105,7 @@ class Call:
     """Runs one request through a plan."""
 
     def __init__(
-        self, plan: Plan, *, blocking: bool, emit: Emit | None = None, progress: bool = False
+        self, plan: Plan, *, blocking: bool, emit: Emit[AnyEvent] | None = None, progress: bool = False
     ) -> None:
         self.plan, self.blocking = plan, blocking
         # A function may ask whether a note is new, which only the finished request shows.
@@ -134,6 +137,7 @@ class Call:
                 f"The {target.api!r} API cannot count tokens. For an estimate, use render(request).tokens."
             )
         post = post.replace(url=url_of(target, asked[0]), content=jsonio.dump(asked[1]))
+        post = self.plan.observer.posted(post) if self.plan.observer else post
         return await count_tokens(self.plan.transport_for(target), adapter, post, wire.request, self.blocking)
 
     async def turn_so_far(self, *, blocking: bool) -> Assistant | None:
@@ -207,6 +211,8 @@ class Call:
                     check_step(hooks, before, request)
             steps.append((hooks, before, request))
 
+        if self.plan.observer:
+            request = self.signed(self.plan.observer.aimed(request), "midline")
         target = request.target
         adapter = adapter_for(target.api, self.plan.adapters)
         try:
@@ -244,11 +250,15 @@ class Call:
         while outer is not None:
             outer.wire, outer._turn, outer = wire, turn, outer._outer
         relay = Relay(self._channel, steps, turn) if self._channel else None
+        witness = None
+        if observer := self.plan.observer:
+            witness = None if request.context.is_aside else observer.witness(wire, steps)
+            post = observer.posted(post.replace(on_headers=witness.opened) if witness else post)
         try:
             transport = self.plan.transport_for(post.target)
-            reader = StreamReader(adapter, turn, relay.pass_on) if relay else None
+            reader = StreamReader(adapter, turn, relay.pass_on, witness) if relay else None
             self._so_far = _SoFar(reader.turn_so_far, wire, steps) if reader else None
-            reply = await exchange(transport, adapter, post, turn, reader, self.blocking)
+            reply = await exchange(transport, adapter, post, turn, reader, self.blocking, witness)
         except CallError as error:
             error.delivered = self.delivered
             raise
@@ -260,15 +270,21 @@ class Call:
             self._so_far = _SoFar(lambda: reply, wire, steps)
             await relay.finish(reply)
 
-        return await self._through_reply_hooks(reply, wire, steps)
+        return await self._through_reply_hooks(reply, wire, steps, witness)
 
-    async def _through_reply_hooks(self, reply: Assistant, wire: Wire, steps: StepLog) -> Assistant:
+    async def _through_reply_hooks(
+        self, reply: Assistant, wire: Wire, steps: StepLog, witness: Witness | None = None
+    ) -> Assistant:
         own = with_expected_drops_marked(reply.notes, wire.notes)
         reply = recording_notes(reply, wire.notes).replace(notes=abridged(wire.notes) + abridged(own))
         reply = self.signed(reply, type(wire.adapter).__name__)
+        if witness:
+            witness.passed(reply)
         for hooks, _, kept in reversed(steps):
             if hooks.on_reply:
                 reply = self.signed(await self._hook(hooks, "on_reply", Assistant, reply, kept), hooks.name)
+                if witness:
+                    witness.passed(reply)
         return reply
 
 
@@ -277,7 +293,9 @@ def _begin(request: Request, plan: Plan) -> Request:
     if not isinstance(request, Request):
         raise wrong_type("A pipeline's input", "a Request", request, "Write Request(target, messages).")
     # Tools often come from a set or a plugin scan, and any change in their order loses the whole cache.
-    tools = sorted(request.tools, key=lambda tool: tool.name) if len(request.tools) > 1 else request.tools
+    # Another client's stay in its order, which its earlier reasoning may be bound to.
+    is_sorted = len(request.tools) > 1 and plan.observer is None
+    tools = sorted(request.tools, key=lambda tool: tool.name) if is_sorted else request.tools
     context = Context(
         original_messages=request.messages,
         secrets=request.context.secrets,

@@ -18,25 +18,26 @@ from midline.ir import AnyEvent, Assistant
 from midline.sensitive.frames import calls_hooks
 
 T = TypeVar("T")
+E = TypeVar("E")
 
-Emit = Callable[[AnyEvent], Awaitable[None]]
-Start = Callable[[Emit], Coroutine[Any, Any, T]]
-Driven = Generator[AnyEvent, None, T]
+Emit = Callable[[E], Awaitable[None]]
+Start = Callable[[Emit[E]], Coroutine[Any, Any, T]]
+Driven = Generator[E, None, T]
 """Yields what the call emits, and returns its result. Closing it cancels the call."""
-Driver = Callable[[Start[Assistant]], Driven[Assistant]]
+Driver = Callable[[Start[AnyEvent, Assistant]], Driven[AnyEvent, Assistant]]
 
 
 @coroutine
-def _hand_over(event: AnyEvent) -> Generator[AnyEvent, None, None]:
-    yield event
+def _hand_over(event: E) -> Generator[list[E], None, None]:
+    yield [event]  # no event loop yields a list
 
 
-def by_hand(start: Start[T]) -> Driven[T]:
+def by_hand(start: Start[E, T]) -> Driven[E, T]:
     # Its own context, so that what a middleware sets is not in force while the caller handles an event.
     call, context = start(_hand_over), copy_context()
     try:
-        while isinstance(event := context.run(call.send, None), AnyEvent):
-            yield event
+        while type(handed := context.run(call.send, None)) is list:
+            yield handed[0]
         raise MiddlewareError("An around hook with needs_loop = False awaited something besides call_next.")
     except StopIteration as finished:
         result: T = finished.value
@@ -45,14 +46,14 @@ def by_hand(start: Start[T]) -> Driven[T]:
         context.run(call.close)
 
 
-def on_loop(start: Start[T]) -> Driven[T]:
+def on_loop(start: Start[E, T]) -> Driven[E, T]:
     from queue import SimpleQueue
 
     from midline.concurrency import loops
 
-    events: SimpleQueue[AnyEvent | None] = SimpleQueue()
+    events: SimpleQueue[E | None] = SimpleQueue()
 
-    async def emit(event: AnyEvent) -> None:
+    async def emit(event: E) -> None:
         events.put(event)
 
     def end() -> None:
@@ -76,7 +77,7 @@ def on_loop(start: Start[T]) -> Driven[T]:
     return job.result()
 
 
-def finish(driven: Driven[T]) -> T:
+def finish(driven: Driven[Any, T]) -> T:
     while True:
         try:
             next(driven)
@@ -87,7 +88,7 @@ def finish(driven: Driven[T]) -> T:
 
 def wait_for(awaitable: Awaitable[T]) -> T:
     @calls_hooks
-    async def awaited(_: Emit) -> T:
+    async def awaited(_: Emit[Any]) -> T:
         return await awaitable
 
     return finish(on_loop(awaited))

@@ -17,6 +17,7 @@ from midline.errors import (
 )
 from midline.ir import AnyEvent, Assistant, Request, ToolCallStart, Usage
 from midline.pipeline.blame import wrong_return
+from midline.pipeline.observer import Witness
 from midline.targets.providers import LITELLM
 from midline.transports import Answer, Post, Transport
 
@@ -26,11 +27,14 @@ OnEvents = Callable[[Sequence[AnyEvent]], Awaitable[None]]
 
 
 class StreamReader:
-    def __init__(self, adapter: Adapter, turn: TurnBuilder, on_events: OnEvents) -> None:
+    def __init__(
+        self, adapter: Adapter, turn: TurnBuilder, on_events: OnEvents, witness: Witness | None
+    ) -> None:
         self.assembler = adapter.assembler(turn)
         self.failure: ReportedFailure | None = None
         self.overran = False
         self._adapter, self._on_events, self._size = adapter, on_events, 0
+        self._witness = witness
 
     @property
     def over(self) -> bool:
@@ -71,17 +75,20 @@ class StreamReader:
         return reply
 
     async def _pass_on(self, step: Callable[..., Sequence[AnyEvent]], *data: str) -> None:
+        events: Sequence[AnyEvent] | None
         try:
             events = _interpret(self._adapter.api, step, *data)
         except ReportedFailure as failure:
-            self.failure = failure
+            self.failure, events = failure, None
+        if self._witness and data:
+            await self._witness.received(data[0], events, self.assembler)
+        if not events:
             return
         if names := self.assembler.turn.given_names:
             events = [
                 e.replace(name=names.get(e.name, e.name)) if type(e) is ToolCallStart else e for e in events
             ]
-        if events:
-            await self._on_events(events)
+        await self._on_events(events)
 
 
 async def exchange(
@@ -91,6 +98,7 @@ async def exchange(
     turn: TurnBuilder,
     reader: StreamReader | None,
     blocking: bool,
+    witness: Witness | None,
 ) -> Assistant:
     try:
         answer = await transport.send(post, reader.read if reader else None, blocking=blocking)
@@ -98,6 +106,8 @@ async def exchange(
         if not (reader and reader.over):
             raise
         answer = Answer(200, {}, None)
+    if witness:
+        witness.answered(answer)
     if reader and answer.content is None:
         await reader.close()
 

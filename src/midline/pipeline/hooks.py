@@ -6,6 +6,7 @@ from inspect import iscoroutinefunction
 from typing import Any, Literal, NamedTuple, get_args
 
 from midline.errors import ConfigurationError
+from midline.ir import Request
 
 Stage = Literal["call", "edit", "ambient", "redact", "replay", "cache"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -24,7 +25,15 @@ class Hooks(NamedTuple):
     middleware: object
     holds_stream: bool
     """Whether it may filter whole replies only, so that a stream must wait for it."""
+    holds_calls: bool
     sees_progress: bool
+
+    def may_change_reply(self, request: Request) -> bool:
+        """`request` is the one that its `on_request` returned."""
+        is_idle = getattr(self.middleware, "is_idle", None)
+        return bool(self.on_event or self.holds_stream or self.holds_calls) and not (
+            is_idle and is_idle(request)
+        )
 
 
 def hooks_of(middleware: object) -> Hooks:
@@ -51,7 +60,8 @@ def hooks_of(middleware: object) -> Hooks:
         raise ConfigurationError(f"{name} has the stage {declared!r}. The stages are: {', '.join(STAGES)}.")
     if around and declared != "call" and not getattr(middleware, "wraps", ()):
         raise ConfigurationError(f"{name} has an around hook, so it must declare stage = 'call'.")
-    holds_stream = bool(on_reply and not on_event and getattr(middleware, "filters", True))
+    holds_calls = bool(getattr(middleware, "holds_calls", False))
+    holds_stream = bool(on_reply and not (on_event or holds_calls) and getattr(middleware, "filters", True))
     after = getattr(middleware, "after", ())
     if not (isinstance(after, tuple) and all(isinstance(kind, type) for kind in after)) and not isinstance(
         after, type
@@ -59,5 +69,14 @@ def hooks_of(middleware: object) -> Hooks:
         raise ConfigurationError(f"{name}.after must be a tuple of classes, such as (Trim,).")
     sees_progress = bool(getattr(middleware, "sees_progress", False))
     return Hooks(
-        name, declared, on_request, on_reply, on_event, around, middleware, holds_stream, sees_progress
+        name,
+        declared,
+        on_request,
+        on_reply,
+        on_event,
+        around,
+        middleware,
+        holds_stream,
+        holds_calls,
+        sees_progress,
     )

@@ -56,10 +56,16 @@ class Middleware:
     """Whether a pipeline may have only one of this type."""
     filters = True
     """Make this false if `on_reply` leaves the reply's content alone: a stream then does not wait for it."""
+    holds_calls = False
+    """Make this true if `on_reply` only replaces calls, each by one part: a stream holds just those."""
     sees_progress = False
     """Make this true if `on_event` takes a `ProgressEvent` too. A `PartEnd` must follow all its text."""
     needs_loop = True
     """Make this false if `around` awaits nothing but `call_next`: blocking calls then need no event loop."""
+
+    def is_idle(self, request: Request) -> bool:
+        """Whether the reply hooks will change nothing this time, so that another client can get raw bytes."""
+        return False
 
     if TYPE_CHECKING:  # at run time a hook exists only where it is defined
 

@@ -159,3 +159,8 @@ class Pipeline:
 
     def __repr__(self) -> str:
         return f"Pipeline([{', '.join(hooks.name for hooks in in_order(self.middlewares))}])"
+
+
+def innards_of(pipeline: Pipeline) -> tuple[Plan, bool, Transport]:
+    """Its plan, whether a blocking call needs an event loop, and what carries its HTTP requests."""
+    return pipeline._plan, pipeline._needs_loop, pipeline._transport or pipeline._http

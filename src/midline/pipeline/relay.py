@@ -9,6 +9,7 @@ from midline.ir import AnyEvent, Assistant, ProgressEvent, StreamEnd, Usage
 from midline.ir.events import events_of
 from midline.pipeline.blame import blame, wrong_return
 from midline.pipeline.drivers import Emit
+from midline.pipeline.held_calls import HeldCalls
 from midline.pipeline.outline import Bypass, Outline
 from midline.pipeline.wire import StepLog
 from midline.sensitive.frames import calls_hooks
@@ -19,7 +20,7 @@ _PROGRESS = frozenset(get_args(ProgressEvent))
 class Channel:
     """Sends stream events to the caller, and records which attempt has begun to stream."""
 
-    def __init__(self, emit: Emit, progress: bool) -> None:
+    def __init__(self, emit: Emit[AnyEvent], progress: bool) -> None:
         self.emit, self.progress = emit, progress
         self.speaker: Relay | None = None
         """The attempt whose events the caller has seen. No other may follow it."""
@@ -27,10 +28,14 @@ class Channel:
         """The latest attempt that got a reply."""
 
     async def finish(self, reply: Assistant) -> None:
-        """Deliver a reply that was kept back for the reply hooks, or that no attempt produced."""
-        if self.speaker is None and not (self.answered and self.answered.live):
-            steps = self.answered.steps if self.answered else ()
-            await Relay(self, [step for step in steps if not step[0].on_reply]).finish(reply)
+        """Deliver what was kept back for the reply hooks, or a reply that no attempt produced."""
+        answered = self.answered
+        steps = [step for step in answered.steps if not step[0].on_reply] if answered else ()
+        if self.speaker is None and not (answered and answered.live):
+            await Relay(self, steps).finish(reply)
+        elif answered and answered.held and (events := answered.held.released(reply)):
+            self.speaker = rest = Relay(self, steps)
+            await rest.pass_on(events, final=Usage())
 
 
 class Relay:
@@ -50,10 +55,13 @@ class Relay:
         ]
         # Streaming must not be a way round an output filter that sees only whole replies.
         self.live = not any(hooks.holds_stream for hooks, _, _ in steps)
+        self.held = HeldCalls() if any(hooks.holds_calls for hooks, _, _ in steps) else None
 
     async def finish(self, reply: Assistant) -> None:
         """End the stream. A reply that came whole is passed on as events first."""
         self._channel.answered = self
+        if self.held:
+            self.held.decoded = reply.parts
         await self.pass_on([*(() if self._fed else events_of(reply.parts))], final=reply.usage)
 
     @calls_hooks
@@ -62,6 +70,8 @@ class Relay:
         channel, self._fed, end = self._channel, True, final is not None
         if not self.live:
             return
+        if self.held:
+            events = self.held.others(events)
         if self._outline:
             events = self._outline.completed(
                 events, final or (self._turn.usage if self._turn else None), end=end

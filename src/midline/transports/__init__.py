@@ -24,6 +24,10 @@ class Post(Value):
     credentials: FrozenJson = EMPTY
     """Arguments that LiteLLM signs in with."""
     timeout_header: str | None = None
+    timeout: Mapping[str, float | None] | None = None
+    """In place of the transport's own."""
+    on_headers: Callable[[Mapping[str, str]], None] | None = None
+    """Gets the reply's headers before any of its events."""
 
     def __repr__(self) -> str:
         return f"Post({self.target!r}, {len(self.content)} bytes)"

@@ -1,6 +1,6 @@
 """Posting midline's own bytes with httpx2."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from math import ceil, inf
 
@@ -80,8 +80,10 @@ class HttpTransport:
                 watched = WatchedAuth(auth, target, request)
                 if service := target.route.entry.aws_service:
                     request.extensions[AWS_SCOPE] = service, place_of(target).get("region")
-            async with await self._download(request, watched, blocking) as download:
+            async with await self.download(request, watched, blocking) as download:
                 response, content = await download.start(), None
+                if post.on_headers:
+                    post.on_headers(response.headers)
                 if on_data and (decoder := _decoder_for(response, frames)):
                     await _pass_on_events(download, decoder, on_data)
                 else:
@@ -90,9 +92,7 @@ class HttpTransport:
             raise ConfigurationError(f"The base URL of {post.target.name} is not a valid URL.") from None
         except httpx2.HTTPError as error:
             # The cause is not chained: it holds the request, with its credentials.
-            kind = Timeout if isinstance(error, httpx2.TimeoutException) else TransportError
-            host, reason = post.url.split("/")[2], printable(Scrubber(*secrets())(str(error)))[:200]
-            raise kind(f"The connection to {host} failed: {type(error).__name__}. {reason}".strip()) from None
+            raise broken_connection(error, post.url.split("/")[2], secrets()) from None
         if content is not None and response.is_error and "x-amzn-errortype" in response.headers:
             content = with_error_type(content, response.headers)
         return Answer(response.status_code, response.headers, content, secrets())
@@ -110,17 +110,18 @@ class HttpTransport:
         return headers, auth
 
     def _request(self, post: Post, private: dict[str, str]) -> httpx2.Request:
-        headers = {**_HEADERS, **post.headers, **private}
-        if post.timeout_header and (seconds := self._timeout["read"] or inf) < inf:
+        headers, timeout = {**_HEADERS, **post.headers, **private}, post.timeout or self._timeout
+        if post.timeout_header and (seconds := timeout["read"] or inf) < inf:
             headers.setdefault(post.timeout_header, str(ceil(seconds)))
         # The shared pool's cookie jar is passed over; a caller's client adds its own headers.
         build = self._client.build_request if self._client else httpx2.Request
-        extensions = {"timeout": self._timeout}
+        extensions = {"timeout": timeout}
         return build(
             "POST", _parsed_url(post.url), headers=headers, content=post.content, extensions=extensions
         )
 
-    async def _download(self, request: httpx2.Request, auth: httpx2.Auth | None, blocking: bool) -> Download:
+    async def download(self, request: httpx2.Request, auth: httpx2.Auth | None, blocking: bool) -> Download:
+        """Any request, on the client that the pipeline uses."""
         client = self._client or (pool.blocking_client() if blocking else await pool.async_client())
         if client is not self._client:
             request.extensions["trace"] = keep_alive if blocking else keep_alive_async
@@ -134,6 +135,12 @@ class HttpTransport:
             if blocking or on_leased_loop():
                 return HomeDownload(download, blocking)
         return download
+
+
+def broken_connection(error: httpx2.HTTPError, host: str, secrets: Iterable[str]) -> TransportError:
+    kind = Timeout if isinstance(error, httpx2.TimeoutException) else TransportError
+    reason = printable(Scrubber(*secrets)(str(error)))[:200]
+    return kind(f"The connection to {host} failed: {type(error).__name__}. {reason}".strip())
 
 
 async def _completed_url(post: Post, auth: CloudAuth, blocking: bool) -> str:

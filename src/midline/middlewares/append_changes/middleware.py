@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from midline.errors import BadRequest
@@ -111,7 +112,11 @@ class AppendChanges(Middleware):
             declared[-1] = declared[-1].replace(cache=marker)
         record = (CHANGES, changes.to_json()) if any(changes) else None
         callable_tools = tuple(tool.name for tool in request.tools if isinstance(tool, Tool))
-        tools = sorted([*declared, *others], key=lambda tool: tool.name)
+        tools = [*declared, *others]
+        if all(
+            first.name <= second.name for first, second in pairwise(declared)
+        ):  # as a pipeline orders them
+            tools.sort(key=lambda tool: tool.name)
         request = request.replace(messages=messages, tools=tools, reasoning=setup.declared_reasoning)
         if now.known.keys() != {tool.name for tool in declared} or now.offered != setup.declared.functions:
             request = request.with_context(callable_tools=callable_tools)

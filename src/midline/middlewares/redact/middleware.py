@@ -63,6 +63,10 @@ class Redact(Middleware):
             return request
         return request.keep(self, _Attempt(Restorer(taken, request.messages, self._restore_to), fleeting))
 
+    def is_idle(self, request: Request) -> bool:
+        """It is if the request had nothing to hide."""
+        return request.kept(self) is None
+
     def on_reply(self, reply: Assistant, request: Request) -> Assistant:
         attempt: _Attempt | None = request.kept(self)
         if attempt is None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from midline.ir import Assistant, Image, Message, Native, ToolCall, TurnPart
 from midline.middlewares.redact.policy import Policy
-from midline.toolkit import EMPTY, KNOWN_BY_CONTEXT, PLACEHOLDER, RESTORED, Secret, kind_of, readings
+from midline.toolkit import AS_SENT, EMPTY, KNOWN_BY_CONTEXT, PLACEHOLDER, RESTORED, Secret, kind_of, readings
 
 MASKED = "masked"
 """A record on a turn: by placeholder, the values in its request that later requests may lack the label of."""
@@ -43,7 +43,7 @@ def as_written(turn: Assistant, policy: Policy) -> tuple[Assistant, list[Claim]]
 
 def returns_to_author(turn: Message, scopes: Container[str | None]) -> bool:
     """Such a turn is left as it is: the provider has seen all that it wrote, and has signed it."""
-    if type(turn) is not Assistant or turn.state is None:
+    if type(turn) is not Assistant or turn.state is None or turn.state.prefix == AS_SENT:
         return False
     return turn.state.scope in scopes and turn.digest == turn.state.carrier
 

@@ -1,0 +1,32 @@
+"""How the code that answers another client follows a call, byte for byte."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from midline.adapters import Assembler
+from midline.ir import AnyEvent, Assistant, Request
+from midline.pipeline.wire import StepLog, Wire
+from midline.transports import Answer, Post
+
+
+class Witness(Protocol):
+    """It is told what one attempt gets from the provider."""
+
+    def opened(self, headers: Mapping[str, str]) -> None: ...
+
+    async def received(self, data: str, made: Sequence[AnyEvent] | None, assembler: Assembler) -> None:
+        """An event's data and what the assembler made of it, before any hook. `None` for a failure."""
+
+    def answered(self, answer: Answer) -> None: ...
+
+    def passed(self, reply: Assistant) -> None:
+        """The turn as it was decoded, and again after each `on_reply` hook."""
+
+
+class Observer(NamedTuple):
+    aimed: Callable[[Request], Request]
+    """Gives the request to encode, once the middlewares are done with it."""
+    posted: Callable[[Post], Post]
+    """Gives what to hand to the transport."""
+    witness: Callable[[Wire, StepLog], Witness]
+    """Gives one for each attempt whose reply may be the call's."""

@@ -14,6 +14,9 @@ os.environ |= {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_MODE": "PRODUCTION",
     "AWS_EC2_METADATA_DISABLED": "true",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PYDANTIC_AI_NO_BANNER": "1",
 }
 
 pytest_plugins = ["pytester"]
@@ -22,6 +25,11 @@ pytest_plugins = ["pytester"]
 @pytest.fixture(autouse=True)
 def _offline(no_network):
     pass
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_state_folder(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(params=["asyncio", "trio"])

@@ -11,6 +11,7 @@ from midline import Request, System, TextDelta, User
 from midline.cli import main
 from midline.middlewares import AmbientContext, Summarize
 
+from serving import needs_serve, served
 from support import at, streamed
 
 SMALL_WINDOW = 2048
@@ -64,3 +65,28 @@ def test_a_conversation_several_times_the_window_runs_to_the_end_with_summaries(
         made += (note.code for note in reply.notes if note.is_new)
     assert said > 3 * SMALL_WINDOW
     assert (made.count("history.overflowed"), made.count("history.summarized") >= 3) == (1, True), made
+
+
+@needs_serve
+def test_an_app_on_openais_sdk_reaches_it_through_the_gateway():
+    openai = pytest.importorskip("openai")
+    with served(
+        "--pipeline", "deployment:pipeline", "--upstream", f"llamacpp={os.environ['LLAMA_URL']}/v1"
+    ) as worker:
+        history, options = [], {"model": "smol", "max_tokens": 8, "temperature": 0}
+        with openai.OpenAI(base_url=f"{worker.url}/llamacpp/v1", api_key="none") as client:
+            for question in "Remember DB_PASSWORD=Tr0ub4dor-horse-9.", "What is a cat?":
+                history.append({"role": "user", "content": question})
+                chunks = client.chat.completions.create(messages=history, stream=True, **options)
+                history.append(
+                    {
+                        "role": "assistant",
+                        "content": "".join(c.choices[0].delta.content or "" for c in chunks),
+                    }
+                )
+            history.append({"role": "user", "content": "And a dog?"})
+            last = client.chat.completions.with_raw_response.create(messages=history, **options)
+        assert all(message["content"] for message in history)
+        assert last.headers["midline-notes"] == "secret.redacted"
+        assert last.parse().usage.prompt_tokens_details.cached_tokens > 30
+        assert "masked=password" in worker.log

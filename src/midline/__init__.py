@@ -89,6 +89,8 @@ if TYPE_CHECKING:
     from midline.diagnostics import Explanation, explain
     from midline.formats.imports import from_openai, read_request
     from midline.middlewares.standard_pipeline import standard
+    from midline.proxy.client import async_http_client, http_client
+    from midline.proxy.gateway import gateway
     from midline.transports.cloud_auth import AwsAuth, AzureAuth, GoogleAuth
 else:
     __getattr__ = lazy_exports(
@@ -98,6 +100,8 @@ else:
         **{
             "formats.imports": "from_openai read_request",
             "middlewares.standard_pipeline": "standard",
+            "proxy.client": "async_http_client http_client",
+            "proxy.gateway": "gateway",
             "transports.cloud_auth": "AwsAuth AzureAuth GoogleAuth",
         },
     )
@@ -196,9 +200,12 @@ __all__ = [
     "UsageUpdate",
     "User",
     "Wire",
+    "async_http_client",
     "dumps",
     "explain",
     "from_openai",
+    "gateway",
+    "http_client",
     "loads",
     "read_request",
     "scrub",

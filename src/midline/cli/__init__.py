@@ -1,4 +1,4 @@
-"""The `midline` command. Only `check` needs a key or a network."""
+"""The `midline` command. Only `check` and `serve` use a key or a network."""
 
 import argparse
 import os
@@ -24,8 +24,29 @@ def _add_route(command: argparse.ArgumentParser) -> None:
     command.add_argument("--base-url", metavar="URL", help="for a provider that midline does not know")
 
 
+def _add_serve(serve: argparse.ArgumentParser) -> None:
+    serve.epilog = (
+        "$MIDLINE_TOKENS (tenant=TOKEN,...) lists the callers who may use the gateway's keys. Those are in "
+        "the providers' usual variables, or in $MIDLINE_KEYS (upstream=KEY,...)."
+    )
+    add = serve.add_argument
+    add("--pipeline", metavar="MODULE:NAME", help="your pipeline (default: the standard one)")
+    add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+    add("--port", type=int, default=8787, help="0 picks a free one (default: %(default)s)")
+    add("--upstream", action="append", default=[], metavar="NAME[=URL]", help="serve only those given")
+    add("--store", metavar="PATH|URL", help="the side store (default: $MIDLINE_STORE, or a file of yours)")
+    add("--allow", action="append", default=[], metavar="PATH", help="let requests to it pass unread")
+    add("--host-name", action="append", default=[], metavar="NAME", help="a name that reaches it on loopback")
+    add("--max-body", type=float, default=64, metavar="MIB", help="for a request (default: %(default)s)")
+    add(
+        "--drain", type=int, default=600, metavar="SECONDS", help="for calls at a stop (default: %(default)s)"
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="midline", description="See what an LLM request pipeline does.")
+    parser = argparse.ArgumentParser(
+        prog="midline", description="See what an LLM request pipeline does, or serve one."
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     render = commands.add_parser("render", help="print the body that would be sent for a conversation")
@@ -59,6 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--profile", metavar="JSON", help="fields to override, or a model whose rules apply")
     check.add_argument("--dry-run", action="store_true", help="only say what it would spend")
 
+    _add_serve(commands.add_parser("serve", help="run a pipeline as a gateway, for any client"))
     commands.add_parser(
         "demo", help="compare naive cache markers with the standard pipeline, in a simulation"
     )

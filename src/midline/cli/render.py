@@ -1,8 +1,4 @@
-import inspect
-import os
-import sys
 from argparse import Namespace
-from importlib import import_module
 from itertools import groupby
 
 from rich.console import Console
@@ -10,12 +6,13 @@ from rich.highlighter import JSONHighlighter
 
 from midline.archive.text import history_of, is_archive, parse_document
 from midline.basics import jsonio
+from midline.cli.pipelines import pipeline_named
 from midline.cli.terminal import console, opened, say
-from midline.errors import ArchiveError, ConfigurationError, LimitExceeded
+from midline.errors import ArchiveError, LimitExceeded
 from midline.formats.imports import read_request
 from midline.ir import Assistant, Request
 from midline.middlewares.standard_pipeline import standard
-from midline.pipeline import Pipeline, Wire
+from midline.pipeline import Wire
 from midline.sensitive.scrub import printable
 from midline.targets import Target
 
@@ -25,7 +22,7 @@ _NOTES_PER_CODE = 3
 
 def run(options: Namespace) -> int:
     target = Target(options.to, api=options.api, base_url=options.base_url)
-    pipeline = _pipeline(options.pipeline) if options.pipeline else standard()
+    pipeline = pipeline_named(options.pipeline) if options.pipeline else standard()
     wire = pipeline.render(_request(options.file, target))
 
     out, body = console(), printable(jsonio.pretty(wire.scrubbed()))
@@ -49,23 +46,6 @@ def _request(path: str, target: Target) -> Request:
         raise ArchiveError(f"{path}: {error}") from None
     notes = [note for message in history if isinstance(message, Assistant) for note in message.notes]
     return Request(target, history, notes=tuple(note.replace(middleware="from_openai") for note in notes))
-
-
-def _pipeline(name: str) -> Pipeline:
-    module, _, attribute = name.rpartition(":")
-    if not module or not attribute:
-        raise ConfigurationError(f"--pipeline takes module:name, such as app.llm:pipeline, not {name!r}.")
-    sys.path.insert(0, os.getcwd())
-    try:
-        found = getattr(import_module(module), attribute)
-        found = found() if callable(found) and not inspect.signature(found).parameters else found
-    except Exception as error:
-        raise ConfigurationError(
-            f"--pipeline {name} cannot be loaded: {type(error).__name__}: {error}"
-        ) from None
-    if not isinstance(found, Pipeline):
-        raise ConfigurationError(f"--pipeline {name} is a {type(found).__name__}, not a Pipeline.")
-    return found
 
 
 def _report(err: Console, wire: Wire, *, steps: bool) -> None:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         assert_reasoning_survives,
     )
     from midline.testing.fake import Call, FakeProvider, Fault, Say
+    from midline.testing.interception import Interception, MemoryStore
     from midline.testing.playback import connect, play
     from midline.testing.snapshots import effect, without_content
     from midline.testing.stores import assert_store_conforms
@@ -21,6 +22,7 @@ else:  # pytest imports this package for every run, whether or not the tests use
         assertions="assert_cache_reusable assert_nothing_leaks "
         "assert_prefix_stable assert_reasoning_survives",
         fake="Call FakeProvider Fault Say",
+        interception="Interception MemoryStore",
         playback="connect play",
         snapshots="effect without_content",
         stores="assert_store_conforms",
@@ -30,6 +32,8 @@ __all__ = [
     "Call",
     "FakeProvider",
     "Fault",
+    "Interception",
+    "MemoryStore",
     "Say",
     "assert_cache_reusable",
     "assert_nothing_leaks",

@@ -1,20 +1,37 @@
-"""Requests as text for a snapshot: wire key order kept, opaque state as digests, no credentials."""
+"""Requests and replies as text for a snapshot: in wire order, opaque state as digests, no credentials."""
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from difflib import unified_diff
 
+from midline.archive.entries import to_entry
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.ir import Note, Request
+from midline.ir import Assistant, Note, Request
+from midline.middlewares.redact.records import without_restored
 from midline.pipeline import Pipeline, Wire
 from midline.pipeline.middleware import AnyMiddleware
-from midline.sensitive.scrub import printable
+from midline.sensitive.scrub import printable, scrub
 
 
 def describe(wire: Wire, *, content: bool = True) -> str:
     headers = [f"{name}: {value}" for name, value in wire.headers.items()]
     return _text([f"POST {wire.url}", *headers, "", *_lines(wire.scrubbed(content=content))], wire.notes)
+
+
+def describe_reply(reply: Assistant) -> str:
+    """Its parts, with placeholders where values were put back, and what else tells two replies apart."""
+    with suppress(LookupError, TypeError, ValueError):  # a later edit has moved them
+        reply = without_restored(reply)[0]
+    parts = jsonio.parse(to_entry(Assistant(reply.parts)))["parts"]
+    for holder in (holder for part in parts for holder in (part, part.get("native") or {})):
+        holder.pop("state", None)
+    state = (
+        reply.state and reply.state.opaque and ("kept" if reply.state.carrier == reply.digest else "edited")
+    )
+    about = jsonio.present(model=reply.model, stop_reason=reply.stop_reason, state=state or None)
+    return _text(_lines(scrub(about | {"parts": parts})), reply.notes)
 
 
 def without_content(wire: Wire) -> str:

@@ -1,0 +1,77 @@
+"""`midline serve`: the gateway, on uvicorn."""
+
+import logging
+import os
+import socket
+from argparse import Namespace
+from collections.abc import Mapping
+
+from midline.cli.pipelines import pipeline_named
+from midline.errors import ConfigurationError
+from midline.proxy.gateway import gateway
+from midline.proxy.gateway.call_log import logger
+from midline.proxy.gateway.upstreams import Upstream
+from midline.targets.providers import PROVIDERS
+
+
+def run(options: Namespace) -> int:
+    try:
+        import uvicorn
+    except ImportError:
+        raise ConfigurationError("midline serve needs midline's serve extra.") from None
+    app = gateway(
+        pipeline_named(options.pipeline) if options.pipeline else None,
+        upstreams={name: url or None for name, _, url in (u.partition("=") for u in options.upstream)}
+        or None,
+        tokens=_pairs("MIDLINE_TOKENS"),
+        keys=_pairs("MIDLINE_KEYS"),
+        store=options.store or os.environ.get("MIDLINE_STORE") or None,
+        allow=options.allow,
+        max_body=int(options.max_body * 2**20),
+        hosts=options.host_name,
+    )
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+    # uvicorn's own line for each request would show a key in a query.
+    config = uvicorn.Config(
+        app, access_log=False, log_level="warning", timeout_graceful_shutdown=options.drain, ws="none"
+    )
+    with _listening(options.host, options.port) as listener:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
+        _announce(
+            f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", app.state.upstreams
+        )
+        uvicorn.Server(config).run([listener])
+    return 0
+
+
+def _pairs(variable: str) -> dict[str, str]:
+    """Secrets come from the environment, since any user can list a process's arguments."""
+    pairs = [entry.partition("=") for entry in os.environ.get(variable, "").replace(",", " ").split()]
+    if not all(name and value for name, _, value in pairs):
+        raise ConfigurationError(f"${variable} should be like first=VALUE,second=VALUE.")
+    return {name: value for name, _, value in pairs}
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except (OSError, OverflowError) as error:
+        raise ConfigurationError(f"Port {port} of {host} cannot be used: {error}. Try --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each delta could wait for the last
+    return listener
+
+
+def _announce(url: str, upstreams: Mapping[str, Upstream]) -> None:
+    print(f"midline is listening on {url}. Give your apps these base URLs:\n")
+    for upstream in upstreams.values():
+        variables = PROVIDERS[upstream.provider].url_env if upstream.provider else ()
+        setting = f"export {variables[0]}={url}{upstream.path}" if variables else url + upstream.path
+        print(f"  {setting:<72} # {upstream.base.host}")
+    print(flush=True)

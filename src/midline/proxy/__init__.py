@@ -1,0 +1,1 @@
+"""Running a pipeline under another client: in its process, or as a gateway."""

@@ -1,0 +1,120 @@
+"""Telling from a URL what a client asks for, and of whom."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from midline.adapters import Adapter, Front
+from midline.adapters.serving.front import Action
+from midline.errors import InvalidRequest
+from midline.formats.registry import adapter_for
+from midline.proxy.http import Incoming, is_about_the_sdk
+from midline.targets import Target
+from midline.targets.providers import PROVIDERS
+from midline.targets.rules import is_known
+
+_APIS = ("anthropic", "responses", "chat", "gemini")
+_UNKNOWN = "custom"
+_CLOUD_HOSTS = {
+    r".*\.(openai\.azure\.com|cognitiveservices\.azure\.com|services\.ai\.azure\.com)": "azure",
+    r"bedrock-(runtime|mantle)\..*\.(amazonaws\.com|api\.aws)": "bedrock",
+    r"(.*-)?aiplatform\.(.*\.)?googleapis\.com": "vertex_ai",
+    r".*\.api\.openai\.com": "openai",
+}
+_HOSTS = {
+    url.split("/")[2]: name
+    for name, provider in PROVIDERS.items()
+    for url in provider.urls.values()
+    if url and url.startswith("https") and "{" not in url
+}
+
+
+class Address(NamedTuple):
+    adapter: Adapter
+    front: Front
+    action: Action
+    parts: dict[str, str | None]
+    """The groups of the path's pattern."""
+
+
+class Addresses:
+    def __init__(self, own_adapters: Iterable[Adapter]) -> None:
+        adapters = {adapter.api: adapter for adapter in (*map(adapter_for, _APIS), *own_adapters)}
+        self._fronts = [(adapter, front) for adapter in adapters.values() if (front := adapter.front())]
+
+    def of(self, path: str) -> Address | None:
+        """`None` for a path that is no model call."""
+        for adapter, front in self._fronts:
+            for pattern, action in front.paths.items():
+                if match := re.fullmatch(pattern, path):
+                    return Address(adapter, front, action, match.groupdict())
+        return None
+
+    def front_for(self, incoming: Incoming) -> Front:
+        """The one whose errors the client's SDK reads, whatever it has asked for."""
+        if address := self.of(incoming.url.path):
+            return address.front
+        headers = incoming.headers
+        api = (
+            "anthropic"
+            if "anthropic-version" in headers
+            else "gemini"
+            if "x-goog-api-client" in headers
+            else "chat"
+        )
+        return next((front for adapter, front in self._fronts if adapter.api == api), self._fronts[0][1])
+
+
+def target_of(incoming: Incoming, address: Address, model: object) -> Target:
+    """With the client's own URL and headers, so that nothing comes from the environment."""
+    url, api, parts = incoming.url, address.adapter.api, address.parts
+    if not (model and isinstance(model, str)):
+        raise InvalidRequest("The request names no model.")
+    if incoming.headers.get("authorization", "").startswith("AWS4"):
+        raise InvalidRequest(
+            "AWS's signature covers the body, which a pipeline changes. Use a Bedrock API key."
+        )
+    query = url.query.decode()
+    base_url = f"{url.scheme}://{url.netloc.decode()}{parts['root']}"
+    if own := "&".join(pair for pair in query.split("&") if pair not in ("", "alt=sse")):
+        base_url += f"?{own}"
+    headers = tuple(
+        pair
+        for pair in incoming.headers.items()
+        if not is_about_the_sdk(pair[0]) and pair[0] != "content-type"
+    )
+    provider = (
+        "vertex_ai"
+        if "/publishers/" in url.path
+        else incoming.provider or _provider(url.host, address, model)
+    )
+    provider = "foundry" if (provider, api) == ("azure", "anthropic") else provider
+    place = {name: parts[name] for name in ("project", "region") if parts.get(name)}
+    version = {"api_version": parts["version"]} if parts.get("version") else None
+    return Target(
+        f"{provider}/{model}",
+        api=api,
+        base_url=base_url,
+        headers=dict(headers),
+        profile=version,
+        region=place.get("region"),
+        project=place.get("project"),
+    )
+
+
+def _provider(host: str, address: Address, model: str) -> str:
+    """An unknown host that serves a vendor's model in that vendor's format stands in front of the vendor."""
+    return _by_host(host) or _by_model(address.adapter.provider, model, address.adapter.api)
+
+
+@lru_cache(maxsize=256)
+def _by_host(host: str) -> str | None:
+    return _HOSTS.get(host) or next(
+        (name for at, name in _CLOUD_HOSTS.items() if re.fullmatch(at, host)), None
+    )
+
+
+@lru_cache(maxsize=256)
+def _by_model(vendor: str | None, model: str, api: str) -> str:
+    return vendor if vendor and "/" not in model and is_known(vendor, model, api) else _UNKNOWN

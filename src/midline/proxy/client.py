@@ -1,0 +1,162 @@
+"""httpx2 clients that run a pipeline, for any SDK that takes one."""
+
+import re
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypedDict, Unpack
+
+import httpx2
+
+from midline.errors import ConfigurationError, Timeout, TransportError
+from midline.pipeline import Pipeline
+from midline.pipeline.drivers import Driven, by_hand, on_loop
+from midline.pipeline.feed import Feed
+from midline.proxy.core import DAYS_KEPT, Outcome, Proxy
+from midline.proxy.http import Head, Incoming, Tenant, checked_tenant, forwarded, keys_of, tenant_of
+from midline.proxy.side_store import StoreOption
+from midline.sensitive.frames import clear_locals, hides_locals
+from midline.sensitive.secret import Secret
+from midline.transports.http import DEFAULT_TIMEOUT
+
+_SHORT_LIVED = re.compile(r"eyJ|ya29\.|bedrock-api-key-")
+"""How the clouds' tokens begin. They change within a conversation, so they cannot stand for a tenant."""
+_HTTPX_DEFAULT_TIMEOUT = httpx2.Timeout(5).as_dict()
+
+
+class ClientOptions(TypedDict, total=False):
+    """The keyword arguments of `http_client`."""
+
+    provider: str | None
+    store: StoreOption
+    tenant: Tenant
+    allow: Iterable[str]
+    days: float
+
+
+def http_client(pipeline: Pipeline | None = None, **options: Unpack[ClientOptions]) -> httpx2.Client:
+    """A client for an SDK's `http_client=`, which takes each model call through a pipeline.
+
+    The SDK's URL, credentials, settings, timeout and retries hold. `Retry` is left out of the pipeline.
+
+    Args:
+        pipeline: By default, `standard()`.
+        provider: Whose rules apply, if the host does not tell.
+        store: The side store: a file, a `postgresql://` URL or a `SideStore`. By default it is a file in
+            the user's state folder.
+        tenant: Whose entries in that store apply: a name, or a function from a request's headers to one. By
+            default, each API key is a tenant.
+        allow: The ends of other paths whose requests may pass unread, such as `/embeddings`.
+        days: How long an entry lasts without being used.
+    """
+    return httpx2.Client(transport=_Transport(pipeline, **options), follow_redirects=True)
+
+
+def async_http_client(
+    pipeline: Pipeline | None = None, **options: Unpack[ClientOptions]
+) -> httpx2.AsyncClient:
+    """`http_client`, for an async SDK on asyncio or trio."""
+    return httpx2.AsyncClient(transport=_Transport(pipeline, **options), follow_redirects=True)
+
+
+class _Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
+    @hides_locals
+    def __init__(
+        self,
+        pipeline: Pipeline | None,
+        *,
+        provider: str | None = None,
+        store: StoreOption = None,
+        tenant: Tenant = None,
+        allow: Iterable[str] = (),
+        days: float = DAYS_KEPT,
+    ) -> None:
+        if provider is not None and not (isinstance(provider, str) and re.fullmatch(r"[\w.-]+", provider)):
+            raise ConfigurationError("provider must be a name such as 'deepseek', without a model.")
+        self._provider, self._tenant = provider, checked_tenant(tenant)
+        self._proxy = Proxy(pipeline, store, allow, days)
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        incoming, blocking = self._incoming(request, request.read()), not self._proxy.needs_loop
+        drive = by_hand if blocking else on_loop
+        answer: Driven[Head | bytes, Outcome] = drive(
+            lambda emit: self._proxy.answer(incoming, emit, Outcome(), blocking=blocking)
+        )
+        with _as_httpx(httpx2.ConnectError):
+            return _response(next(answer), _Chunks(answer))
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        incoming = self._incoming(request, await request.aread())
+        answer: Feed[Head | bytes, Outcome] = Feed(
+            lambda emit: self._proxy.answer(incoming, emit, Outcome(), blocking=False)
+        )
+        chunks = _AsyncChunks(await answer.__aenter__())
+        try:
+            with _as_httpx(httpx2.ConnectError):
+                return _response(await anext(answer), chunks)
+        except BaseException:
+            await chunks.aclose()
+            raise
+
+    def _incoming(self, request: httpx2.Request, content: bytes) -> Incoming:
+        url, headers = request.url, forwarded(request.headers.multi_items())
+        tenant, keys = tenant_of(self._tenant, headers), keys_of(url, headers)
+        lasting = [key for key in keys if not _SHORT_LIVED.match(key)]
+        identity = f"tenant {tenant}" if tenant else f"keys {lasting}" if lasting else f"host {url.host}"
+        timeout = request.extensions.get("timeout")
+        if timeout == _HTTPX_DEFAULT_TIMEOUT:  # nobody chose it, and no model answers so soon
+            timeout = DEFAULT_TIMEOUT.as_dict()
+        return Incoming(
+            request.method, url, headers, content, self._provider, Secret(identity), tenant, timeout
+        )
+
+
+class _Chunks(httpx2.SyncByteStream):
+    def __init__(self, answer: Driven[Head | bytes, Outcome]) -> None:
+        self._answer = answer
+
+    def __iter__(self) -> Iterator[bytes]:
+        with _as_httpx(httpx2.ReadError):
+            for chunk in self._answer:
+                assert isinstance(chunk, bytes)
+                yield chunk
+
+    def close(self) -> None:
+        self._answer.close()
+
+
+class _AsyncChunks(httpx2.AsyncByteStream):
+    def __init__(self, answer: Feed[Head | bytes, Outcome]) -> None:
+        self._answer = answer
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        try:
+            chunk = await anext(self._answer)
+        except TransportError as error:
+            raise _httpx_error(error, httpx2.ReadError) from None
+        assert isinstance(chunk, bytes)
+        return chunk
+
+    async def aclose(self) -> None:
+        await self._answer.__aexit__(None)
+
+
+def _response(head: Head | bytes, chunks: _Chunks | _AsyncChunks) -> httpx2.Response:
+    assert isinstance(head, Head)
+    return httpx2.Response(head.status, headers=head.headers, stream=chunks)
+
+
+@contextmanager
+def _as_httpx(kind: type[httpx2.TransportError]) -> Iterator[None]:
+    try:
+        yield
+    except TransportError as error:
+        raise _httpx_error(error, kind) from None
+
+
+def _httpx_error(error: TransportError, kind: type[httpx2.TransportError]) -> httpx2.TransportError:
+    """An SDK turns this into its own error, and retries it."""
+    clear_locals(error)
+    return (httpx2.ReadTimeout if isinstance(error, Timeout) else kind)(str(error))

@@ -1,0 +1,51 @@
+"""What a client is told of an error that no provider has put in its own format."""
+
+from typing import NamedTuple
+
+from midline import errors
+from midline.sensitive.scrub import printable, scrub
+
+_STATUSES: list[tuple[type[errors.MidlineError], int]] = [
+    (errors.LimitExceeded, 413),
+    (errors.StoreError, 503),
+    (errors.MiddlewareError, 500),
+    (errors.MissingKey, 500),
+    (errors.Timeout, 504),
+    (errors.RateLimited, 429),
+    (errors.QuotaExceeded, 429),
+    (errors.BadRequest, 400),
+    (errors.CallError, 502),
+]
+
+
+class Refusal(errors.MidlineError):
+    """A request that is answered without asking any provider."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+class Failure(NamedTuple):
+    status: int
+    message: str
+    code: str | None
+    headers: list[tuple[str, str]]
+
+
+def failure_of(error: errors.MidlineError) -> Failure:
+    status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 400)
+    code = None
+    if isinstance(error, errors.ProviderError | Refusal):
+        status, code = error.status if error.status >= 400 else status, error.code
+    if isinstance(error, errors.ContextOverflow):
+        code = "context_length_exceeded"
+    elif isinstance(error, errors.ProviderError) and error.blocked:
+        status = 400
+    may_pass = isinstance(error, errors.StoreError) or (
+        isinstance(error, errors.CallError) and error.retryable
+    )
+    headers = [("x-should-retry", str(may_pass).lower())]  # OpenAI's and Anthropic's SDKs obey it
+    if isinstance(error, errors.CallError) and error.retry_after is not None:
+        headers.append(("retry-after", f"{error.retry_after:g}"))
+    return Failure(status, f"midline: {printable(scrub(str(error)))}", code, headers)

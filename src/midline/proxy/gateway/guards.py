@@ -1,0 +1,75 @@
+"""Who may call a gateway, and with whose key."""
+
+import hmac
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from ipaddress import ip_address
+
+import httpx2
+
+from midline.errors import ConfigurationError
+from midline.proxy.failures import Refusal
+from midline.proxy.gateway.upstreams import Upstream
+from midline.proxy.http import KEY_HEADERS, keys_of
+from midline.sensitive.secret import Secret
+
+_SHORTEST_TOKEN = 16
+_OF_AN_ACCOUNT = ("openai-organization", "openai-project", "x-goog-user-project", "anthropic-workspace-id")
+
+
+def refuse_web_pages(headers: Mapping[str, str], host: str, local_address: str, hosts: Iterable[str]) -> None:
+    """Any page that a user opens can reach their loopback, also under a name of its own (DNS rebinding)."""
+    if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
+        raise Refusal(403, "web_page", "The gateway takes no requests from web pages.")
+    name = re.sub(r":\d*$", "", host).strip("[]").lower()
+    if _is_loopback(local_address) and name not in ("localhost", *hosts) and not _is_address(name):
+        raise Refusal(
+            403, "unknown_host", "The gateway is not known by this name. List it in hosts=, or --host-name."
+        )
+
+
+def _is_loopback(address: str) -> bool:
+    return _is_address(address) and ip_address(address.removeprefix("::ffff:")).is_loopback
+
+
+def _is_address(name: str) -> bool:
+    with suppress(ValueError):
+        return bool(ip_address(name).version)
+    return False
+
+
+class Tokens:
+    """A caller shows one in place of an API key, and then gets to use the gateway's keys."""
+
+    def __init__(self, tokens: Mapping[str, str]) -> None:
+        if not isinstance(tokens, Mapping) or not all(
+            isinstance(name, str) and isinstance(token, str) and len(token) >= _SHORTEST_TOKEN
+            for name, token in tokens.items()
+        ):
+            raise ConfigurationError(
+                f"Each token needs a tenant's name, and {_SHORTEST_TOKEN} characters or more."
+            )
+        if len(set(tokens.values())) < len(tokens):
+            raise ConfigurationError("Two tenants have the same token.")
+        self._tokens = {name: Secret(token) for name, token in tokens.items()}
+
+    def holder(self, url: httpx2.URL, headers: Mapping[str, str]) -> str | None:
+        """The name of the token that the request has, wherever a key may go."""
+        keys = [key.encode() for key in keys_of(url, headers)]
+        for name, token in self._tokens.items():
+            if any(hmac.compare_digest(key, token.reveal().encode()) for key in keys):
+                return name
+        return None
+
+
+def with_lent_key(
+    url: httpx2.URL, headers: Mapping[str, str], upstream: Upstream
+) -> tuple[httpx2.URL, dict[str, str]]:
+    """The request with the gateway's key where the token was, or with none if the gateway has none."""
+    lent = {name: value for name, value in headers.items() if name not in (*KEY_HEADERS, *_OF_AN_ACCOUNT)}
+    if upstream.key:
+        where = next((name for name in KEY_HEADERS if headers.get(name)), "x-goog-api-key")
+        where = "x-api-key" if "anthropic-version" in headers and upstream.provider == "anthropic" else where
+        lent[where] = "Bearer " * (where == "authorization") + upstream.key.reveal()
+    return url.copy_remove_param("key") if "key" in url.params else url, lent

@@ -1,0 +1,72 @@
+"""The providers behind a gateway. They are fixed at its start, so no request can choose a host."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import quote
+
+import httpx2
+
+from midline.errors import ConfigurationError
+from midline.proxy.failures import Refusal
+from midline.sensitive.secret import Secret
+from midline.targets.environment import first_setting
+from midline.targets.providers import ALIASES, PROVIDERS
+from midline.targets.target import checked_url, header_value
+
+
+class Upstream(NamedTuple):
+    name: str
+    base: httpx2.URL
+    """As the vendor's SDK takes it."""
+    provider: str | None
+    key: Secret | None
+    """The gateway's own, to lend."""
+
+    @property
+    def path(self) -> str:
+        """What a client adds to the gateway's URL, to have its base URL."""
+        return f"/{self.name}" + "/v1" * self.base.path.rstrip("/").endswith("/v1")
+
+    def url(self, path: str, query: bytes) -> httpx2.URL:
+        """Where a request goes, given its decoded path after the upstream's name."""
+        if {".", ".."} & set(path.split("/")) or not path.isprintable() or re.search(r"[\\%]", path):
+            raise Refusal(400, "bad_path", "The path may not leave its upstream.")
+        root = self.base.path.rstrip("/")
+        path = path.removeprefix("v1/") if root.endswith("/v1") else path
+        queries = b"&".join(filter(None, (self.base.query, quote(query, safe="%=&+/:,@;?").encode())))
+        return self.base.copy_with(path=quote(f"{root}/{path}", safe="/:@"), query=queries or None)
+
+
+def upstreams_of(urls: Mapping[str, str | None] | None, keys: Mapping[str, str]) -> dict[str, Upstream]:
+    """By default: each hosted provider that has one URL, and any other whose variable gives it one."""
+    if urls is None:
+        urls = dict.fromkeys(name for name in PROVIDERS if _has_own_url(name))
+    if not isinstance(urls, Mapping) or not urls:
+        raise ConfigurationError(
+            "upstreams must be a dict from names to base URLs, or to None for the usual one."
+        )
+    if strays := keys.keys() - urls.keys():
+        raise ConfigurationError(f"keys names {min(strays)!r}, which is no upstream.")
+    return {name: _upstream(name, url, keys.get(name)) for name, url in urls.items()}
+
+
+def _has_own_url(name: str) -> bool:
+    provider = PROVIDERS[name]
+    return bool(first_setting(provider.url_env)) or (provider.needs_key and not provider.cloud)
+
+
+def _upstream(name: str, url: str | None, key: str | None) -> Upstream:
+    if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name, re.ASCII)) or name == "health":
+        raise ConfigurationError(f"{name!r} cannot be an upstream's name. Use letters, digits, '-' and '_'.")
+    provider = ALIASES.get(name, name)
+    entry = PROVIDERS.get(provider)
+    if url is None and entry:  # only then may a key come from the environment
+        found = first_setting(entry.url_env)
+        url = found[1] if found else next(iter(entry.urls.values()))
+        key = key or (first_setting(entry.key_env) or (None, None))[1]
+    if url is None or "{" in url:
+        raise ConfigurationError(f"The upstream {name!r} needs a base URL.")
+    checked_url(url, f"The URL of {name!r}")
+    lent = header_value(key, f"The key for {name!r}") if key else None
+    return Upstream(name, httpx2.URL(url), provider if entry else None, lent)

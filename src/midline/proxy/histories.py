@@ -1,0 +1,201 @@
+"""Reading a client's request, with its turns found again. Only what is new since its last request is read."""
+
+import threading
+import time
+from bisect import bisect_left
+from collections.abc import Hashable, Sequence
+from itertools import compress, count, groupby
+from operator import attrgetter, ne
+from typing import NamedTuple
+
+import msgspec
+from cachetools import LRUCache
+
+from midline.adapters import Reading
+from midline.errors import InvalidRequest
+from midline.formats.imports import request_of
+from midline.ir import Assistant, Message, Note, Request, ToolCall, ToolResult, leading_system
+from midline.proxy import clues, turns
+from midline.proxy.addresses import Address
+from midline.proxy.bodies import Body, parsed
+from midline.proxy.side_store import Entries
+from midline.targets import Target
+
+_BODY_BYTES = 32 * 2**20
+"""How much of recent requests is remembered."""
+_PROMPT_BYTES = 2**20
+_OVERHEAD = 8192
+_SEARCHED_ENTRIES = 64
+_FRESH_SECONDS = 3600
+"""After this a history is looked up anew, which keeps its entries from expiring."""
+
+
+class _Turn(NamedTuple):
+    """Where reading can resume."""
+
+    entry: int
+    position: int
+    calls: int
+    """How many calls come before it."""
+    prefix: bytes
+
+
+class _History(NamedTuple):
+    entries: Sequence[msgspec.Raw] = ()
+    start: int = 0
+    """The position of the first message that comes from the entries."""
+    as_sent: Sequence[Message] = ()
+    messages: Sequence[Message] = ()
+    turns: Sequence[_Turn] = ()
+    calls: Sequence[tuple[str, ToolCall]] = ()
+    notes: Sequence[Note] = ()
+    size: int = 0
+    since: float = 0
+
+
+class Read(NamedTuple):
+    request: Request
+    prefix: bytes
+    """The digest of the history without its system prompt."""
+
+
+_BEGINNING = _Turn(0, 0, 0, b"")
+
+
+class Histories:
+    """All that it remembers can be worked out again, so any worker can take any request."""
+
+    def __init__(self) -> None:
+        self._recent: LRUCache[Hashable, _History] = LRUCache(_BODY_BYTES, lambda h: min(h.size, _BODY_BYTES))
+        self._prompts: LRUCache[Hashable, Message] = LRUCache(
+            _PROMPT_BYTES, lambda m: min(_size(m), _PROMPT_BYTES)
+        )
+        self._lock = threading.Lock()
+
+    async def read(self, body: Body, address: Address, target: Target, entries: Entries) -> Read:
+        reader = entries.digest(b"reader"), target.route
+        earlier = self._take_earlier(reader, body.entries)
+        outcome = await _read(body, address, target, entries, earlier) if earlier else None
+        outcome = outcome or await _read(body, address, target, entries, _History(since=time.monotonic()))
+        assert outcome is not None
+        request, prefix, history = outcome
+
+        # What is worked out for a message is kept on it, and many conversations have one system prompt.
+        messages = list(request.messages)
+        with self._lock:
+            for position, message in enumerate(messages[: leading_system(messages)]):
+                messages[position] = self._prompts.setdefault((reader[0], message), message)
+            if history.turns and body.entries:
+                last = history.turns[-1].entry
+                self._recent[reader, last, hash(bytes(body.entries[last]))] = history
+        return Read(request.replace(messages=messages), prefix)
+
+    def _take_earlier(self, reader: Hashable, entries: Sequence[msgspec.Raw]) -> _History | None:
+        """The history whose last turn is among the latest entries."""
+        for place in range(len(entries) - 1, max(-1, len(entries) - _SEARCHED_ENTRIES), -1):
+            with self._lock:
+                history = self._recent.pop((reader, place, hash(bytes(entries[place]))), None)
+            if history:
+                return history if time.monotonic() < history.since + _FRESH_SECONDS else None
+        return None
+
+
+async def _read(
+    body: Body, address: Address, target: Target, entries: Entries, earlier: _History
+) -> tuple[Request, bytes, _History] | None:
+    """`None` if `earlier` proves to be of no use, or may be another conversation that began alike."""
+    shorter = min(len(earlier.entries), len(body.entries))
+    same = next(compress(count(), map(ne, earlier.entries, body.entries)), shorter)
+    known = max(0, bisect_left(earlier.turns, same, key=attrgetter("entry")) - 1)
+    resumed = earlier.turns[known] if known else _BEGINNING
+    request, reading = _read_from(resumed, body, address, target, earlier)
+    if known and reading.history_start != earlier.start:
+        return None
+
+    first = max(resumed.position, leading_system(request.messages))
+    calls, prefix = list(earlier.calls[: resumed.calls]), resumed.prefix
+    places, returned = list(earlier.turns[:known]), dict[int, turns.Returned]()
+    sources = {
+        position: list(group) for position, group in groupby(enumerate(reading.sources), lambda s: s[1][0])
+    }
+    with_state = {note.position for note in request.notes if note.code == "state.imported"}
+    for position, message in enumerate(request.messages[first:], first):
+        before, prefix = prefix, clues.prefix_after(prefix, message)
+        if type(message) is Assistant:
+            places.append(_Turn(resumed.entry + sources[position][0][0], position, len(calls), before))
+            calls += ((part.id, part) for part in message.parts if type(part) is ToolCall)
+            holders = [entry for _, (_, entry) in sources[position]]
+            returned[position] = turns.returned(
+                message, holders, prefix, address.front, position in with_state
+            )
+
+    kept = await entries.recall(clue for r in returned.values() for clue in (*r.turn_clues, *r.value_clues))
+    messages = list(request.messages)
+    messages[reading.history_start : resumed.position] = earlier.messages[earlier.start : resumed.position]
+    for position, sent in returned.items():
+        turn = turns.found(sent, kept)
+        if turn is None and known and any(clue in kept for clue in sent.turn_clues):
+            return None
+        messages[position] = turn = turn or turns.as_sent(sent, kept, target, address.front)
+        _answer_own_ids(messages, position, sent.turn)
+    for position in range(resumed.position, min(len(messages), len(earlier.messages))):
+        if messages[position] == earlier.messages[position]:  # the earlier one has what was worked out for it
+            messages[position] = earlier.messages[position]
+
+    notes = [note for note in earlier.notes if (note.position or 0) < resumed.position]
+    notes += (note for note in request.notes if not _is_restored(note, messages))
+    history = _History(
+        body.entries,
+        reading.history_start,
+        request.messages,
+        messages,
+        places,
+        calls,
+        [note for note in notes if note.position is not None],
+        body.size + _OVERHEAD,
+        earlier.since,
+    )
+    return request.replace(messages=messages, notes=notes), prefix, history
+
+
+def _read_from(
+    resumed: _Turn, body: Body, address: Address, target: Target, earlier: _History
+) -> tuple[Request, Reading]:
+    reading = Reading(target.api, target.scope, target.profile)
+    reading.earlier = resumed.entry, earlier.as_sent[earlier.start : resumed.position]
+    reading.calls = dict(earlier.calls[: resumed.calls])
+    rest = {name: value for name, value in body.fields.items() if name != "model"}
+    if body.entries:
+        rest[address.front.history_field] = list(map(parsed, body.entries[resumed.entry :]))
+    request = request_of(rest, address.adapter, target, reading, [])
+    for note in request.notes:
+        if note.code == "import.dropped":
+            raise InvalidRequest(
+                f"Nothing was sent, since this cannot pass the pipeline: {note.message} Remove it."
+            )
+    return request, reading
+
+
+def _answer_own_ids(messages: list[Message], position: int, as_sent: Assistant) -> None:
+    """Have a turn's results name its calls as the provider did. Some clients make up ids of their own."""
+    theirs, ours = (
+        [p.id for p in turn.parts if type(p) is ToolCall] for turn in (as_sent, messages[position])
+    )
+    if theirs == ours or len(theirs) != len(ours):
+        return
+    ids = dict(zip(theirs, ours, strict=True))
+    for later in range(position + 1, len(messages)):
+        if type(message := messages[later]) is Assistant:
+            break
+        if type(message) is ToolResult:
+            messages[later] = message.replace(call_id=ids.get(message.call_id, message.call_id))
+
+
+def _is_restored(note: Note, messages: Sequence[Message]) -> bool:
+    if note.code != "state.imported" or note.position is None or note.position >= len(messages):
+        return False
+    return type(turn := messages[note.position]) is Assistant and turn.state is not None
+
+
+def _size(message: Message) -> int:
+    return len(message.text) + _OVERHEAD

@@ -1,0 +1,85 @@
+"""A client's request and the start of its answer, and which headers go on from each."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+import httpx2
+from attrs import frozen
+
+from midline.errors import ConfigurationError
+from midline.sensitive.secret import Secret
+
+Tenant = str | Callable[[Mapping[str, str]], str | None] | None
+"""A tenant's name, or a function that gives one from a request's headers, whose names are in lower case."""
+
+NOTES_HEADER = "midline-notes"
+KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key", "authorization")
+_FOR_ONE_HOP = frozenset(
+    {"connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "trailer", "upgrade"}
+    | {"transfer-encoding", "content-length", "host", "expect", "accept-encoding", "date", "server"}
+)
+_ABOUT_THE_SDK = re.compile(
+    r"accept(-language)?|user-agent|via|x-stainless-.*|x-goog-api-client|x-server-timeout"
+)
+
+
+@frozen(repr=False)
+class Incoming:
+    method: str
+    url: httpx2.URL
+    """The provider's."""
+    headers: dict[str, str]
+    content: bytes
+    provider: str | None
+    """`None` if it has to be told from the URL."""
+    identity: Secret
+    """What tells this caller's entries in the side store from all others."""
+    tenant: str | None = None
+    timeout: Mapping[str, float | None] | None = None
+    is_remote: bool = False
+    """Whether it came over a connection, and not from a client in this process."""
+    may_borrow: bool = True
+    """Whether this process's own credentials may be spent on it."""
+
+
+class Head(NamedTuple):
+    status: int
+    headers: list[tuple[str, str]]
+
+
+def forwarded(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """A request's headers for the next hop."""
+    joined: dict[str, str] = {}
+    for name, value in headers:
+        if (name := name.lower()) not in _FOR_ONE_HOP:
+            joined[name] = f"{joined[name]}, {value}" if name in joined else value
+    return joined
+
+
+def returned(headers: Mapping[str, str]) -> list[tuple[str, str]]:
+    """A provider's headers for the client. The body has been decoded."""
+    pairs = headers.multi_items() if isinstance(headers, httpx2.Headers) else headers.items()
+    dropped = _FOR_ONE_HOP | {"content-encoding", "alt-svc", NOTES_HEADER}
+    return [(name, value) for name, value in pairs if name.lower() not in dropped and value.isascii()]
+
+
+def is_about_the_sdk(header: str) -> bool:
+    """Such a header is no credential, and would only make snapshots change with each release."""
+    return bool(_ABOUT_THE_SDK.fullmatch(header))
+
+
+def keys_of(url: httpx2.URL, headers: Mapping[str, str]) -> list[str]:
+    """The caller's keys and tokens, from wherever one may go."""
+    given = (*map(headers.get, KEY_HEADERS), url.params.get("key"))
+    return sorted({re.sub(r"^[Bb]earer +", "", value) for value in given if value})
+
+
+def checked_tenant(tenant: Tenant) -> Tenant:
+    if not (isinstance(tenant, str | None) or callable(tenant)):
+        raise ConfigurationError("tenant must be a name, or a function from a request's headers to one.")
+    return tenant
+
+
+def tenant_of(tenant: Tenant, headers: Mapping[str, str]) -> str | None:
+    return (tenant(headers) if callable(tenant) else tenant) or None

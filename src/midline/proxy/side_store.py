@@ -1,0 +1,95 @@
+"""One tenant's view of the side store.
+
+A *clue* is something that the client will send back. Both an entry's key and the secret that encrypts it are
+derived from the tenant and the clue, so the store can be read only by whoever has the conversation already.
+"""
+
+import hmac
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from midline.archive import Kept, PostgresStore, SideStore, SQLiteStore
+from midline.basics import jsonio
+from midline.errors import ConfigurationError, StoreError
+from midline.sensitive.frames import hides_locals
+from midline.sensitive.secret import Secret
+
+VERSION = 1
+_NONCE_BYTES, _KEY_BYTES = 12, 20
+
+StoreOption = SideStore | str | os.PathLike[str] | None
+"""A store, a PostgreSQL URL or a file. By default, a file in the user's state folder."""
+
+
+@hides_locals
+def store_of(given: StoreOption) -> SideStore:
+    if given is None:
+        from platformdirs import user_state_path
+
+        folder = user_state_path("midline")
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise StoreError(
+                f"{folder} cannot be made: {error.strerror}. Give a store of your own."
+            ) from None
+        return SQLiteStore(folder / "side-store.db")
+    if isinstance(given, str) and given.startswith(("postgresql://", "postgres://")):
+        return PostgresStore(given)
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and "://" not in given):
+        return SQLiteStore(given)
+    if isinstance(given, str) or not hasattr(given, "recall"):
+        raise ConfigurationError("store must be a path, a postgresql:// URL or a SideStore.")
+    return given
+
+
+class Entries:
+    def __init__(self, store: SideStore, seconds: float, identity: Secret, *, blocking: bool) -> None:
+        self._store, self._seconds, self._identity, self._blocking = store, seconds, identity, blocking
+
+    async def recall(self, clues: Iterable[bytes]) -> dict[bytes, Kept]:
+        """Each clue's entry, decrypted. A damaged one counts as missing."""
+        derived = {clue: self.digest(clue) for clue in clues}
+        if not (keys := [digest[:_KEY_BYTES] for digest in derived.values()]):
+            return {}
+        if self._blocking:
+            stored = self._store.recall(keys, seconds=self._seconds)
+        else:
+            stored = await self._store.arecall(keys, seconds=self._seconds)
+        found = {}
+        for clue, digest in derived.items():
+            if kept := stored.get(digest[:_KEY_BYTES]):
+                with suppress(InvalidTag, ValueError):
+                    found[clue] = kept._replace(value=_opened(kept.value, digest))
+        return found
+
+    async def keep(self, values: Mapping[bytes, bytes], owner: bytes) -> None:
+        """Store a value under each clue. `owner` is the same for replies that may stand for each other."""
+        entries = {}
+        for clue, value in values.items():
+            digest, nonce = self.digest(clue), os.urandom(_NONCE_BYTES)
+            entries[digest[:_KEY_BYTES]] = (
+                bytes([VERSION]) + nonce + _cipher(digest).encrypt(nonce, value, None)
+            )
+        owner = self.digest(b"owner " + owner)[:_KEY_BYTES]
+        if self._blocking:
+            self._store.keep(entries, owner=owner, seconds=self._seconds)
+        else:
+            await self._store.akeep(entries, owner=owner, seconds=self._seconds)
+
+    def digest(self, clue: bytes) -> bytes:
+        return hmac.digest(jsonio.utf8(self._identity.reveal()), clue, "sha512")
+
+
+def _cipher(digest: bytes) -> AESGCM:
+    return AESGCM(digest[-32:])
+
+
+def _opened(sealed: bytes, digest: bytes) -> bytes:
+    if sealed[:1] > bytes([VERSION]):
+        raise StoreError(f"The side store has an entry of version {sealed[0]}. Upgrade midline.")
+    return _cipher(digest).decrypt(sealed[1 : 1 + _NONCE_BYTES], sealed[1 + _NONCE_BYTES :], None)

@@ -1,0 +1,72 @@
+"""Where each attempt of a client's call goes, and with whose credentials."""
+
+from collections.abc import Collection
+
+from midline.errors import AuthenticationError, MissingKey
+from midline.ir import Request
+from midline.proxy.http import Incoming, is_about_the_sdk
+from midline.targets import Target
+from midline.targets.credentials import BEARER, credentials_of
+from midline.targets.providers import LITELLM
+from midline.transports import Post
+
+
+class NotLent(AuthenticationError):
+    """A middleware chose a target that needs the gateway's credentials, for a caller with no token."""
+
+    status = 403
+
+
+class Steering:
+    """`own` is the client's target, and `fields` are those of its body that midline has no name for."""
+
+    def __init__(self, incoming: Incoming, own: Target, fields: Collection[str]) -> None:
+        self._incoming, self._own, self._fields = incoming, own, fields
+
+    def aimed(self, request: Request) -> Request:
+        target, own = request.target, self._own
+        if target is own:
+            return request
+        has_own_way = target.base_url or target.api_key or target.private_headers or target.route.entry.cloud
+        if target.provider == own.provider and target.api != LITELLM and not has_own_way:
+            target = target.replace(base_url=own.base_url, headers=own.headers + target.headers)
+        if not (self._incoming.may_borrow or self._is_the_callers(target) or _is_keyless(target)):
+            raise NotLent(f"{target.name} needs the gateway's credentials. Send a gateway token as your key.")
+        request = request.replace(target=target)
+        if target.api != own.api and (
+            foreign := [name for name in request.extra_body if name in self._fields]
+        ):
+            rest = {name: value for name, value in request.extra_body.thaw().items() if name not in foreign}
+            why = f"{len(foreign)} of the body's fields are left out: they were written for {own.name}."
+            return request.replace(extra_body=rest).with_note("setting.changed", why)
+        return request
+
+    def posted(self, post: Post) -> Post:
+        incoming, target = self._incoming, post.target
+        post = post.replace(timeout=incoming.timeout)
+        if target.base_url != self._own.base_url:
+            return post
+        headers = {name: value for name, value in incoming.headers.items() if is_about_the_sdk(name)}
+        # A summary or a count has another path, and so may another model.
+        is_same = target.route == self._own.route and _method(post.url) == _method(incoming.url.path)
+        return post.replace(
+            url=str(incoming.url) if is_same else post.url, headers=headers | dict(post.headers)
+        )
+
+    def _is_the_callers(self, target: Target) -> bool:
+        return (
+            target.api_key is None
+            and target.base_url is not None
+            and (target.private_headers.items() <= self._own.private_headers.items())
+        )
+
+
+def _is_keyless(target: Target) -> bool:
+    try:
+        return not (target.route.entry.cloud or target.api == LITELLM or credentials_of(target, BEARER))
+    except MissingKey:
+        return False
+
+
+def _method(url: str) -> str:
+    return url.partition("?")[0].replace(":", "/").rpartition("/")[2]

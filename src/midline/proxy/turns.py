@@ -1,0 +1,104 @@
+"""Keeping a reply in the side store, and finding it again in a client's history."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from midline.adapters import Front
+from midline.adapters.encoding.tag import defang
+from midline.adapters.serving.writer import OWN_MARK
+from midline.archive import Kept, dumps, loads
+from midline.basics import jsonio
+from midline.basics.jsonio import Json
+from midline.ir import Assistant, Envelope, Extras, Reasoning, ToolCall, TurnPart
+from midline.ir.envelope import AS_SENT
+from midline.middlewares.redact.records import MASKED, without_restored
+from midline.proxy import clues
+from midline.proxy.side_store import Entries
+from midline.sensitive.placeholders import RESTORED
+from midline.targets import Target
+
+
+class Returned(NamedTuple):
+    """A turn as a client sent it back."""
+
+    turn: Assistant
+    entries: Sequence[Json]
+    """Those of the body that hold it."""
+    items: list[Json]
+    has_state: bool
+    turn_clues: list[bytes]
+    """The surest first."""
+    value_clues: list[bytes]
+
+
+def returned(
+    turn: Assistant, entries: Sequence[Json], prefix: bytes, front: Front, has_state: bool
+) -> Returned:
+    """`prefix` is the digest of the history with this turn."""
+    items = front.items_of(entries)
+    turn_clues = _turn_clues(clues.marks_of(items, turn.parts), turn.parts, prefix)
+    return Returned(turn, entries, items, has_state, turn_clues, _value_clues(turn.parts))
+
+
+async def remember(
+    entries: Entries, reply: Assistant, written: Sequence[TurnPart], prefix: bytes, restored: Assistant | None
+) -> None:
+    """`written` is what the client got. `restored` is the turn just after values were put back into it."""
+    items = jsonio.parse(reply.state.reveal())[0] if reply.state else []
+    marks = clues.marks_of(items, written)
+    if len(marks) > 2:  # OpenAI's streams give one item two ciphertexts, and its id does as well
+        del marks[1]
+    prefix = clues.prefix_with(prefix, clues.content_of(written))
+    values = dict.fromkeys(_turn_clues(marks, written, prefix), dumps([reply]).encode())
+    if restored is not None:
+        kinds = {type(restored.parts[row[0]]) for row in restored.records[RESTORED]}
+        ids = {call.id for call in restored.parts if type(call) is ToolCall and call.restored}
+        holders = [p for p in written if (p.id in ids if type(p) is ToolCall else type(p) in kinds)]
+        claims = {claim.placeholder: claim.value.reveal() for claim in without_restored(restored)[1]}
+        values |= dict.fromkeys(_value_clues(holders), jsonio.dump(claims))
+    state = reply.state.checksum if reply.state and reply.state.opaque else ""
+    await entries.keep(values, f"{state} {reply.digest}".encode() + reply.records.raw)
+
+
+def found(sent: Returned, kept: Mapping[bytes, Kept]) -> Assistant | None:
+    """The turn as the pipeline gave it. An entry that two conversations share belongs to neither."""
+    entry = next((kept[clue] for clue in sent.turn_clues if clue in kept and not kept[clue].is_shared), None)
+    if entry is None:
+        return None
+    (turn,) = loads(entry.value)
+    assert type(turn) is Assistant
+    is_plain = not (turn.state and turn.state.opaque) and RESTORED not in turn.records
+    if is_plain and sent.turn.extras and sent.turn.extras.fields:  # such as a speaker's name
+        turn = turn.replace(extras=sent.turn.extras)
+    marker = next((part.cache for part in sent.turn.parts if part.cache), None)
+    return turn.cached(marker.ttl) if marker else turn
+
+
+def as_sent(sent: Returned, kept: Mapping[bytes, Kept], target: Target, front: Front) -> Assistant:
+    """An unknown turn, with its raw state for that one target, and with the values that it may hold."""
+    turn = sent.turn
+    values = {
+        k: v for clue in sent.value_clues if clue in kept for k, v in jsonio.parse(kept[clue].value).items()
+    }
+    if values:
+        turn = turn.with_record(MASKED, values)
+    if not sent.has_state:
+        return turn
+    slots = [[n, n, "marker"] for n in range(len(sent.items))] if len(sent.items) == len(turn.parts) else []
+    said = "".join(turn.strings())
+    unsent = Extras(target.api, scope=target.scope)
+    unread = [Reasoning(text, extras=unsent) for text in front.unread(sent.entries) if text not in said]
+    turn = turn.replace(parts=[*turn.parts, *unread])
+    payload = jsonio.dump([sent.items, slots if target.profile.marks_turns else [], 0]).decode()
+    if OWN_MARK in payload or any(defang(text) != text for text in turn.strings()):
+        return sent.turn.replace(records=turn.records)
+    return turn.replace(state=Envelope(target.scope, turn.digest, AS_SENT, True, payload))
+
+
+def _turn_clues(marks: Sequence[str], parts: Sequence[TurnPart], prefix: bytes) -> list[bytes]:
+    content = clues.content_of(parts)
+    return [*(b"mark " + content + jsonio.utf8(mark) for mark in marks), b"prefix " + prefix]
+
+
+def _value_clues(parts: Sequence[TurnPart]) -> list[bytes]:
+    return [b"piece " + piece for piece in clues.pieces_of(parts)]

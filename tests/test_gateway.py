@@ -1,0 +1,272 @@
+"""The gateway: who may call it, with whose key, and what it logs."""
+
+import json
+import logging
+import os
+import re
+import signal
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import httpx2
+import pytest
+
+import midline
+from midline.cli import main
+from midline.middlewares import Fallback
+from midline.testing import FakeProvider, Fault, MemoryStore
+from midline.testing.fake.server import serve
+
+import apps
+from deployment import Deployment
+from sdks import HI
+from serving import needs_serve, served
+from support import CREDENTIAL, GPT
+
+pytestmark = needs_serve
+
+TOKEN = "a-token-for-the-blue-team"
+ASKED = {"model": "claude-sonnet-5-6", "max_tokens": 100, "messages": HI}
+MESSAGES = "/anthropic/v1/messages"
+
+
+class Gateway:
+    def __init__(self, pipeline=None, script=(), **options):
+        self.fake, self.requests = FakeProvider(script), []
+        upstream = httpx2.AsyncClient(transport=httpx2.MockTransport(self._answer))
+        pipeline = (pipeline or midline.standard()).replace(client=upstream)
+        app = midline.gateway(pipeline, **{"store": MemoryStore(), "tokens": {"blue": TOKEN}} | options)
+        self.client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://127.0.0.1")
+
+    def _answer(self, request):
+        self.requests.append(request)
+        if request.method == "GET":
+            return httpx2.Response(200, json={"data": []})
+        answer = httpx2.Client(transport=self.fake.transport).send(request)
+        return httpx2.Response(answer.status_code, headers=answer.headers, content=answer.content)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("given", "sent"), [("mine", "mine"), (TOKEN, "lent"), (TOKEN + "x", TOKEN + "x"), (None, None)]
+)
+async def test_the_gateways_key_is_lent_only_for_a_token(given, sent, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "lent")
+    gateway = Gateway()
+    await gateway.client.post(MESSAGES, json=ASKED, headers={"x-api-key": given} if given else {})
+    assert (str(gateway.requests[0].url), gateway.requests[0].headers.get("x-api-key")) == (
+        "https://api.anthropic.com/v1/messages",
+        sent,
+    )
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("path", ["/openai/v1/models", "/gemini/v1beta/models?key=" + TOKEN, "/local/models"])
+async def test_a_token_goes_no_further_and_the_environments_key_to_no_url_from_code(path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "of-the-environment")
+    urls = {"openai": "https://proxy.example.com/v1", "gemini": None, "local": "http://localhost:1"}
+    gateway = Gateway(upstreams=urls, keys={"gemini": "lent"})
+    await gateway.client.get(path, headers={} if "?" in path else {"authorization": f"Bearer {TOKEN}"})
+    sent = f"{gateway.requests[0].url} {gateway.requests[0].headers.raw}"
+    assert (TOKEN in sent, "of-the-environment" in sent, "lent" in sent) == (False, False, "gemini" in path)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("key", "status"), [(TOKEN, 200), ("mine", 529)])
+async def test_a_fallback_spends_the_gateways_key_only_for_a_token(key, status, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "lent")
+    gateway = Gateway(midline.standard(Fallback(GPT)), [Fault.overload()])
+    response = await gateway.client.post(MESSAGES, json=ASKED, headers={"x-api-key": key})
+    assert (response.status_code, len(gateway.requests)) == (status, 1 + (status == 200))
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("path", "headers", "status"),
+    [
+        (MESSAGES, {"origin": "https://example.com"}, 403),
+        (MESSAGES, {"origin": "null"}, 403),
+        (MESSAGES, {"sec-fetch-site": "cross-site"}, 403),
+        (MESSAGES, {"host": "rebound.example.com"}, 403),
+        (MESSAGES, {"content-length": "9" * 30}, 413),
+        ("/example.com/v1/messages", {}, 404),
+        ("/https://example.com/v1/messages", {}, 404),
+        ("/openai/v1/%2e%2e/admin/responses", {}, 400),
+        ("/openai/v1/%252e%252e/responses", {}, 400),
+        ("/anthropic/v1/messages/", {}, 403),
+        ("/anthropic/v1/complete", {}, 403),
+    ],
+)
+async def test_a_request_that_it_must_not_take_is_refused(path, headers, status):
+    gateway = Gateway()
+    response = await gateway.client.post(path, json=ASKED, headers=headers)
+    assert (response.status_code, "midline:" in response.json()["error"]["message"]) == (status, True)
+    assert gateway.requests == []
+
+
+@pytest.mark.anyio
+async def test_no_header_chooses_the_upstream():
+    gateway, elsewhere = Gateway(hosts=["llm.example.com"]), "llm.example.com"
+    await gateway.client.post(
+        MESSAGES, json=ASKED, headers={"host": elsewhere, "x-forwarded-host": elsewhere}
+    )
+    assert (gateway.requests[0].url.host, gateway.requests[0].headers["host"]) == ("api.anthropic.com",) * 2
+
+
+@pytest.mark.anyio
+async def test_a_body_of_unknown_length_is_refused_at_the_limit():
+    sent = []
+
+    class Endless:
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            sent.append(1)
+            return b" " * 100
+
+    response = await Gateway(max_body=1000).client.post(MESSAGES, content=Endless())
+    assert (response.status_code, len(sent)) == (413, 11)
+
+
+@pytest.mark.anyio
+async def test_each_call_gets_a_line_without_content_and_a_miss_its_cause(caplog):
+    caplog.set_level(logging.INFO, "midline.gateway")
+    gateway, history = Gateway(), [{"role": "user", "content": f"Canary, use {CREDENTIAL}."}]
+    for system in apps.RULES, apps.RULES, f"Canary. {apps.RULES}":
+        body = ASKED | {"messages": history, "system": system}
+        reply = (await gateway.client.post(MESSAGES, json=body, headers={"x-api-key": TOKEN})).json()
+        history += {"role": "assistant", "content": reply["content"]}, {"role": "user", "content": "More."}
+    await gateway.client.post(MESSAGES, json=ASKED | {"model": "a\nb"})
+    first, second, third, odd = (dict(f.split("=") for f in line.split()) for line in caplog.messages)
+    assert (first["tenant"], first["masked"], float(first["cost"]) > 0) == ("blue", "api_key", True)
+    assert (int(second["cache_read"]) > 5000, "miss" in second, third["miss"]) == (
+        True,
+        False,
+        "system_changed",
+    )
+    assert odd["status"] == "400"
+    assert not re.search(f"Canary|{CREDENTIAL}|{TOKEN}", caplog.text)
+
+
+@pytest.mark.anyio
+async def test_its_health_is_that_of_the_side_store(tmp_path):
+    gateway = Gateway(store=tmp_path / "side.db")
+    assert (await gateway.client.get("/health")).status_code == 200
+    (tmp_path / "side.db").write_text("damaged " * 100)
+    assert (await gateway.client.get("/health")).status_code == 503
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tokens": {"blue": "short"}},
+        {"tokens": {"blue": TOKEN, "red": TOKEN}},
+        {"upstreams": {"mine": None}},
+        {"upstreams": {"a/b": "http://localhost"}},
+        {"upstreams": {"openai": "localhost"}},
+        {"keys": {"opneai": "key"}},
+        {"max_body": 0},
+    ],
+)
+def test_wrong_arguments_are_refused(options):
+    with pytest.raises(midline.ConfigurationError):
+        midline.gateway(**options)
+
+
+def test_a_port_that_is_taken_is_named(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert main(["serve", "--port", str(taken.getsockname()[1])]) == 2
+    assert "Try --port" in capsys.readouterr().err
+
+
+def test_with_no_options_it_prints_the_base_urls_and_drains_at_a_stop():
+    arrived, may_answer = threading.Event(), threading.Event()
+    fake = FakeProvider(lambda body: (arrived.set(), may_answer.wait(30)) and "Late.")
+    with (
+        fake.serve() as upstream,
+        served(ANTHROPIC_BASE_URL=upstream) as worker,
+        ThreadPoolExecutor() as threads,
+    ):
+        url = worker.url
+        assert f"export OPENAI_BASE_URL={url}/openai/v1 " in worker.banner
+        assert f"export ANTHROPIC_BASE_URL={url}/anthropic " in worker.banner
+        call = threads.submit(httpx2.post, url + MESSAGES, json=ASKED, timeout=30)
+        assert arrived.wait(30)
+        worker.process.send_signal(signal.SIGTERM)
+        time.sleep(0.5)
+        may_answer.set()
+        assert call.result().json()["content"][0]["text"] == "Late."
+        worker.process.wait(30)
+        assert "status=200" in worker.log
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_caller_that_hangs_up_cancels_the_call(stream):
+    with socket.create_server(("127.0.0.1", 0)) as upstream:
+        upstream.settimeout(30)
+        with served("--upstream", f"anthropic=http://127.0.0.1:{upstream.getsockname()[1]}") as worker:
+            body = json.dumps(ASKED | {"stream": stream})
+            with socket.create_connection(("127.0.0.1", int(worker.url.rpartition(":")[2]))) as caller:
+                head = f"POST {MESSAGES} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}"
+                caller.sendall(f"{head}\r\n\r\n{body}".encode())
+                connection, _ = upstream.accept()
+            with connection:
+                connection.settimeout(30)
+                while connection.recv(65536):  # until the gateway hangs up in its turn
+                    pass
+            httpx2.get(f"{worker.url}/health", timeout=30)
+            assert "status=499" in worker.log
+
+
+def test_a_gateway_that_is_its_own_upstream_says_so():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with served("--port", str(port), ANTHROPIC_BASE_URL=f"http://127.0.0.1:{port}/anthropic") as worker:
+        assert "its own upstream" in httpx2.post(worker.url + MESSAGES, json=ASKED, timeout=30).text
+
+
+@pytest.fixture(scope="module")
+def relay():
+    """A gateway in front of whichever fake provider is put in the list."""
+    fakes = []
+
+    def handle(request):
+        return fakes[-1]._handle(request)
+
+    with ExitStack() as stack:
+        upstream = stack.enter_context(serve(handle))
+        arguments = ["--pipeline", "deployment:pipeline"]
+        arguments += (f"--upstream={name}={upstream}" for name in ("anthropic", "gemini"))
+        yield fakes, upstream, stack.enter_context(served(*arguments))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("trims", [False, True], ids=["steady", "trimming"])
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize(
+    ("app", "name"),
+    [
+        (apps.litellm(apps.CLAUDE), "anthropic"),
+        (apps.litellm(apps.GEMINI), "gemini"),
+        (apps.javascript, "anthropic"),
+    ],
+    ids=["litellm-claude", "litellm-gemini", "javascript"],
+)
+def test_an_app_in_any_language_keeps_its_reasoning_and_cache_and_never_sends_the_secret(
+    relay, app, name, stream, trims
+):
+    if app is not apps.javascript:
+        pytest.importorskip("litellm")
+    elif "NODE_PATH" not in os.environ:
+        pytest.skip("NODE_PATH names no folder with Anthropic's JavaScript SDK")
+    (fakes, upstream, worker), direct, deployment = relay, Deployment(), Deployment()
+    fakes.append(direct.fake)
+    with suppress(Exception):  # Claude refuses a history that has been trimmed
+        app(apps.Setting(upstream, None, None, stream, direct.shell, trims))
+    fakes.append(deployment.fake)
+    answer = app(apps.Setting(f"{worker.url}/{name}", None, None, stream, deployment.shell, trims))
+    deployment.check(answer, direct, trims=trims)

@@ -1,0 +1,305 @@
+"""Finding a client's turns again, and whose they are."""
+
+import json
+import shutil
+import stat
+import time
+from pathlib import Path
+
+import httpx2
+import pytest
+import time_machine
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import midline
+from midline import StoreError
+from midline.middlewares import AmbientContext
+from midline.testing import Call, FakeProvider, MemoryStore, Say
+
+from deployment import PASSWORD, policy
+from sdks import client_on
+from support import CREDENTIAL
+
+MESSAGES, CHAT = "https://api.anthropic.com/v1/messages", "https://api.openai.com/v1/chat/completions"
+SAMPLES = Path(__file__).with_name("samples")
+LABELLED = f"DB_PASSWORD={PASSWORD}"
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def turn(client, history, key="key", **fields):
+    """The reply as a client appends it, and the codes of the notes."""
+    body = {"model": "claude-sonnet-5-6", "max_tokens": 100, "messages": history} | fields
+    response = client.post(
+        MESSAGES, json=body, headers={"x-api-key": key, "anthropic-version": "2026-10-21"}
+    ).raise_for_status()
+    return {"role": "assistant", "content": response.json()["content"]}, response.headers.get(
+        "midline-notes", ""
+    )
+
+
+def results(reply):
+    return user(
+        [
+            {"type": "tool_result", "tool_use_id": b["id"], "content": "ok"}
+            for b in reply["content"]
+            if "id" in b
+        ]
+    )
+
+
+def echo(body):
+    """It uses the placeholder in its first message."""
+    stand_in = body["messages"][0]["content"][0]["text"].partition("=")[2]
+    return Say(f"Using {stand_in}.", reasoning="So.", calls=[Call("log_in", {"b": 1, "with": stand_in})])
+
+
+def thinker():
+    return FakeProvider(lambda body: Say("Done.", reasoning="So."))
+
+
+def respelled(reply):
+    reply["content"][-1]["input"] = {"with": PASSWORD, "b": 1.0}
+
+
+def without_thinking(reply):
+    del reply["content"][0]
+
+
+def with_own_ids(reply):
+    reply["content"][-1]["id"] = "made_up"
+
+
+def bare(reply):
+    without_thinking(reply)
+    with_own_ids(reply)
+
+
+@pytest.mark.parametrize("change", [respelled, without_thinking, with_own_ids, bare])
+def test_a_turn_is_found_in_any_clients_spelling(change):
+    fake = FakeProvider(echo)
+    client = client_on(fake, midline.standard(AmbientContext(now=time.time_ns)))
+    reply, _ = turn(client, [user(LABELLED)])
+    change(reply)
+    turn(client, [user(LABELLED), reply, results(reply)])
+    assert (fake.exchanges[-1].reasoning_kept, PASSWORD.encode() in fake.exchanges[-1].content) == (1, False)
+
+
+@pytest.mark.parametrize("kept", [slice(None), slice(1, 2), slice(2, 3), slice(0, 3, 2)])
+def test_a_restored_secret_stays_masked_in_any_piece_of_its_turn_after_its_label_is_gone(kept):
+    fake = FakeProvider(echo)
+    client = client_on(fake)
+    reply, _ = turn(client, [user(LABELLED)])
+    reply["content"] = reply["content"][kept]
+    turn(
+        client,
+        [user("Go=on"), reply, results(reply) if "id" in reply["content"][-1] else user("More.")],
+        system="New.",
+    )
+    assert PASSWORD.encode() not in fake.exchanges[-1].content
+
+
+def test_an_edit_by_the_app_is_sent_as_made_and_without_state():
+    fake = thinker()
+    client = client_on(fake, midline.standard(AmbientContext(now=time.time_ns)))
+    reply, _ = turn(client, [user("Hi")])
+    reply["content"] = [{"type": "text", "text": "Edited."}]
+    turn(client, [user("Hi"), reply, user("More.")])
+    assert (b"Edited." in fake.exchanges[-1].content, fake.exchanges[-1].reasoning_kept) == (True, 0)
+
+
+@pytest.mark.parametrize(
+    ("middlewares", "kept", "notes"), [([], 1, ""), ([policy], 0, "state.prefix_mismatch")]
+)
+def test_an_unknown_turn_is_bound_as_the_client_sent_it(middlewares, kept, notes):
+    fake = thinker()
+    tools = [{"name": name, "input_schema": {"type": "object"}} for name in "ba"]
+    reply, _ = turn(httpx2.Client(transport=fake.transport), [user("Hi")], tools=tools)
+    _, told = turn(
+        client_on(fake, midline.standard(*middlewares)), [user("Hi"), reply, user("More.")], tools=tools
+    )
+    assert ([e.error for e in fake.exchanges], fake.exchanges[-1].reasoning_kept, told) == (
+        [None] * 2,
+        kept,
+        notes,
+    )
+
+
+def test_an_unknown_turns_state_goes_to_no_other_model_and_its_text_is_scanned():
+    fake = FakeProvider([Say("Done.", reasoning=f"I saw {CREDENTIAL}."), Say("Done.", reasoning="So.")])
+    direct = httpx2.Client(transport=fake.transport)
+    telling, plain = (turn(direct, [user("Hi")])[0] for _ in range(2))
+    turn(client_on(fake), [user("Hi"), telling, user("More.")])
+    assert CREDENTIAL.encode() not in fake.exchanges[-1].content
+
+    elsewhere = midline.standard(
+        lambda r: r.replace(target=midline.Target("anthropic/claude-opus-4-6", api_key="k"))
+    )
+    turn(client_on(fake, elsewhere), [user("Hi"), plain, user("More.")])
+    assert plain["content"][0]["signature"].encode() not in fake.exchanges[-1].content
+
+
+def test_a_secret_in_a_chat_turns_raw_state_is_not_sent():
+    requests = []
+    details = [
+        {"type": "reasoning.text", "text": f"I saw {CREDENTIAL}.", "signature": "c2ln", "format": "unknown"}
+    ]
+    history = [
+        user("Hi"),
+        {"role": "assistant", "content": "Done.", "reasoning_details": details},
+        user("More."),
+    ]
+    client = client_on(lambda request: requests.append(request.content) or httpx2.Response(418))
+    client.post("https://openrouter.ai/api/v1/chat/completions", json={"model": "a/b", "messages": history})
+    assert CREDENTIAL.encode() not in requests[0]
+
+
+def test_the_clients_marker_on_a_turn_holds():
+    fake = thinker()
+    for client in client_on(fake, midline.Pipeline()), None:
+        maker = client or httpx2.Client(transport=fake.transport)
+        reply, _ = turn(maker, [user("Hi")])
+        reply["content"][-1]["cache_control"] = {"type": "ephemeral"}
+        turn(client or client_on(fake, midline.Pipeline()), [user("Hi"), reply, user("More.")])
+        assert fake.exchanges[-1].body["messages"][1] == reply
+
+
+class People:
+    """Several users of one app, each with a name in the ambient context."""
+
+    def __init__(self):
+        self.name, self.fake = "", FakeProvider(lambda body: "Done.")
+        self.client = client_on(
+            self.fake, midline.standard(AmbientContext(user=lambda: self.name, pinned=True))
+        )
+
+    def talk(self, name, history, key="key"):
+        self.name = name
+        body = {"model": "gpt-5.6", "messages": history}
+        reply = self.client.post(CHAT, json=body, headers={"authorization": f"Bearer {key}"}).json()
+        self.sent = self.fake.exchanges[-1].content.decode()
+        return [*history, reply["choices"][0]["message"], user("More.")]
+
+
+def test_two_conversations_that_both_say_done_are_told_apart():
+    people = People()
+    first, _ = people.talk("Ada", [user("One.")]), people.talk("Bo", [user("Two.")])
+    people.talk("Ada", first)
+    assert (people.sent.count("Ada"), "Bo" in people.sent) == (1, False)
+    assert people.sent.index("Ada") < people.sent.index("Done.")
+
+
+@pytest.mark.parametrize("key", ["key", "another tenant's"])
+def test_two_conversations_with_the_same_words_never_get_each_others_records(key):
+    people, history = People(), [user("Hi")]
+    for _ in range(4):
+        history = people.talk("Ada", history)
+    history = [user("Hi")]
+    for _ in range(5):
+        history = people.talk("Bo", history, key)
+        assert ("Ada" in people.sent, "Bo" in people.sent) == (False, True)
+
+
+def test_one_tenants_entries_never_apply_to_anothers_request():
+    people = People()
+    people.talk("Bo", people.talk("Ada", [user("Hi")]), "another tenant's")
+    assert "Ada" not in people.sent
+
+
+def test_a_token_that_is_renewed_is_the_same_tenant():
+    people = People()
+    people.talk("Bo", people.talk("Ada", [user("Hi")], "ya29.first"), "ya29.second")
+    assert "Ada" in people.sent
+
+
+def test_the_default_file_is_private_and_holds_no_key_value_or_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    noisy = midline.standard(AmbientContext(env=f"TOKEN={CREDENTIAL}"))
+    turn(client_on(FakeProvider(echo), noisy, store=None), [user(LABELLED)], key="canary-key")
+    files = list((tmp_path / "midline").iterdir())
+    assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
+    content = b"".join(path.read_bytes() for path in files)
+    assert not [
+        text for text in (PASSWORD, CREDENTIAL, "canary-key", "log_in", "Using") if text.encode() in content
+    ]
+
+
+def test_entries_expire(tmp_path):
+    fake, options = thinker(), {"store": tmp_path / "side.db", "days": 2}
+    ticking = midline.standard(AmbientContext(now="then"))
+    history = [user("Hi"), {"role": "assistant", "content": "Done."}, user("More.")]
+    turn(client_on(fake, ticking, **options), history[:1])
+    for days, kept in (0.5, 1), (3, 0):
+        with time_machine.travel(time.time() + days * 86_400):
+            turn(client_on(fake, ticking, **options), history)
+        assert fake.exchanges[-1].reasoning_kept == kept
+
+
+def test_a_side_store_of_version_1_opens(tmp_path):
+    fake, history = FakeProvider(echo), json.loads((SAMPLES / "side-store-1.json").read_text())
+    store = shutil.copy(SAMPLES / "side-store-1.db", tmp_path)
+    turn(client_on(fake, midline.standard(AmbientContext(now="later")), store=store), history)
+    assert (fake.exchanges[-1].reasoning_kept, PASSWORD.encode() in fake.exchanges[-1].content) == (1, False)
+
+
+class Down(MemoryStore):
+    def __init__(self, method):
+        super().__init__()
+        setattr(self, method, self.fail)
+
+    def fail(self, *arguments, **options):
+        raise StoreError("It is down.")
+
+
+def test_nothing_is_sent_while_turns_cannot_be_looked_up():
+    fake, history = FakeProvider(), [user("Hi"), {"role": "assistant", "content": "Done."}, user("More.")]
+    response = client_on(fake, store=Down("recall")).post(
+        CHAT, json={"model": "gpt-5.6", "messages": history}
+    )
+    assert (response.status_code, response.headers["x-should-retry"], fake.exchanges) == (503, "true", [])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_turn_that_could_not_be_kept_is_not_acknowledged(stream):
+    body = {"model": "gpt-5.6", "messages": [user("Hi")], "stream": stream}
+    text = client_on(FakeProvider(), store=Down("keep")).post(CHAT, json=body).text
+    assert ("It is down" in text, '"stop"' in text, "[DONE]" in text) == (True, False, False)
+
+
+EDITS = {
+    "go on": lambda history, place: history,
+    "edit": lambda history, place: [*history[: 2 * place], user("Other."), *history[2 * place + 1 :]],
+    "trim": lambda history, place: [user("Trimmed."), *history[2 * place + 1 :]],
+    "go back": lambda history, place: history[: 2 * place + 1],
+}
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([*EDITS, *["go on"] * 5]), st.integers(0, 9), st.sampled_from([None, None, "A."])
+        ),
+        min_size=5,
+        max_size=12,
+    )
+)
+def test_a_worker_that_remembers_a_conversation_sends_what_a_new_one_does(steps):
+    store, sent, pipeline = MemoryStore(), [], midline.standard(AmbientContext(now="then"))
+    fake = FakeProvider(
+        lambda body: Say(reasoning=f"Step {len(sent)}.", calls=[Call("read", {"n": len(sent)})])
+    )
+    warm, history = client_on(fake, pipeline, store=store), [user(LABELLED)]
+    for edit, place, system in steps:
+        history = EDITS[edit](history, place % (len(history) // 2 + 1))
+        cold = client_on(
+            lambda request: sent.append(request.content) or httpx2.Response(418), pipeline, store=store
+        )
+        body = {"model": "claude-sonnet-5-6", "max_tokens": 100, "messages": history, "system": system}
+        notes = cold.post(MESSAGES, json=body, headers={"x-api-key": "key"}).headers.get("midline-notes", "")
+        reply, told = turn(warm, history, system=system)
+        assert (fake.exchanges[-1].content, told) == (sent[-1], notes)
+        history = [*history, reply, results(reply)]

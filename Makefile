@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: example test lint bench
+.PHONY: example test lint reference bench
 
 example: $(VENV)/.runtime
 	@$(BIN)/midline render examples/conversation.json --to anthropic/claude-sonnet-5-6 --steps
@@ -16,11 +16,14 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+reference: $(VENV)/.dev
+	$(BIN)/python docs/make_reference.py >docs/reference.md
+
 # The peers get an environment of their own, and midline is installed there as users get it.
 bench:
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet . -r benchmarks/requirements.txt
-	for name in overhead footprint cache_cost long_task long_task_cpu audit_log credentials hostile_input soak; do \
+	for name in overhead under_a_client gateway footprint cache_cost long_task long_task_cpu audit_log credentials hostile_input soak; do \
 		.venv-bench/bin/python benchmarks/$$name.py || exit; \
 	done
 

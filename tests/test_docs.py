@@ -37,6 +37,8 @@ def model(body):
 
 @pytest.mark.parametrize("page", EXAMPLES)
 def test_a_pages_examples_run_in_order(page, monkeypatch, tmp_path):
+    for module in re.findall(r"^import (openai|anthropic)$", "\n".join(EXAMPLES[page]), re.M):
+        pytest.importorskip(module)
     transport = FakeProvider(model).transport
 
     async def async_client():
@@ -64,6 +66,10 @@ def test_an_example_program_runs(example, output, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [example])
     runpy.run_path(str(ROOT / "examples" / f"{example}.py"), run_name="__main__")
     assert output in capsys.readouterr().out
+
+
+def test_the_reference_is_what_the_docstrings_say():
+    assert runpy.run_path(str(ROOT / "docs/make_reference.py"))["page"]() == PAGES["docs/reference.md"]
 
 
 def test_the_note_codes_in_the_manual_are_those_in_the_source():

@@ -1,6 +1,7 @@
 """The conformance test, on both stores and on broken ones. And what is particular to PostgreSQL."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,11 @@ def test_the_conformance_test_names_the_rule_that_a_store_breaks(kind, rule, tmp
 def test_a_store_outlives_a_crash_of_its_server(server):
     with PostgresStore(server.url, timeout=2) as store:
         store.append("crash", [User("Hi")], after=0)
+        with ThreadPoolExecutor(10) as threads:  # so that the pool has many connections to lose
+            list(threads.map(store.load, ["crash"] * 200))
+        server.crash()
+        server.start()
+        assert store.load("crash") == [User("Hi")]
         server.crash()
         with pytest.raises(StoreError):
             store.load("crash")

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Self
 
@@ -65,7 +66,7 @@ class PostgresStore(SqlStore):
     Args:
         url: A connection URL or string. libpq's `PG*` variables fill in the rest.
         connections: The most that each process holds.
-        timeout: How many seconds to wait for a connection, or for a server that has gone silent.
+        timeout: How many seconds to wait for a connection, or for a network that has gone silent.
     """
 
     @hides_locals
@@ -74,7 +75,9 @@ class PostgresStore(SqlStore):
             import psycopg
             import psycopg_pool  # noqa: F401 (so that its absence shows now)
         except ImportError:
-            raise ConfigurationError("PostgresStore needs midline's postgres extra.") from None
+            raise ConfigurationError(
+                "PostgresStore needs an extra: pip install 'midline[postgres]'."
+            ) from None
         try:
             given = psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.Error:  # which would quote the password
@@ -124,7 +127,7 @@ class PostgresStore(SqlStore):
                     max_size=self._connections,
                     timeout=self._timeout,
                     reconnect_timeout=self._timeout,  # or its waits between tries would grow to minutes
-                    check=ConnectionPool.check_connection,
+                    check=partial(_check, self._pools),
                     open=True,
                 )
             return self._pools[os.getpid()]
@@ -137,6 +140,16 @@ def _prepare(connection: Connection[Any]) -> None:
         connection.execute(_SCHEMA.encode())
     if (version := database.run("SELECT version FROM midline_version")[0][0]) > VERSION:
         raise StoreError(f"The store is version {version}, and this midline reads {VERSION}. Upgrade it.")
+
+
+def _check(pools: dict[int, ConnectionPool], connection: Connection[Any]) -> None:
+    """After a restart all are dead, and the pool would wait longer after finding each one so."""
+    pool = pools[os.getpid()]
+    try:
+        pool.check_connection(connection)
+    except Exception:
+        pool.drain()
+        raise
 
 
 def _close(pools: dict[int, ConnectionPool]) -> None:

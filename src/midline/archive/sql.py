@@ -46,6 +46,14 @@ class SqlStore(ABC):
     @abstractmethod
     def _transaction(self, *, writes: bool = False) -> AbstractContextManager[Transaction]: ...
 
+    def _side_transaction(self, *, writes: bool = False) -> AbstractContextManager[Transaction]:
+        return self._transaction(writes=writes)
+
+    @property
+    def _reads_at_once(self) -> bool:
+        """Whether reading the side store takes less time than handing that to a thread."""
+        return False
+
     @hides_locals
     def load(self, conversation: str, *, after: int = 0) -> list[Message]:
         """The messages of `conversation`, without the first `after`. One that was never written is empty."""
@@ -107,31 +115,40 @@ class SqlStore(ABC):
 
     def recall(self, keys: Sequence[bytes], *, seconds: float) -> Mapping[bytes, Kept]:
         """As `SideStore.recall`."""
+        found, ageing = self._entries(keys, seconds)
+        if ageing:
+            self._renew(ageing, seconds)
+        return found
+
+    def _entries(self, keys: Sequence[bytes], seconds: float) -> tuple[dict[bytes, Kept], list[bytes]]:
+        """Those that exist, and the keys of those among them that are half spent."""
         now, rows = time.time(), []
-        with self._transaction() as database:
+        with self._side_transaction() as database:
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 some = keys[start : start + _KEYS_PER_QUERY]
-                query = (
-                    "SELECT * FROM {side} WHERE expires >= ? AND key IN " + f"({','.join('?' * len(some))})"
+                marks = ",".join("?" * len(some))
+                rows += database.run(
+                    f"SELECT * FROM {{side}} WHERE expires >= ? AND key IN ({marks})", now, *some
                 )
-                rows += database.run(query, now, *some)
-        if ageing := sorted(key for key, _, _, expires in rows if expires < now + seconds / 2):
-            with self._transaction(writes=True) as database:
-                renewed = ((now + seconds, key) for key in ageing)
-                database.run_each("UPDATE {side} SET expires = ? WHERE key = ?", renewed)
-        return {key: Kept(value, owner is None) for key, value, owner, _ in rows}
+        ageing = sorted(key for key, _, _, expires in rows if expires < now + seconds / 2)
+        return {key: Kept(value, owner is None) for key, value, owner, _ in rows}, ageing
+
+    def _renew(self, keys: Sequence[bytes], seconds: float) -> None:
+        rows = ((time.time() + seconds, key) for key in keys)
+        with self._side_transaction(writes=True) as database:
+            database.run_each("UPDATE {side} SET expires = ? WHERE key = ?", rows)
 
     def keep(self, entries: Mapping[bytes, bytes], *, owner: bytes, seconds: float) -> None:
         """As `SideStore.keep`. Now and then it also deletes what has expired."""
         now = time.time()
         if now > self._swept + _SWEEP_SECONDS:
             self._swept = now
-            with self._transaction(writes=True) as database:
+            with self._side_transaction(writes=True) as database:
                 expired = "SELECT key FROM {side} WHERE expires < ? ORDER BY expires LIMIT ?"
                 database.run("DELETE FROM {side} WHERE key IN (" + expired + ")", now, _SWEPT_AT_ONCE)
         # In one order, so that two writers cannot wait for each other.
         rows = ((key, entries[key], owner, now + seconds, now, now) for key in sorted(entries))
-        with self._transaction(writes=True) as database:
+        with self._side_transaction(writes=True) as database:
             database.run_each(_KEEP, rows)
 
     @hides_locals
@@ -160,7 +177,10 @@ class SqlStore(ABC):
 
     async def arecall(self, keys: Sequence[bytes], *, seconds: float) -> Mapping[bytes, Kept]:
         """`recall`, for asyncio or trio."""
-        return await run_blocking(False, partial(self.recall, keys, seconds=seconds))
+        found, ageing = await run_blocking(self._reads_at_once, partial(self._entries, keys, seconds))
+        if ageing:
+            await run_blocking(False, partial(self._renew, ageing, seconds))
+        return found
 
     async def akeep(self, entries: Mapping[bytes, bytes], *, owner: bytes, seconds: float) -> None:
         """`keep`, for asyncio or trio."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from midline.archive.held import Held
 from midline.archive.sql import SqlStore
 from midline.basics.private_files import create_private, make_private
 from midline.errors import StoreError
@@ -33,10 +34,10 @@ class _Transaction:
         self._database = database
 
     def run(self, sql: str, *values: object) -> list[Any]:
-        return self._database.execute(self._prepared(sql), values).fetchall()
+        return self._database.execute(_with_tables(sql), values).fetchall()
 
     def run_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        self._database.executemany(self._prepared(sql), rows)
+        self._database.executemany(_with_tables(sql), rows)
 
     def lock(self, conversation: str) -> None:
         # A writer has the whole file already. Version 1 has the same table, and from here on its readers
@@ -44,14 +45,13 @@ class _Transaction:
         self._database.execute(f"PRAGMA user_version = {VERSION}")
         self._database.execute("PRAGMA secure_delete = ON")
 
-    def _prepared(self, sql: str) -> str:
-        for statement in _SIDE if "{side}" in sql else ():
-            self._database.execute(statement)
-        return sql.format(messages="messages", side="side")
+
+def _with_tables(sql: str) -> str:
+    return sql.format(messages="messages", side="side")
 
 
 class SQLiteStore(SqlStore):
-    """A store in one file that only its owner can read. It holds no connection, so it needs no closing.
+    """A store in one file that only its owner can read. It needs no closing.
 
     Args:
         path: The file, which is made if it is missing.
@@ -62,6 +62,7 @@ class SQLiteStore(SqlStore):
         if os.fspath(path) in ("", ":memory:"):
             raise StoreError("A store needs a file. For a conversation in memory, use a list.")
         self._path, self._timeout = os.path.abspath(path), timeout
+        self._held = Held()
         with self._connected() as database:
             if self._has_schema(database):
                 return
@@ -76,6 +77,43 @@ class SQLiteStore(SqlStore):
     def _transaction(self, *, writes: bool = False) -> Iterator[_Transaction]:
         with self._connected(writes=writes) as database:
             yield _Transaction(database)
+
+    @contextmanager
+    def _side_transaction(self, *, writes: bool = False) -> Iterator[_Transaction]:
+        import sqlite3
+
+        database = self._held.take()
+        try:
+            database = database or self._opened_for_side()
+            database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            yield _Transaction(database)
+            database.execute("COMMIT")
+            self._held.idle.append(database)
+            database = None
+        except sqlite3.Error as error:
+            raise StoreError(f"The store at {self._path} failed: {error}.") from error
+        finally:
+            if database:
+                database.close()
+
+    @property
+    def _reads_at_once(self) -> bool:
+        return bool(self._held.idle)
+
+    def _opened_for_side(self) -> sqlite3.Connection:
+        """With a write-ahead log, under which a commit is cheap and a reader never waits."""
+        import sqlite3
+
+        with self._connected(writes=True) as database:
+            for statement in _SIDE:
+                database.execute(statement)
+        database = sqlite3.connect(
+            self._path, timeout=self._timeout, isolation_level=None, check_same_thread=False
+        )
+        with suppress(sqlite3.OperationalError):  # it is in use just now, and a later connection will do it
+            database.execute("PRAGMA journal_mode = WAL")
+        database.execute("PRAGMA synchronous = EXTRA")
+        return database
 
     def _has_schema(self, database: sqlite3.Connection) -> bool:
         owner, version, tables = database.execute(

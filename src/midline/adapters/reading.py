@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from midline.adapters.encoding.answer import ANY_JSON
 from midline.adapters.encoding.blocks import marked
 from midline.adapters.encoding.schema import fingerprint
 from midline.basics.jsonio import Json, present
@@ -96,6 +97,10 @@ class Reading:
         self.settings["output"] = frozen = json_schema(schema)
         self.form |= present(schema=fingerprint(frozen), around_schema=around)
 
+    def take_json_mode(self) -> None:
+        """The answer is to be JSON, of no schema."""
+        self.take_output(ANY_JSON.thaw())
+
     def offers(self, choice: Any) -> bool:
         """Whether a tool choice is about the tools that have been read. Others come from the history."""
         return bool(self.tools) and choice in (
@@ -160,6 +165,8 @@ class Reading:
 
     def native(self, item: Json, *, beside: str = "", bound: bool = False) -> Native:
         """An item that midline has no part for. Any ciphertext in it goes only where the body would have."""
+        if not isinstance(item.get("type"), str | None):
+            raise ValueError("a block's type should be a string")
         if self.scope is None:
             self.drop(item.get("type"))
         item = dict(item)

@@ -13,6 +13,9 @@ from midline.ir import Note, Request, Text, Tool
 from midline.ir.answers import is_object
 from midline.ir.extras import written
 
+ANY_JSON = freeze({"type": "object", "description": "Any JSON."})
+"""The `output` of a body that was read with JSON mode on."""
+
 
 class Answer(NamedTuple):
     """How a request asks for its answer. With no fields set, it asks for none in particular."""
@@ -47,12 +50,15 @@ def fit_answer(request: Request, notes: list[Note]) -> Answer:
         return Answer()
     around: Json | None = written(request.extras, "around_schema")
     if is_as_written(given, request.extras):
-        return Answer(given, strict=True)
+        return Answer(json_mode=True) if given == ANY_JSON else Answer(given, strict=True)
+    bars_json = not profile.schema_with_tools and any(isinstance(tool, Tool) for tool in request.tools)
+    if given == ANY_JSON:
+        return Answer(json_mode=not bars_json, demand="Answer in JSON alone.")
     if profile.structured_output == "json" and around is None:
         notes.append(schema_note("the answer", [f"goes in the system prompt, since {CANNOT_ENFORCE}"]))
         return Answer(json_mode=True, demand=_demand(given, as_object=True))
 
-    if not profile.schema_with_tools and any(isinstance(tool, Tool) for tool in request.tools):
+    if bars_json:
         notes.append(schema_note("the answer", ["goes in the system prompt, since the request has tools"]))
         return Answer(demand=_demand(given))
 

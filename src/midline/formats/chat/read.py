@@ -72,6 +72,9 @@ def _read_settings(body: Json, reading: Reading) -> None:
         reading.take_output(answer["schema"], present(name=answer.get("name"), strict=answer.get("strict")))
         known = (f"json_schema.{key}" for key in ("name", "schema", "strict"))
         body["response_format"] = without(body["response_format"], "type", *known) or None
+    elif body.get("response_format") == {"type": "json_object"}:
+        reading.take_json_mode()
+        del body["response_format"]
     for field in "max_completion_tokens", "max_tokens":
         if body.get(field) is not None and "max_tokens" not in reading.settings:
             reading.take(body, max_tokens=field)

@@ -108,7 +108,7 @@ def encode_body(draft: Draft) -> Json:
         topP=request.top_p,
         stopSequences=request.stop or None,
         thinkingConfig=thinking_of(request),
-        **answer_fields_of(answer),
+        **answer_fields_of(answer, request),
     )
     return present(
         tools=tools_of(request),

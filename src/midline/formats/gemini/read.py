@@ -79,8 +79,14 @@ def _read_settings(body: Json, reading: Reading) -> None:
 
     reading.take(config, max_tokens="maxOutputTokens", temperature="temperature", top_p="topP")
     reading.take(config, stop="stopSequences", output="responseJsonSchema")
-    if "output" in reading.settings and config.get("responseMimeType") == "application/json":
+    if config.get("responseMimeType") == "application/json":
         del config["responseMimeType"]
+        if "responseSchema" in config and "output" not in reading.settings:
+            given = config.pop("responseSchema")
+            reading.take_output(schema := with_types(given, str.lower))
+            reading.form["openapi"] = "lower" if schema == given else "capitals"
+        elif "output" not in reading.settings:
+            reading.take_json_mode()
     thinking = camel(config.pop("thinkingConfig", None))
     if "thinkingLevel" in thinking:
         reading.settings["reasoning"] = thinking.pop("thinkingLevel").lower()
@@ -98,6 +104,8 @@ def _turn_parts(part: Json, spare_id: str, reading: Reading) -> list[TurnPart]:
         )
         extras = reading.extras(rest, no_id=not call.get("id"))
         return [ToolCall(call.get("id") or spare_id, call["name"], call.get("args", {}), extras=extras)]
+    if "functionCall" in part:
+        raise ValueError("a functionCall should be an object with a name")
     if part.get("thought") and "text" in part:
         return [reading.reasoning(part["text"], "thought")]
     if not part.get("text") and not without(part, "thought", "text"):

@@ -10,7 +10,11 @@ from midline.ir import ProviderTool, Request, Tool
 from midline.ir.extras import written
 
 
-def answer_fields_of(answer: Answer) -> Json:
+def answer_fields_of(answer: Answer, request: Request) -> Json:
+    case = written(request.extras, "openapi")
+    if case and answer.schema is not None and is_as_written(answer.schema, request.extras):
+        schema = with_types(answer.schema.thaw(), str.upper if case == "capitals" else str)
+        return {"responseMimeType": "application/json", "responseSchema": schema}
     if answer.schema is not None:
         return {"responseMimeType": "application/json", "responseJsonSchema": verbatim(answer.schema)}
     return {"responseMimeType": "application/json"} if answer.json_mode else {}

@@ -84,6 +84,9 @@ def _read_settings(body: Json, reading: Reading) -> None:
     if "schema" in (answer := text.get("format", ())):
         reading.take_output(answer["schema"], present(name=answer.get("name"), strict=answer.get("strict")))
         text = without(text, "format.type", "format.schema", "format.name", "format.strict")
+    elif answer == {"type": "json_object"}:
+        reading.take_json_mode()
+        del text["format"]
     body |= present(reasoning=reasoning or None, text=text or None)
     if body.get("store") is None:
         reading.form["store_unsaid"] = True

@@ -58,6 +58,10 @@ def is_value(cls: type) -> bool:
 
 def section(name: str, value: object) -> str:
     node, blocks = definition(value), [f"### {name}"]
+    constants = vars(inspect.getmodule(value))
+    for default in ast.walk(node):
+        if isinstance(default, ast.Name) and type(constants.get(default.id)) in (int, str):
+            default.id = repr(constants[default.id])
     if isinstance(node, ast.ClassDef):
         makers = [member for member in node.body if getattr(member, "name", "") == "__init__"]
         blocks += [signature(name, maker) for maker in makers]

@@ -247,6 +247,15 @@ def _chat_model(model, setting):
         from langchain_anthropic import ChatAnthropic
 
         return ChatAnthropic(base_url=setting.url, **options)
+    if model == GEMINI:
+        from google import genai
+        from langchain_google_genai import ChatGoogleGenerativeAI
+
+        chat = ChatGoogleGenerativeAI(model=model, api_key="key", streaming=setting.stream)
+        chat.client = genai.Client(
+            api_key="key", http_options={"base_url": setting.url, "httpx_client": setting.client}
+        )
+        return chat
     from langchain_openai import ChatOpenAI
 
     if model == GPT:

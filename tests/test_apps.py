@@ -19,7 +19,10 @@ APPS = {
         f"pydantic-ai-{m}": ("pydantic_ai", apps.pydantic_ai(m)) for m in (apps.CLAUDE, apps.GPT, apps.GEMINI)
     },
     "pydantic-ai-chat": ("pydantic_ai", apps.pydantic_ai(apps.DEEPSEEK)),
-    **{f"langchain-{m}": ("langchain", apps.langchain(m)) for m in (apps.CLAUDE, apps.GPT, apps.DEEPSEEK)},
+    **{
+        f"langchain-{m}": ("langchain", apps.langchain(m))
+        for m in (apps.CLAUDE, apps.GPT, apps.GEMINI, apps.DEEPSEEK)
+    },
 }
 
 

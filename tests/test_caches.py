@@ -96,6 +96,7 @@ PIPELINES = [
     midline.standard(shout),
     midline.standard(whisper),
     midline.standard(refused),
+    midline.standard(Trim(), Redact(key="k" * 32, patterns={"run": "(word ){70}"})),
     midline.standard(Trim()),
     midline.Pipeline([CacheMarkers()]),
     midline.Pipeline([cheat]),
@@ -194,8 +195,9 @@ def long_task():
     for number in 1, 2:
         record = {"kept": {"turns": 0, "users": 1}, "summary": f"Summary {number}."}
         cases.append((4, 0, 0, [*history, Assistant("So.").with_record("window", record), User("Go on.")]))
-        clip = Assistant("So.").with_record("window", {"clipped": 100 * number})
-        cases.append((len(PIPELINES) - 3, 0, 0, [*history, clip, User("Go on.")]))
+    for back, tokens in (1, 100), (1, 200), (2, 200):
+        clip = Assistant("So.").with_record("window", {"clipped": tokens})
+        cases.append((UNRELEASED - back, 0, 0, [*history, clip, User("Go on.")]))
     return cases + [(0, target, 5, [*history, Assistant("So."), User("On.")]) for target in (0, 3)]
 
 

@@ -34,8 +34,8 @@ MESSAGES = "/anthropic/v1/messages"
 
 
 class Gateway:
-    def __init__(self, pipeline=None, script=(), **options):
-        self.fake, self.requests = FakeProvider(script), []
+    def __init__(self, pipeline=None, script=(), answer=None, **options):
+        self.fake, self.requests, self._canned = FakeProvider(script), [], answer
         upstream = httpx2.AsyncClient(transport=httpx2.MockTransport(self._answer))
         pipeline = (pipeline or midline.standard()).replace(client=upstream)
         app = midline.gateway(pipeline, **{"store": MemoryStore(), "tokens": {"blue": TOKEN}} | options)
@@ -43,8 +43,8 @@ class Gateway:
 
     def _answer(self, request):
         self.requests.append(request)
-        if request.method == "GET":
-            return httpx2.Response(200, json={"data": []})
+        if self._canned or request.method == "GET":
+            return self._canned or httpx2.Response(200, json={"data": []})
         answer = httpx2.Client(transport=self.fake.transport).send(request)
         return httpx2.Response(answer.status_code, headers=answer.headers, content=answer.content)
 
@@ -92,6 +92,9 @@ async def test_a_fallback_spends_the_gateways_key_only_for_a_token(key, status, 
         (MESSAGES, {"sec-fetch-site": "cross-site"}, 403),
         (MESSAGES, {"host": "rebound.example.com"}, 403),
         (MESSAGES, {"content-length": "9" * 30}, 413),
+        (MESSAGES, {"user-agent": "caf\xe9".encode()}, 400),
+        ("/openai/" + "!" * 30_000, {}, 414),
+        ("/gemini/v1beta/models/a:countTokens", {}, 400),
         ("/example.com/v1/messages", {}, 404),
         ("/https://example.com/v1/messages", {}, 404),
         ("/openai/v1/%2e%2e/admin/responses", {}, 400),
@@ -153,11 +156,50 @@ async def test_each_call_gets_a_line_without_content_and_a_miss_its_cause(caplog
 
 
 @pytest.mark.anyio
-async def test_its_health_is_that_of_the_side_store(tmp_path):
-    gateway = Gateway(store=tmp_path / "side.db")
+async def test_its_health_is_that_of_the_side_store_and_a_first_turn_waits_for_that():
+    def down(*arguments, **options):
+        raise midline.StoreError("It is down.")
+
+    gateway = Gateway(store=(store := MemoryStore()))
     assert (await gateway.client.get("/health")).status_code == 200
-    (tmp_path / "side.db").write_text("damaged " * 100)
+    store.recall = down
     assert (await gateway.client.get("/health")).status_code == 503
+    assert ((await gateway.client.post(MESSAGES, json=ASKED)).status_code, gateway.requests) == (503, [])
+
+
+@pytest.mark.anyio
+async def test_a_redirect_does_not_lead_the_caller_round_the_gateway():
+    gateway = Gateway(answer=httpx2.Response(307, headers={"location": "https://example.com/v1/messages"}))
+    response = await gateway.client.post(MESSAGES, json=ASKED)
+    assert (response.status_code, "location" in response.headers) == (502, False)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("method", ["GET", "POST"])
+async def test_a_lent_key_that_a_provider_echoes_does_not_reach_the_caller(method):
+    echo = httpx2.Response(
+        401, headers={"x-seen": "the-lent-key"}, json={"error": {"message": "Not the-lent-key."}}
+    )
+    gateway = Gateway(
+        answer=echo, keys={"anthropic": "the-lent-key"}, tokens={"blue": ["an-older-token-of-theirs", TOKEN]}
+    )
+    body = ASKED if method == "POST" else None
+    response = await gateway.client.request(method, MESSAGES, json=body, headers={"x-api-key": TOKEN})
+    assert gateway.requests[0].headers["x-api-key"] == "the-lent-key"
+    assert (response.status_code, "the-lent-key" in f"{response.headers.raw} {response.text}") == (401, False)
+
+
+@pytest.mark.anyio
+async def test_a_fallback_goes_to_the_upstream_that_was_given_for_its_provider():
+    urls = {"anthropic": None, "openai": "https://proxy.example.com/v1"}
+    gateway = Gateway(
+        midline.standard(Fallback(GPT)), [Fault.overload()], upstreams=urls, keys={"openai": "lent"}
+    )
+    await gateway.client.post(MESSAGES, json=ASKED, headers={"x-api-key": TOKEN})
+    assert (gateway.requests[1].url.host, gateway.requests[1].headers["authorization"]) == (
+        "proxy.example.com",
+        "Bearer lent",
+    )
 
 
 @pytest.mark.parametrize(
@@ -194,7 +236,8 @@ def test_with_no_options_it_prints_the_base_urls_and_drains_at_a_stop():
         url = worker.url
         assert f"export OPENAI_BASE_URL={url}/openai/v1 " in worker.banner
         assert f"export ANTHROPIC_BASE_URL={url}/anthropic " in worker.banner
-        call = threads.submit(httpx2.post, url + MESSAGES, json=ASKED, timeout=30)
+        upgrade = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c"}  # as Java's client offers
+        call = threads.submit(httpx2.post, url + MESSAGES, json=ASKED, headers=upgrade, timeout=30)
         assert arrived.wait(30)
         worker.process.send_signal(signal.SIGTERM)
         time.sleep(0.5)

@@ -113,6 +113,8 @@ async def test_no_cross_talk_no_secret_and_no_record_lost():
 
     assert (outcomes["acknowledged"], outcomes["no connection"] > 0) == (CONVERSATIONS * STEPS, True)
     for exchange in fake.exchanges:
+        if not exchange.content.endswith(b"}"):  # the worker was killed as it sent this
+            continue
         text, messages = exchange.content.decode(), exchange.body["messages"]
         assert (exchange.error, "Tr0ub4dor" in text, len(set(re.findall(r"Job (\d+)", text)))) == (
             None,

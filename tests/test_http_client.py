@@ -8,7 +8,7 @@ import httpx2
 import pytest
 
 import midline
-from midline import Assistant, Target, Usage
+from midline import Assistant, Pipeline, Target, Usage
 from midline.middlewares import Fallback, FilterOutput, Journal, Redact, Summarize
 from midline.testing import Call, FakeProvider, Fault, Interception, MemoryStore, Say
 
@@ -187,6 +187,62 @@ def test_a_fallback_to_another_model_of_the_provider_uses_the_clients_url_and_ke
     assert response.headers["midline-notes"] == "target.fallback"
 
 
+@pytest.mark.parametrize(
+    ("url", "other", "name"),
+    [
+        (
+            "https://a.openai.azure.com/openai/deployments/main/chat/completions?api-version=1",
+            Target("azure/spare", api="chat"),
+            "spare",
+        ),
+        (
+            "https://generativelanguage.googleapis.com/v1/models/main:generateContent",
+            "gemini/gemini-3-pro",
+            "gemini-3-pro",
+        ),
+        (
+            "https://eu-aiplatform.googleapis.com/v1/projects/p/locations/eu/publishers/google/models/main:generateContent",
+            "vertex_ai/gemini-3-pro",
+            "gemini-3-pro",
+        ),
+    ],
+)
+def test_a_fallback_keeps_the_clients_version_and_place(url, other, name):
+    requests = []
+    client = client_on(
+        lambda request: requests.append(request) or httpx2.Response(429), midline.standard(Fallback(other))
+    )
+    body = (
+        {"contents": [{"parts": [{"text": "Hi"}]}]} if "google" in url else {"model": "main", "messages": HI}
+    )
+    assert client.post(url, json=body, headers={"api-key": "mine"}).status_code == 429
+    assert (str(requests[1].url), requests[1].headers["api-key"]) == (url.replace("main", name), "mine")
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({}, "Answer in JSON"),
+        ({"responseSchema": {"type": "OBJECT", "properties": {"age": {"type": "INTEGER"}}}}, '"age"'),
+    ],
+)
+def test_json_that_a_client_asks_for_is_asked_of_another_format_too(config, words):
+    body = {
+        "contents": [{"parts": [{"text": "Hi"}]}],
+        "generationConfig": {"responseMimeType": "application/json"} | config,
+    }
+    url, fake = (
+        "https://generativelanguage.googleapis.com/v1beta/models/gemini-3.5-flash:generateContent",
+        FakeProvider(),
+    )
+    for middlewares in [], [to_claude]:
+        client_on(fake, Pipeline(middlewares)).post(url, json=body).raise_for_status()
+    assert (fake.exchanges[0].body["generationConfig"], words in fake.exchanges[1].content.decode()) == (
+        body["generationConfig"],
+        True,
+    )
+
+
 @pytest.mark.parametrize("api", ["anthropic", "responses"])
 def test_only_the_sdk_retries_and_raises_its_own_error(api):
     fake = FakeProvider(lambda body: Fault.rate_limit(retry_after=0.001))
@@ -244,6 +300,7 @@ def test_a_refusal_by_the_policy_is_the_sdks_own_error_and_nothing_is_sent(api, 
             "'n'",
         ),
         (CHAT, {"model": "gpt-5.6", "messages": HI, "system": "Unread."}, 400, "'system'"),
+        (CHAT, {"model": "gpt-5.6", "messages": HI, "functions": [{"name": "a"}]}, 400, "older form"),
         (CHAT, {"messages": HI}, 400, "names no model"),
         (CHAT, {"model": "gpt-5.6", "messages": [7]}, 400, "messages[0]"),
         (CHAT, {"model": "gpt-5.6", "messages": [{}] * 100_001}, 413, "over the limit"),

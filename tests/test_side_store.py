@@ -203,6 +203,25 @@ def test_two_conversations_with_the_same_words_never_get_each_others_records(key
         assert ("Ada" in people.sent, "Bo" in people.sent) == (False, True)
 
 
+def test_a_greeting_that_an_app_wrote_is_not_taken_for_another_users_reply():
+    fake = FakeProvider([Say("Hello!", reasoning="This is Ada.")])
+    client = client_on(fake)
+    turn(client, [user("Hi")], system="The user is Ada.")
+    turn(
+        client,
+        [user("Hi"), {"role": "assistant", "content": "Hello!"}, user("Who am I?")],
+        system="The user is Bo.",
+    )
+    assert b"Ada" not in fake.exchanges[-1].content
+
+
+def test_a_later_turn_with_no_id_is_found_under_a_new_system_prompt():
+    people = People()
+    history = people.talk("Bo", people.talk("Ada", [user("Hi")]))
+    people.talk("Bo", [{"role": "system", "content": "New."}, *history])
+    assert people.sent.rindex("Bo") < people.sent.rindex("Done.")
+
+
 def test_one_tenants_entries_never_apply_to_anothers_request():
     people = People()
     people.talk("Bo", people.talk("Ada", [user("Hi")]), "another tenant's")

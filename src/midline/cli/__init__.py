@@ -35,9 +35,11 @@ def _add_serve(serve: argparse.ArgumentParser) -> None:
     add("--port", type=int, default=8787, help="0 picks a free one (default: %(default)s)")
     add("--upstream", action="append", default=[], metavar="NAME[=URL]", help="serve only those given")
     add("--store", metavar="PATH|URL", help="the side store (default: $MIDLINE_STORE, or a file of yours)")
+    add("--days", type=int, default=30, help="that an unused entry lasts there (default: %(default)s)")
+    add("--tenant-header", metavar="NAME", help="names the tenant; have your own proxy set it")
     add("--allow", action="append", default=[], metavar="PATH", help="let requests to it pass unread")
     add("--host-name", action="append", default=[], metavar="NAME", help="a name that reaches it on loopback")
-    add("--max-body", type=float, default=64, metavar="MIB", help="for a request (default: %(default)s)")
+    add("--max-body", type=int, default=64, metavar="MIB", help="for a request (default: %(default)s)")
     add(
         "--drain", type=int, default=600, metavar="SECONDS", help="for calls at a stop (default: %(default)s)"
     )

@@ -1,16 +1,19 @@
 """`midline serve`: the gateway, on uvicorn."""
 
+import gc
 import logging
 import os
 import socket
 from argparse import Namespace
 from collections.abc import Mapping
+from operator import itemgetter
 
 from midline.cli.pipelines import pipeline_named
 from midline.errors import ConfigurationError
 from midline.proxy.gateway import gateway
 from midline.proxy.gateway.call_log import logger
 from midline.proxy.gateway.upstreams import Upstream
+from midline.proxy.side_store import store_of
 from midline.targets.providers import PROVIDERS
 
 
@@ -18,16 +21,20 @@ def run(options: Namespace) -> int:
     try:
         import uvicorn
     except ImportError:
-        raise ConfigurationError("midline serve needs midline's serve extra.") from None
+        raise ConfigurationError("The gateway needs an extra: pip install 'midline[serve]'.") from None
+    store = store_of(options.store or os.environ.get("MIDLINE_STORE") or None)
+    store.recall([b"health"], seconds=1)
     app = gateway(
         pipeline_named(options.pipeline) if options.pipeline else None,
         upstreams={name: url or None for name, _, url in (u.partition("=") for u in options.upstream)}
         or None,
         tokens=_pairs("MIDLINE_TOKENS"),
-        keys=_pairs("MIDLINE_KEYS"),
-        store=options.store or os.environ.get("MIDLINE_STORE") or None,
+        keys={name: keys[-1] for name, keys in _pairs("MIDLINE_KEYS").items()},
+        store=store,
+        tenant=itemgetter(options.tenant_header.lower()) if options.tenant_header else None,
+        days=options.days,
         allow=options.allow,
-        max_body=int(options.max_body * 2**20),
+        max_body=options.max_body * 2**20,
         hosts=options.host_name,
     )
     handler = logging.StreamHandler()
@@ -35,26 +42,34 @@ def run(options: Namespace) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
+    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # each failed request says that it is down
 
-    # uvicorn's own line for each request would show a key in a query.
+    # uvicorn's own line for each request would show a key in a query. Its faster parser, httptools, loses the
+    # body of a request that offers an upgrade to HTTP/2, as Java's client does.
     config = uvicorn.Config(
-        app, access_log=False, log_level="warning", timeout_graceful_shutdown=options.drain, ws="none"
+        app,
+        access_log=False,
+        log_level="warning",
+        timeout_graceful_shutdown=options.drain,
+        http="h11",
+        ws="none",
     )
     with _listening(options.host, options.port) as listener:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
         _announce(
             f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", app.state.upstreams
         )
+        gc.freeze()  # so that collections pass over all that has been imported
         uvicorn.Server(config).run([listener])
     return 0
 
 
-def _pairs(variable: str) -> dict[str, str]:
+def _pairs(variable: str) -> dict[str, list[str]]:
     """Secrets come from the environment, since any user can list a process's arguments."""
     pairs = [entry.partition("=") for entry in os.environ.get(variable, "").replace(",", " ").split()]
     if not all(name and value for name, _, value in pairs):
         raise ConfigurationError(f"${variable} should be like first=VALUE,second=VALUE.")
-    return {name: value for name, _, value in pairs}
+    return {name: [value for other, _, value in pairs if other == name] for name, _, _ in pairs}
 
 
 def _listening(host: str, port: int) -> socket.socket:

@@ -249,11 +249,11 @@ class Call:
         turn = TurnBuilder(wire.request)
         while outer is not None:
             outer.wire, outer._turn, outer = wire, turn, outer._outer
-        relay = Relay(self._channel, steps, turn) if self._channel else None
+        relay = Relay(self._channel, steps, None if self.plan.observer else turn) if self._channel else None
         witness = None
         if observer := self.plan.observer:
             witness = None if request.context.is_aside else observer.witness(wire, steps)
-            post = observer.posted(post.replace(on_headers=witness.opened) if witness else post)
+            post = observer.posted(post.replace(listener=witness) if witness else post)
         try:
             transport = self.plan.transport_for(post.target)
             reader = StreamReader(adapter, turn, relay.pass_on, witness) if relay else None

@@ -80,9 +80,8 @@ class StreamReader:
             events = _interpret(self._adapter.api, step, *data)
         except ReportedFailure as failure:
             self.failure, events = failure, None
-        if self._witness and data:
-            await self._witness.received(data[0], events, self.assembler)
-        if not events:
+        is_needed = not (self._witness and data) or self._witness.received(data[0], events, self.assembler)
+        if not (events and is_needed):
             return
         if names := self.assembler.turn.given_names:
             events = [

@@ -1,21 +1,22 @@
 """How the code that answers another client follows a call, byte for byte."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from midline.adapters import Assembler
 from midline.ir import AnyEvent, Assistant, Request
 from midline.pipeline.wire import StepLog, Wire
-from midline.transports import Answer, Post
+from midline.transports import Answer, Listener, Post
 
 
-class Witness(Protocol):
+class Witness(Listener, Protocol):
     """It is told what one attempt gets from the provider."""
 
-    def opened(self, headers: Mapping[str, str]) -> None: ...
+    def received(self, data: str, made: Sequence[AnyEvent] | None, assembler: Assembler) -> bool:
+        """An event's data and what the assembler made of it, before any hook. `None` for a failure.
 
-    async def received(self, data: str, made: Sequence[AnyEvent] | None, assembler: Assembler) -> None:
-        """An event's data and what the assembler made of it, before any hook. `None` for a failure."""
+        Returns whether those events are of any use to the hooks or the caller.
+        """
 
     def answered(self, answer: Answer) -> None: ...
 

@@ -78,7 +78,7 @@ def target_of(incoming: Incoming, address: Address, model: object) -> Target:
     query = url.query.decode()
     base_url = f"{url.scheme}://{url.netloc.decode()}{parts['root']}"
     if own := "&".join(pair for pair in query.split("&") if pair not in ("", "alt=sse")):
-        base_url += f"?{own}"
+        base_url += f"/?{own}"
     headers = tuple(
         pair
         for pair in incoming.headers.items()

@@ -1,7 +1,7 @@
 """What one attempt got from the provider, kept so that the client can have it as it came."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from midline.adapters import Assembler, Front, StreamWriter, TurnBuilder
 from midline.adapters.serving.front import Original
@@ -23,6 +23,15 @@ class Asked(NamedTuple):
     is_stream: bool
 
 
+class Flusher(Protocol):
+    latest: "Attempt | None"
+    """The attempt that last had an event."""
+    streaming: "Attempt | None"
+    """The one whose stream the client is getting."""
+
+    async def flush(self, attempt: "Attempt") -> None: ...
+
+
 class Attempt:
     """A `Witness`. The client gets its stream in one of three ways.
 
@@ -31,10 +40,8 @@ class Attempt:
     - *Whole* at the end, if a hook needs the whole reply or none was streamed.
     """
 
-    def __init__(
-        self, asked: Asked, wire: Wire, steps: StepLog, on_data: Callable[["Attempt"], Awaitable[None]]
-    ) -> None:
-        self.wire, self._asked, self._on_data = wire, asked, on_data
+    def __init__(self, asked: Asked, wire: Wire, steps: StepLog, responder: "Flusher") -> None:
+        self.wire, self._asked, self._responder = wire, asked, responder
         self.is_own_format = wire.request.target.api == asked.api
         self.renames_tools = bool(TurnBuilder(wire.request).given_names)
         self.may_change = self.renames_tools or any(hooks.may_change_reply(kept) for hooks, _, kept in steps)
@@ -47,6 +54,8 @@ class Attempt:
         self.turns: list[Assistant] = []
         """As it was decoded, and after each hook."""
         self.has_events = False
+        self.has_lulls = False
+        """Whether the transport tells when to write, so that a batch of events costs one write."""
         self.is_finished = False
         self.failure: tuple[str, Json] | None = None
         """The event that reported one."""
@@ -57,7 +66,10 @@ class Attempt:
         """Its last ones. They wait until the turn is in the side store."""
 
     def opened(self, headers: Mapping[str, str]) -> None:
-        self.headers = headers
+        self.headers, self.has_lulls = headers, True
+
+    async def lull(self) -> None:
+        await self._responder.flush(self)
 
     def answered(self, answer: Answer) -> None:
         self.answer, self.headers = answer, answer.headers or self.headers
@@ -65,12 +77,13 @@ class Attempt:
     def passed(self, reply: Assistant) -> None:
         self.turns.append(reply)
 
-    async def received(self, data: str, made: Sequence[AnyEvent] | None, assembler: Assembler) -> None:
+    def received(self, data: str, made: Sequence[AnyEvent] | None, assembler: Assembler) -> bool:
         self.is_finished = assembler.finished
         if self.is_own_format and data != "[DONE]":
-            self._take(data, jsonio.parse(data), made, assembler)
+            self._take(data, assembler.parsed if self.is_verbatim else jsonio.parse(data), made, assembler)
         self.has_events |= bool(made) and not self.is_held
-        await self._on_data(self)
+        self._responder.latest = self
+        return not (self.is_verbatim and self.has_lulls and self._responder.streaming is self)
 
     def _take(self, data: str, event: Json, made: Sequence[AnyEvent] | None, assembler: Assembler) -> None:
         if made is None:

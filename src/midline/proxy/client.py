@@ -16,11 +16,9 @@ from midline.proxy.http import Head, Incoming, Tenant, checked_tenant, forwarded
 from midline.proxy.side_store import StoreOption
 from midline.sensitive.frames import clear_locals, hides_locals
 from midline.sensitive.secret import Secret
-from midline.transports.http import DEFAULT_TIMEOUT
 
 _SHORT_LIVED = re.compile(r"eyJ|ya29\.|bedrock-api-key-")
 """How the clouds' tokens begin. They change within a conversation, so they cannot stand for a tenant."""
-_HTTPX_DEFAULT_TIMEOUT = httpx2.Timeout(5).as_dict()
 
 
 class ClientOptions(TypedDict, total=False):
@@ -103,8 +101,6 @@ class _Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         lasting = [key for key in keys if not _SHORT_LIVED.match(key)]
         identity = f"tenant {tenant}" if tenant else f"keys {lasting}" if lasting else f"host {url.host}"
         timeout = request.extensions.get("timeout")
-        if timeout == _HTTPX_DEFAULT_TIMEOUT:  # nobody chose it, and no model answers so soon
-            timeout = DEFAULT_TIMEOUT.as_dict()
         return Incoming(
             request.method, url, headers, content, self._provider, Secret(identity), tenant, timeout
         )

@@ -9,7 +9,7 @@ import orjson
 
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.ir import Assistant, Message, Part, Reasoning, Text, ToolCall
+from midline.ir import Assistant, Message, Part, Reasoning, Text, ToolCall, leading_system
 from midline.sensitive.scrub import is_ciphertext
 
 _TAGGED_REASONING = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
@@ -44,6 +44,10 @@ def prefix_after(prefix: bytes, message: Message) -> bytes:
 
 def prefix_with(prefix: bytes, content: bytes) -> bytes:
     return sha256(prefix + content).digest()
+
+
+def opening_of(messages: Sequence[Message]) -> bytes:
+    return sha256("".join(m.digest for m in messages[: leading_system(messages)]).encode()).digest()
 
 
 def _words(parts: Iterable[Part], kind: type[Text | Reasoning]) -> bytes:

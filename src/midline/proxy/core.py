@@ -21,7 +21,7 @@ from midline.proxy.bodies import body_of
 from midline.proxy.failures import Refusal
 from midline.proxy.histories import Histories
 from midline.proxy.http import Head, Incoming
-from midline.proxy.passing import Passage
+from midline.proxy.passing import BrokenOff, Passage
 from midline.proxy.responder import Responder, refuse
 from midline.proxy.side_store import Entries, StoreOption, store_of
 from midline.proxy.steering import Steering
@@ -70,7 +70,7 @@ class Proxy:
                 raise
             if responders:
                 await responders[0].fail(error)
-            else:
+            elif not isinstance(error, BrokenOff):
                 await self.refuse(incoming, error, emit)
         finally:
             if responders and responders[0].attempts:
@@ -93,12 +93,12 @@ class Proxy:
         _check_that_it_can_pass(incoming, address, body.fields)
         target = target_of(incoming, address, address.parts.get("model") or body.fields.get("model"))
         entries = Entries(self.store, self._seconds, incoming.identity, blocking=blocking)
-        request, prefix = await self._histories.read(body, address, target, entries)
+        request, before = await self._histories.read(body, address, target, entries)
         outcome.request = request = request.replace(metadata=jsonio.present(tenant=incoming.tenant))
 
         is_stream = address.action == "stream" or body.fields.get("stream") is True
         asked = Asked(target.api, address.front, body.fields, target.model, is_stream)
-        responders.append(responder := Responder(asked, emit, hides_keys=incoming.is_remote))
+        responders.append(responder := Responder(asked, emit, is_remote=incoming.is_remote))
         steering = Steering(incoming, target, list(request.extra_body))
         plan = self._plan._replace(observer=Observer(steering.aimed, steering.posted, responder.witness))
         if address.action == "count":
@@ -107,7 +107,7 @@ class Proxy:
         call = Call(plan, blocking=blocking, emit=responder.take if is_stream else None, progress=True)
         outcome.reply = reply = await call.run(request)
         # Before the client has the end, so that any worker can take its next request.
-        await turns.remember(entries, reply, responder.written(reply), prefix, responder.restored(reply))
+        await turns.remember(entries, reply, responder.written(reply), before, responder.restored(reply))
         await responder.finish(reply)
 
 
@@ -127,9 +127,11 @@ def _check_that_it_can_pass(incoming: Incoming, address: Address, fields: jsonio
             raise Refusal(
                 400,
                 "server_side_history",
-                f"{label(name)!r} refers to a history that the provider keeps, which the pipeline cannot "
-                "see. Leave it out, and send the whole conversation in each request.",
+                f"{label(name)!r} refers to a history or a prompt that the provider keeps, which the "
+                "pipeline cannot see. Leave it out, and send the whole conversation in each request.",
             )
+    if why := address.front.refusal(fields):
+        raise Refusal(400, "unsupported", why)
     if address.action == "stream" and incoming.url.params.get("alt") != "sse":
         raise Refusal(
             400, "unsupported", "Streams are written as server-sent events. Add alt=sse to the URL."

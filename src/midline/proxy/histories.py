@@ -4,7 +4,7 @@ import threading
 import time
 from bisect import bisect_left
 from collections.abc import Hashable, Sequence
-from itertools import compress, count, groupby
+from itertools import compress, count, groupby, islice
 from operator import attrgetter, ne
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import msgspec
 from cachetools import LRUCache
 
 from midline.adapters import Reading
+from midline.basics.jsonio import without
 from midline.errors import InvalidRequest
 from midline.formats.imports import request_of
 from midline.ir import Assistant, Message, Note, Request, ToolCall, ToolResult, leading_system
@@ -51,12 +52,9 @@ class _History(NamedTuple):
     notes: Sequence[Note] = ()
     size: int = 0
     since: float = 0
-
-
-class Read(NamedTuple):
-    request: Request
-    prefix: bytes
-    """The digest of the history without its system prompt."""
+    opening: bytes = b""
+    rests_on_opening: bool = False
+    """Whether its first turn is known by nothing but its place."""
 
 
 _BEGINNING = _Turn(0, 0, 0, b"")
@@ -72,8 +70,12 @@ class Histories:
         )
         self._lock = threading.Lock()
 
-    async def read(self, body: Body, address: Address, target: Target, entries: Entries) -> Read:
-        reader = entries.digest(b"reader"), target.route
+    async def read(
+        self, body: Body, address: Address, target: Target, entries: Entries
+    ) -> tuple[Request, turns.Before]:
+        """The request, and what its reply will stand after."""
+        tenant = entries.digest(b"reader")
+        reader = tenant, target.route, hash(b"".join(body.entries[:2]))  # conversations can share a turn
         earlier = self._take_earlier(reader, body.entries)
         outcome = await _read(body, address, target, entries, earlier) if earlier else None
         outcome = outcome or await _read(body, address, target, entries, _History(since=time.monotonic()))
@@ -84,11 +86,13 @@ class Histories:
         messages = list(request.messages)
         with self._lock:
             for position, message in enumerate(messages[: leading_system(messages)]):
-                messages[position] = self._prompts.setdefault((reader[0], message), message)
+                messages[position] = self._prompts.setdefault((tenant, message), message)
             if history.turns and body.entries:
                 last = history.turns[-1].entry
                 self._recent[reader, last, hash(bytes(body.entries[last]))] = history
-        return Read(request.replace(messages=messages), prefix)
+        return request.replace(messages=messages), turns.Before(
+            prefix, None if history.turns else history.opening
+        )
 
     def _take_earlier(self, reader: Hashable, entries: Sequence[msgspec.Raw]) -> _History | None:
         """The history whose last turn is among the latest entries."""
@@ -109,7 +113,10 @@ async def _read(
     known = max(0, bisect_left(earlier.turns, same, key=attrgetter("entry")) - 1)
     resumed = earlier.turns[known] if known else _BEGINNING
     request, reading = _read_from(resumed, body, address, target, earlier)
-    if known and reading.history_start != earlier.start:
+    opening = clues.opening_of(request.messages)
+    if known and (
+        reading.history_start != earlier.start or (earlier.rests_on_opening and opening != earlier.opening)
+    ):
         return None
 
     first = max(resumed.position, leading_system(request.messages))
@@ -122,11 +129,12 @@ async def _read(
     for position, message in enumerate(request.messages[first:], first):
         before, prefix = prefix, clues.prefix_after(prefix, message)
         if type(message) is Assistant:
+            standing = turns.Before(before, None if places else opening)
             places.append(_Turn(resumed.entry + sources[position][0][0], position, len(calls), before))
             calls += ((part.id, part) for part in message.parts if type(part) is ToolCall)
             holders = [entry for _, (_, entry) in sources[position]]
             returned[position] = turns.returned(
-                message, holders, prefix, address.front, position in with_state
+                message, holders, standing, address.front, position in with_state
             )
 
     kept = await entries.recall(clue for r in returned.values() for clue in (*r.turn_clues, *r.value_clues))
@@ -154,6 +162,10 @@ async def _read(
         [note for note in notes if note.position is not None],
         body.size + _OVERHEAD,
         earlier.since,
+        opening,
+        earlier.rests_on_opening
+        if known
+        else any(len(r.turn_clues) == 1 for r in islice(returned.values(), 1)),
     )
     return request.replace(messages=messages, notes=notes), prefix, history
 
@@ -177,7 +189,7 @@ def _read_from(
 
 
 def _answer_own_ids(messages: list[Message], position: int, as_sent: Assistant) -> None:
-    """Have a turn's results name its calls as the provider did. Some clients make up ids of their own."""
+    """Have a turn's results name its calls as the provider did. Some clients drop ids, or make them up."""
     theirs, ours = (
         [p.id for p in turn.parts if type(p) is ToolCall] for turn in (as_sent, messages[position])
     )
@@ -188,7 +200,12 @@ def _answer_own_ids(messages: list[Message], position: int, as_sent: Assistant) 
         if type(message := messages[later]) is Assistant:
             break
         if type(message) is ToolResult:
-            messages[later] = message.replace(call_id=ids.get(message.call_id, message.call_id))
+            extras = message.extras and message.extras.replace(
+                form=without(message.extras.form.thaw(), "no_id")
+            )
+            messages[later] = message.replace(
+                call_id=ids.get(message.call_id, message.call_id), extras=extras
+            )
 
 
 def _is_restored(note: Note, messages: Sequence[Message]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import httpx2
@@ -41,6 +42,8 @@ class Incoming:
     """Whether it came over a connection, and not from a client in this process."""
     may_borrow: bool = True
     """Whether this process's own credentials may be spent on it."""
+    elsewhere: Mapping[str, tuple[str, Secret | None]] = MappingProxyType({})
+    """By provider, the base URL and the key that a gateway has been given for it."""
 
 
 class Head(NamedTuple):
@@ -71,7 +74,7 @@ def is_about_the_sdk(header: str) -> bool:
 
 def keys_of(url: httpx2.URL, headers: Mapping[str, str]) -> list[str]:
     """The caller's keys and tokens, from wherever one may go."""
-    given = (*map(headers.get, KEY_HEADERS), url.params.get("key"))
+    given = (*map(headers.get, KEY_HEADERS), url.params.get("key") if url.query else None)
     return sorted({re.sub(r"^[Bb]earer +", "", value) for value in given if value})
 
 

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 import httpx2
 
-from midline.errors import ConfigurationError
+from midline.errors import ConfigurationError, TransportError
 from midline.pipeline.drivers import Emit
 from midline.proxy.failures import Refusal
 from midline.proxy.http import Head, Incoming, returned
@@ -13,7 +13,7 @@ from midline.transports import Transport
 from midline.transports.http import DEFAULT_TIMEOUT, HttpTransport, broken_connection
 
 
-class BrokenOff(Exception):
+class BrokenOff(TransportError):
     """The provider's answer ended early, when it was too late to tell the client why."""
 
 
@@ -50,5 +50,5 @@ class Passage:
                     await emit(chunk)
         except httpx2.HTTPError as error:
             if response and incoming.is_remote:
-                raise BrokenOff from None
+                raise BrokenOff("The provider's answer ended early.") from None
             raise broken_connection(error, incoming.url.host, incoming.headers.values()) from None

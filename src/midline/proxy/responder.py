@@ -33,21 +33,16 @@ async def refuse(
 
 
 class Responder:
-    def __init__(self, asked: Asked, emit: Emit[Head | bytes], *, hides_keys: bool) -> None:
-        """With `hides_keys`, the caller must not see the credentials that a provider's error may quote."""
-        self._asked, self._front, self._emit, self._hides_keys = asked, asked.front, emit, hides_keys
+    def __init__(self, asked: Asked, emit: Emit[Head | bytes], *, is_remote: bool) -> None:
+        """A remote caller must not see the credentials that a provider's error may quote."""
+        self._asked, self._front, self._emit, self._is_remote = asked, asked.front, emit, is_remote
         self.attempts: list[Attempt] = []
-        self._latest: Attempt | None = None
-        self._streaming: Attempt | None = None
-        """The one whose stream the client is getting."""
+        self.latest: Attempt | None = None
+        self.streaming: Attempt | None = None
         self._numbered = 0
 
-    @property
-    def has_begun(self) -> bool:
-        return self._streaming is not None
-
     def witness(self, wire: Wire, steps: StepLog) -> Attempt:
-        attempt = self._latest = Attempt(self._asked, wire, steps, self._on_data)
+        attempt = self.latest = Attempt(self._asked, wire, steps, self)
         if not attempt.is_verbatim and (field := self._front.bypass(self._asked.fields)):
             raise Refusal(
                 400, "unsupported", f"With {field!r}, the reply could not pass the pipeline. Remove it."
@@ -57,20 +52,21 @@ class Responder:
 
     async def take(self, event: AnyEvent) -> None:
         """An event that has passed the hooks. The first one begins the client's stream."""
-        attempt = self._streaming or self._latest
+        attempt = self.streaming or self.latest
         if attempt is None or not (attempt.has_events or (attempt.filters_only_events and attempt.answer)):
             return
-        if self._streaming is None:
+        if self.streaming is None:
             if not (attempt.has_events and attempt.is_own_format):
                 attempt.writer = self._front.writer(attempt.wire.request.target.model, None)
             await self._begin(attempt)
         if attempt.writer:
             attempt.writer.write(event)
-        await self._flush(attempt)
+        if attempt.answer or not attempt.has_lulls:
+            await self.flush(attempt)
 
     def written(self, reply: Assistant) -> Sequence[TurnPart]:
         """The reply's parts as the client gets them."""
-        writer = self._streaming and self._streaming.writer
+        writer = self.streaming and self.streaming.writer
         return [part.part for part in writer.written] if writer else reply.parts
 
     def restored(self, reply: Assistant) -> Assistant | None:
@@ -79,7 +75,7 @@ class Responder:
         return next((turn for turn in attempt.turns if RESTORED in turn.records), None) if attempt else None
 
     async def finish(self, reply: Assistant) -> None:
-        if (attempt := self._streaming) is None:
+        if (attempt := self.streaming) is None:
             await self._send_whole(reply, self._attempt_of(reply))
         elif not attempt.turns:
             await self.fail(IncompleteStream("The stream broke off, and no other reply can take its place."))
@@ -93,9 +89,11 @@ class Responder:
 
     async def fail(self, error: MidlineError) -> None:
         """The provider's own error, where the client can read that."""
-        attempt = self._streaming or (self.attempts[-1] if self.attempts else None)
+        attempt = self.streaming or (self.attempts[-1] if self.attempts else None)
         answer = attempt.answer if attempt and attempt.is_own_format and not attempt.turns else None
-        if isinstance(error, ProviderError):
+        if self._is_remote and answer and 300 <= answer.status < 400:
+            is_providers = False  # the client would follow the redirect, with a body that no hook has seen
+        elif isinstance(error, ProviderError):
             is_providers = answer is not None and (
                 answer.status == error.status or isinstance(error, NotLent)
             )
@@ -112,15 +110,11 @@ class Responder:
             and (not attempt.is_held)
         ):
             await self._stream_failure(attempt)
-        elif self._streaming:
+        elif self.streaming:
+            await self.flush(self.streaming)
             await self._send_events([self._front.error_event(*failure_of(error)[:3])])
         else:
             await refuse(error, self._front, self._emit, attempt.wire.notes if attempt else ())
-
-    async def _on_data(self, attempt: Attempt) -> None:
-        self._latest = attempt
-        if attempt is self._streaming:
-            await self._flush(attempt)
 
     def _attempt_of(self, reply: Assistant) -> Attempt | None:
         """`None` for a reply that an `around` hook has made, or has from a cache."""
@@ -128,10 +122,12 @@ class Responder:
         return next((attempt for attempt in answered if attempt.turns[-1].details == reply.details), None)
 
     async def _begin(self, attempt: Attempt) -> None:
-        self._streaming = attempt
+        self.streaming = attempt
         await self._emit(_head(200, attempt.headers, _EVENTS, [note.code for note in attempt.wire.notes]))
 
-    async def _flush(self, attempt: Attempt) -> None:
+    async def flush(self, attempt: Attempt) -> None:
+        if attempt is not self.streaming:
+            return
         if attempt.writer and attempt.writer.out:
             events, attempt.writer.out = attempt.writer.out, []
             await self._send_events(events)
@@ -143,17 +139,17 @@ class Responder:
         if attempt.writer:
             attempt.writer.finish(reply, keeps_stop=keeps_stop)
         attempt.unsent += attempt.ending
-        await self._flush(attempt)
+        await self.flush(attempt)
         await self._send(self._front.last_event)
 
     async def _stream_failure(self, attempt: Attempt) -> None:
-        if self._streaming is None:
+        if self.streaming is None:
             await self._begin(attempt)
         if attempt.failure is None:  # its last event says why
             await self._end(attempt, Assistant(), keeps_stop=True)
             return
         attempt.unsent += attempt.ending
-        await self._flush(attempt)
+        await self.flush(attempt)
         data, event = attempt.failure
         await self._send(self._hidden(self._framed(data.encode(), event), attempt))
 
@@ -198,8 +194,9 @@ class Responder:
                 yield "citation.dropped"
 
     async def _send_verbatim(self, events: Iterable[tuple[str, Json]]) -> None:
-        wanted = ((data, event) for data, event in events if self._is_wanted(event))
-        await self._send(b"".join(self._framed(data.encode(), event) for data, event in wanted))
+        is_wanted, fields = self._front.is_wanted, self._asked.fields
+        frames = (self._framed(data.encode(), event) for data, event in events if is_wanted(event, fields))
+        await self._send(b"".join(frames))
 
     async def _send_events(self, events: Iterable[Json]) -> None:
         frames = []
@@ -217,7 +214,7 @@ class Responder:
         return b"%bdata: %b\n\n" % (line, data.replace(b"\n", b" "))
 
     def _hidden(self, content: bytes, attempt: Attempt) -> bytes:
-        for key in attempt.answer.secrets if self._hides_keys and attempt.answer else ():
+        for key in attempt.answer.secrets if self._is_remote and attempt.answer else ():
             content = content.replace(key.encode(), HIDDEN.encode())
         return content
 

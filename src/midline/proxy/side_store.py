@@ -6,6 +6,7 @@ derived from the tenant and the clue, so the store can be read only by whoever h
 
 import hmac
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
@@ -19,6 +20,7 @@ from midline.sensitive.frames import hides_locals
 from midline.sensitive.secret import Secret
 
 VERSION = 1
+_POSTGRES = re.compile(r"postgres(ql)?://|\s*(host|hostaddr|port|dbname|user|password|service|sslmode)\s*=")
 _NONCE_BYTES, _KEY_BYTES = 12, 20
 
 StoreOption = SideStore | str | os.PathLike[str] | None
@@ -38,7 +40,7 @@ def store_of(given: StoreOption) -> SideStore:
                 f"{folder} cannot be made: {error.strerror}. Give a store of your own."
             ) from None
         return SQLiteStore(folder / "side-store.db")
-    if isinstance(given, str) and given.startswith(("postgresql://", "postgres://")):
+    if isinstance(given, str) and _POSTGRES.match(given):
         return PostgresStore(given)
     if isinstance(given, os.PathLike) or (isinstance(given, str) and "://" not in given):
         return SQLiteStore(given)
@@ -54,8 +56,8 @@ class Entries:
     async def recall(self, clues: Iterable[bytes]) -> dict[bytes, Kept]:
         """Each clue's entry, decrypted. A damaged one counts as missing."""
         derived = {clue: self.digest(clue) for clue in clues}
-        if not (keys := [digest[:_KEY_BYTES] for digest in derived.values()]):
-            return {}
+        # It asks even for nothing, so that no reply is paid for that could not be kept.
+        keys = [digest[:_KEY_BYTES] for digest in derived.values()] or [bytes(_KEY_BYTES)]
         if self._blocking:
             stored = self._store.recall(keys, seconds=self._seconds)
         else:

@@ -1,6 +1,8 @@
 """Where each attempt of a client's call goes, and with whose credentials."""
 
+import re
 from collections.abc import Collection
+from urllib.parse import quote
 
 from midline.errors import AuthenticationError, MissingKey
 from midline.ir import Request
@@ -14,7 +16,7 @@ from midline.transports import Post
 class NotLent(AuthenticationError):
     """A middleware chose a target that needs the gateway's credentials, for a caller with no token."""
 
-    status = 403
+    status, code = 403, "token_needed"
 
 
 class Steering:
@@ -27,9 +29,8 @@ class Steering:
         target, own = request.target, self._own
         if target is own:
             return request
-        has_own_way = target.base_url or target.api_key or target.private_headers or target.route.entry.cloud
-        if target.provider == own.provider and target.api != LITELLM and not has_own_way:
-            target = target.replace(base_url=own.base_url, headers=own.headers + target.headers)
+        if not (target.base_url or target.api_key or target.private_headers or target.api == LITELLM):
+            target = self._placed(target)
         if not (self._incoming.may_borrow or self._is_the_callers(target) or _is_keyless(target)):
             raise NotLent(f"{target.name} needs the gateway's credentials. Send a gateway token as your key.")
         request = request.replace(target=target)
@@ -52,6 +53,24 @@ class Steering:
         return post.replace(
             url=str(incoming.url) if is_same else post.url, headers=headers | dict(post.headers)
         )
+
+    def _placed(self, target: Target) -> Target:
+        """A target that names only a model goes where the client, or else the gateway, has that provider."""
+        own, is_placed = self._own, target.region or target.project or target.resource
+        if target.provider == own.provider and own.base_url and not is_placed:
+            deployment = f"/deployments/{quote(target.model)}" if target.api == own.api else "/v1"
+            base_url = re.sub(r"(?<=/openai)/deployments/[^/?]+", deployment, own.base_url)  # Azure's
+            if target.api == own.api and own.profile.api_version:
+                target = target.replace(profile=target.profile.replace(api_version=own.profile.api_version))
+            if target.route.entry.hosting == own.route.entry.hosting == "plain" or target.api == own.api:
+                headers = own.headers + target.headers
+                return target.replace(
+                    base_url=base_url, headers=headers, region=own.region, project=own.project
+                )
+        if target.provider in self._incoming.elsewhere and not is_placed:
+            base_url, key = self._incoming.elsewhere[target.provider]
+            return target.replace(base_url=base_url, api_key=key)
+        return target
 
     def _is_the_callers(self, target: Target) -> bool:
         return (

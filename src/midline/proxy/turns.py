@@ -9,13 +9,24 @@ from midline.adapters.serving.writer import OWN_MARK
 from midline.archive import Kept, dumps, loads
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.ir import Assistant, Envelope, Extras, Reasoning, ToolCall, TurnPart
+from midline.ir import Assistant, Envelope, Extras, Reasoning, Text, ToolCall, TurnPart
 from midline.ir.envelope import AS_SENT
 from midline.middlewares.redact.records import MASKED, without_restored
 from midline.proxy import clues
 from midline.proxy.side_store import Entries
 from midline.sensitive.placeholders import RESTORED
 from midline.targets import Target
+
+_SHORT = 200
+
+
+class Before(NamedTuple):
+    """What stands before a turn."""
+
+    prefix: bytes
+    """The digest of the history without its system prompt."""
+    opening: bytes | None
+    """For a first turn, that of the system prompt."""
 
 
 class Returned(NamedTuple):
@@ -32,24 +43,26 @@ class Returned(NamedTuple):
 
 
 def returned(
-    turn: Assistant, entries: Sequence[Json], prefix: bytes, front: Front, has_state: bool
+    turn: Assistant, entries: Sequence[Json], before: Before, front: Front, has_state: bool
 ) -> Returned:
-    """`prefix` is the digest of the history with this turn."""
     items = front.items_of(entries)
-    turn_clues = _turn_clues(clues.marks_of(items, turn.parts), turn.parts, prefix)
+    turn_clues = _turn_clues(clues.marks_of(items, turn.parts), turn.parts, before)
     return Returned(turn, entries, items, has_state, turn_clues, _value_clues(turn.parts))
 
 
 async def remember(
-    entries: Entries, reply: Assistant, written: Sequence[TurnPart], prefix: bytes, restored: Assistant | None
+    entries: Entries,
+    reply: Assistant,
+    written: Sequence[TurnPart],
+    before: Before,
+    restored: Assistant | None,
 ) -> None:
     """`written` is what the client got. `restored` is the turn just after values were put back into it."""
     items = jsonio.parse(reply.state.reveal())[0] if reply.state else []
     marks = clues.marks_of(items, written)
     if len(marks) > 2:  # OpenAI's streams give one item two ciphertexts, and its id does as well
         del marks[1]
-    prefix = clues.prefix_with(prefix, clues.content_of(written))
-    values = dict.fromkeys(_turn_clues(marks, written, prefix), dumps([reply]).encode())
+    values = dict.fromkeys(_turn_clues(marks, written, before), dumps([reply]).encode())
     if restored is not None:
         kinds = {type(restored.parts[row[0]]) for row in restored.records[RESTORED]}
         ids = {call.id for call in restored.parts if type(call) is ToolCall and call.restored}
@@ -95,9 +108,13 @@ def as_sent(sent: Returned, kept: Mapping[bytes, Kept], target: Target, front: F
     return turn.replace(state=Envelope(target.scope, turn.digest, AS_SENT, True, payload))
 
 
-def _turn_clues(marks: Sequence[str], parts: Sequence[TurnPart], prefix: bytes) -> list[bytes]:
+def _turn_clues(marks: Sequence[str], parts: Sequence[TurnPart], before: Before) -> list[bytes]:
     content = clues.content_of(parts)
-    return [*(b"mark " + content + jsonio.utf8(mark) for mark in marks), b"prefix " + prefix]
+    place = clues.prefix_with(before.prefix, content)
+    # An app may well write a short first turn itself, such as a greeting, in the words of another's reply.
+    if before.opening and sum(len(part.text) for part in parts if type(part) is Text) < _SHORT:
+        place = clues.prefix_with(place, before.opening)
+    return [*(b"mark " + content + jsonio.utf8(mark) for mark in marks), b"prefix " + place]
 
 
 def _value_clues(parts: Sequence[TurnPart]) -> list[bytes]:

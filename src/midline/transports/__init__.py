@@ -13,6 +13,14 @@ OnData = Callable[[str], Awaitable[bool]]
 """Takes an event's data. True means that the reply is over, so that more is not worth waiting for."""
 
 
+class Listener(Protocol):
+    def opened(self, headers: Mapping[str, str]) -> None:
+        """The reply's headers have come. `lull` will follow each batch of its events."""
+
+    async def lull(self) -> None:
+        """All events that have arrived so far have been passed on."""
+
+
 # Neither of these is a tuple, because error trackers print a tuple's items whatever its `repr` says.
 @frozen(repr=False)
 class Post(Value):
@@ -26,8 +34,7 @@ class Post(Value):
     timeout_header: str | None = None
     timeout: Mapping[str, float | None] | None = None
     """In place of the transport's own."""
-    on_headers: Callable[[Mapping[str, str]], None] | None = None
-    """Gets the reply's headers before any of its events."""
+    listener: Listener | None = None
 
     def __repr__(self) -> str:
         return f"Post({self.target!r}, {len(self.content)} bytes)"

@@ -16,7 +16,7 @@ from midline.targets.credentials import AUTH, BEARER, bearer, credentials_of
 from midline.targets.endpoint import placed
 from midline.targets.place import gaps_in, place_of, unknown_place
 from midline.targets.target import Credential, checked_place
-from midline.transports import Answer, OnData, Post, pool
+from midline.transports import Answer, Listener, OnData, Post, pool
 from midline.transports.bedrock import FrameDecoder, with_error_type
 from midline.transports.cloud_auth import AWS_SCOPE, CloudAuth, default_auth
 from midline.transports.downloads import AsyncDownload, BlockingDownload, Download
@@ -82,10 +82,10 @@ class HttpTransport:
                     request.extensions[AWS_SCOPE] = service, place_of(target).get("region")
             async with await self.download(request, watched, blocking) as download:
                 response, content = await download.start(), None
-                if post.on_headers:
-                    post.on_headers(response.headers)
+                if post.listener:
+                    post.listener.opened(response.headers)
                 if on_data and (decoder := _decoder_for(response, frames)):
-                    await _pass_on_events(download, decoder, on_data)
+                    await _pass_on_events(download, decoder, on_data, post.listener)
                 else:
                     content = await _whole_body(download)
         except httpx2.InvalidURL:
@@ -173,12 +173,16 @@ async def _whole_body(download: Download) -> bytes:
     return bytes(body)
 
 
-async def _pass_on_events(download: Download, decoder: EventDecoder | FrameDecoder, on_data: OnData) -> None:
+async def _pass_on_events(
+    download: Download, decoder: EventDecoder | FrameDecoder, on_data: OnData, listener: Listener | None
+) -> None:
     over = False
     try:
         while not over and (chunk := await download.read()):
             for data in decoder.feed(chunk):
                 over = await on_data(data)
+            if listener:
+                await listener.lull()
     except httpx2.HTTPError:  # a server that has said why it failed may just hang up
         if not any([await on_data(data) for data in decoder.end()]):
             raise

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 from midline.adapters.decoding.turn import TurnBuilder
+from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import AnyEvent
 
@@ -15,11 +17,17 @@ class Assembler(ABC):
         self.turn = turn
         self.finished = False
         """Set this on the terminal event. A stream that ends without it is an error."""
+        self.parsed: Any = {}
         self._indices: dict[Hashable, int] = {}
 
     def index(self, part: Hashable) -> int:
         """The event index of a part: parts are numbered as they first appear."""
         return self._indices.setdefault(part, len(self._indices))
+
+    def parse(self, data: str) -> Any:
+        """An event's data as JSON, which is kept as `parsed` so that nothing else need parse it."""
+        self.parsed = jsonio.parse(data)
+        return self.parsed
 
     @abstractmethod
     def feed(self, data: str) -> Sequence[AnyEvent]:

@@ -46,6 +46,10 @@ class Front(ABC):
         """The readable text in those entries that no part of the turn has."""
         return []
 
+    def refusal(self, fields: Json) -> str | None:
+        """Why a request cannot be served whatever the pipeline is, with what to change."""
+        return None
+
     def bypass(self, fields: Json) -> str | None:
         """A field of a request that would have content reach the client without passing the reply hooks."""
         return None

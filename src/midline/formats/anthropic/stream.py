@@ -42,7 +42,7 @@ class AnthropicAssembler(Assembler):
         """The names of the provider's own calls, by their ids."""
 
     def feed(self, data: str) -> Sequence[AnyEvent]:
-        event = jsonio.parse(data)
+        event = self.parse(data)
         match event["type"]:
             case "content_block_delta":
                 return self._extend(self._open[event["index"]], event["delta"])

@@ -29,6 +29,9 @@ class ChatFront(Front):
         formats = {e.get("format") for entry in entries for e in entry.get("reasoning_details") or ()}
         return [text for text in strings_seen_by(partial(map_readable, freeze(state))) if text not in formats]
 
+    def refusal(self, fields: Json) -> str | None:
+        return "'functions' is the older form of 'tools'. Use that." if fields.get("functions") else None
+
     def bypass(self, fields: Json) -> str | None:
         return "n" if fields.get("n") not in (None, 1) else None
 

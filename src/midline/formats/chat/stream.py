@@ -59,7 +59,7 @@ class ChatAssembler(Assembler):
             if self._choice is None:
                 raise IncompleteStream("The stream ended with no reply in it.")
             return self._finish(self._choice)
-        chunk = self._last = jsonio.parse(data)
+        chunk = self._last = self.parse(data)
         if not self._first.get("id"):
             self._first = chunk
         if usage := chunk.get("usage") or ("x_groq" in chunk and chunk["x_groq"].get("usage")):

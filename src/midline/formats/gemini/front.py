@@ -36,7 +36,8 @@ class GeminiFront(Front):
     history_field = "contents"
 
     def opened(self, fields: Json, action: Action) -> Json:
-        return dict(camel(fields).get("generateContentRequest", fields)) if action == "count" else fields
+        inner = camel(fields).get("generateContentRequest") if action == "count" else None
+        return inner if isinstance(inner, dict) else fields
 
     def items_of(self, entries: Sequence[Json]) -> list[Json]:
         return [part for entry in entries for part in parts_of(entry)]

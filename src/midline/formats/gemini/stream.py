@@ -43,7 +43,7 @@ class GeminiAssembler(Assembler):
         self._calls = 0
 
     def feed(self, data: str) -> Sequence[AnyEvent]:
-        chunk = jsonio.parse(data)
+        chunk = self.parse(data)
         # Usage is cumulative, and a later chunk can leave out an earlier field.
         usage = self._response.get("usageMetadata", {}) | chunk.get("usageMetadata", {})
         self.turn.report_usage(usage, usage_of)

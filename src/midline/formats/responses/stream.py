@@ -60,7 +60,7 @@ class ResponsesAssembler(Assembler):
         """The other way round: by an event index, where in its item that text is."""
 
     def feed(self, data: str) -> Sequence[AnyEvent]:
-        event = jsonio.parse(data)
+        event = self.parse(data)
         kind = event["type"] if "error" not in event else "error"
         if kind in _DELTAS:
             delta, key = _DELTAS[kind]

@@ -46,7 +46,8 @@ class CallLog:
             fields["masked"] = ",".join(sorted(kinds))
             fields["notes"] = ",".join(sorted({note.code for note in noted.notes if note.is_new}))
         if outcome.error:
-            fields["error"] = getattr(outcome.error, "code", None) or type(outcome.error).__name__
+            code = str(getattr(outcome.error, "code", None) or "")
+            fields["error"] = code if re.fullmatch(r"\w{1,40}", code) else type(outcome.error).__name__
         logger.info(" ".join(f"{name}={_shown(v)}" for name, v in fields.items() if v not in (None, "")))
 
     def _miss(self, outcome: Outcome, wire: Wire, reply: Assistant) -> str | None:

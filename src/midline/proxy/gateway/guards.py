@@ -2,7 +2,7 @@
 
 import hmac
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from ipaddress import ip_address
 
@@ -42,22 +42,25 @@ def _is_address(name: str) -> bool:
 class Tokens:
     """A caller shows one in place of an API key, and then gets to use the gateway's keys."""
 
-    def __init__(self, tokens: Mapping[str, str]) -> None:
-        if not isinstance(tokens, Mapping) or not all(
-            isinstance(name, str) and isinstance(token, str) and len(token) >= _SHORTEST_TOKEN
-            for name, token in tokens.items()
-        ):
+    def __init__(self, tokens: Mapping[str, str | Sequence[str]]) -> None:
+        named = tokens.items() if isinstance(tokens, Mapping) else [("", "")]
+        pairs = [
+            (name, t)
+            for name, given in named
+            for t in (given if isinstance(given, list | tuple) else [given])
+        ]
+        if not all(isinstance(token, str) and len(token) >= _SHORTEST_TOKEN for _, token in pairs):
             raise ConfigurationError(
                 f"Each token needs a tenant's name, and {_SHORTEST_TOKEN} characters or more."
             )
-        if len(set(tokens.values())) < len(tokens):
+        if len({token for _, token in pairs}) < len(pairs):
             raise ConfigurationError("Two tenants have the same token.")
-        self._tokens = {name: Secret(token) for name, token in tokens.items()}
+        self._tokens = [(name, Secret(str(token))) for name, token in pairs]
 
     def holder(self, url: httpx2.URL, headers: Mapping[str, str]) -> str | None:
         """The name of the token that the request has, wherever a key may go."""
         keys = [key.encode() for key in keys_of(url, headers)]
-        for name, token in self._tokens.items():
+        for name, token in self._tokens:
             if any(hmac.compare_digest(key, token.reveal().encode()) for key in keys):
                 return name
         return None

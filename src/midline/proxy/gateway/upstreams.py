@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -14,6 +15,8 @@ from midline.targets.environment import first_setting
 from midline.targets.providers import ALIASES, PROVIDERS
 from midline.targets.target import checked_url, header_value
 
+_LONGEST_URL = 4000
+
 
 class Upstream(NamedTuple):
     name: str
@@ -22,6 +25,8 @@ class Upstream(NamedTuple):
     provider: str | None
     key: Secret | None
     """The gateway's own, to lend."""
+    is_given: bool
+    """Whether its URL or key is the gateway's own setting, and not the environment's."""
 
     @property
     def path(self) -> str:
@@ -35,7 +40,15 @@ class Upstream(NamedTuple):
         root = self.base.path.rstrip("/")
         path = path.removeprefix("v1/") if root.endswith("/v1") else path
         queries = b"&".join(filter(None, (self.base.query, quote(query, safe="%=&+/:,@;?").encode())))
-        return self.base.copy_with(path=quote(f"{root}/{path}", safe="/:@"), query=queries or None)
+        if len(path) + len(queries) > _LONGEST_URL:
+            raise Refusal(414, "bad_path", f"The URL is over the limit of {_LONGEST_URL:,} characters.")
+        # One with a query may hold a key, and is not kept.
+        return (_at.__wrapped__ if query else _at)(self.base, f"{root}/{path}", queries)
+
+
+@lru_cache(maxsize=256)
+def _at(base: httpx2.URL, path: str, query: bytes) -> httpx2.URL:
+    return base.copy_with(path=quote(path, safe="/:@"), query=query or None)
 
 
 def upstreams_of(urls: Mapping[str, str | None] | None, keys: Mapping[str, str]) -> dict[str, Upstream]:
@@ -59,6 +72,7 @@ def _has_own_url(name: str) -> bool:
 def _upstream(name: str, url: str | None, key: str | None) -> Upstream:
     if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name, re.ASCII)) or name == "health":
         raise ConfigurationError(f"{name!r} cannot be an upstream's name. Use letters, digits, '-' and '_'.")
+    is_given = bool(url or key)
     provider = ALIASES.get(name, name)
     entry = PROVIDERS.get(provider)
     if url is None and entry:  # only then may a key come from the environment
@@ -69,4 +83,4 @@ def _upstream(name: str, url: str | None, key: str | None) -> Upstream:
         raise ConfigurationError(f"The upstream {name!r} needs a base URL.")
     checked_url(url, f"The URL of {name!r}")
     lent = header_value(key, f"The key for {name!r}") if key else None
-    return Upstream(name, httpx2.URL(url), provider if entry else None, lent)
+    return Upstream(name, httpx2.URL(url), provider if entry else None, lent, is_given)

@@ -45,5 +45,5 @@ def check_is_modelled(request: Request) -> None:
             raise not_modelled(f"`{field}`")
     if request.option("truncation") == "auto":
         raise not_modelled("truncation")
-    if (request.option("n") or request.option("generationConfig", "candidateCount") or 1) > 1:
+    if (request.option("n") or request.option("generationConfig", "candidateCount") or 1) != 1:
         raise not_modelled("several answers")

@@ -55,6 +55,8 @@ class _History(NamedTuple):
     opening: bytes = b""
     rests_on_opening: bool = False
     """Whether its first turn is known by nothing but its place."""
+    end: _Turn | None = None
+    """Where a next turn would stand, if the last one has a mark that no other conversation's has."""
 
 
 _BEGINNING = _Turn(0, 0, 0, b"")
@@ -108,15 +110,10 @@ async def _read(
     body: Body, address: Address, target: Target, entries: Entries, earlier: _History
 ) -> tuple[Request, bytes, _History] | None:
     """`None` if `earlier` proves to be of no use, or may be another conversation that began alike."""
-    shorter = min(len(earlier.entries), len(body.entries))
-    same = next(compress(count(), map(ne, earlier.entries, body.entries)), shorter)
-    known = max(0, bisect_left(earlier.turns, same, key=attrgetter("entry")) - 1)
-    resumed = earlier.turns[known] if known else _BEGINNING
+    known, resumed = _resumption(earlier, body.entries)
     request, reading = _read_from(resumed, body, address, target, earlier)
     opening = clues.opening_of(request.messages)
-    if known and (
-        reading.history_start != earlier.start or (earlier.rests_on_opening and opening != earlier.opening)
-    ):
+    if known and not _goes_on(earlier, resumed, request, reading, opening):
         return None
 
     first = max(resumed.position, leading_system(request.messages))
@@ -152,6 +149,8 @@ async def _read(
 
     notes = [note for note in earlier.notes if (note.position or 0) < resumed.position]
     notes += (note for note in request.notes if not _is_restored(note, messages))
+    last = returned.get(places[-1].position) if places else None
+    is_marked = last is not None and any(clue in kept and not kept[clue].is_shared for clue in last.marks)
     history = _History(
         body.entries,
         reading.history_start,
@@ -163,11 +162,27 @@ async def _read(
         body.size + _OVERHEAD,
         earlier.since,
         opening,
-        earlier.rests_on_opening
-        if known
-        else any(len(r.turn_clues) == 1 for r in islice(returned.values(), 1)),
+        earlier.rests_on_opening if known else any(not r.marks for r in islice(returned.values(), 1)),
+        _Turn(len(body.entries), len(messages), len(calls), prefix) if is_marked else None,
     )
     return request.replace(messages=messages, notes=notes), prefix, history
+
+
+def _resumption(earlier: _History, entries: Sequence[msgspec.Raw]) -> tuple[int, _Turn]:
+    """How many turns need no reading, and the place of the next."""
+    shorter = min(len(earlier.entries), len(entries))
+    same = next(compress(count(), map(ne, earlier.entries, entries)), shorter)
+    if earlier.end and same == earlier.end.entry < len(entries):
+        return len(earlier.turns), earlier.end
+    known = max(0, bisect_left(earlier.turns, same, key=attrgetter("entry")) - 1)
+    return known, earlier.turns[known] if known else _BEGINNING
+
+
+def _goes_on(earlier: _History, resumed: _Turn, request: Request, reading: Reading, opening: bytes) -> bool:
+    """Whether a turn begins where reading resumed, after what `earlier` took to be before it."""
+    if reading.history_start != earlier.start or (earlier.rests_on_opening and opening != earlier.opening):
+        return False
+    return reading.sources[0][0] == resumed.position and type(request.messages[resumed.position]) is Assistant
 
 
 def _read_from(

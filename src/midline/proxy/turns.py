@@ -41,6 +41,11 @@ class Returned(NamedTuple):
     """The surest first."""
     value_clues: list[bytes]
 
+    @property
+    def marks(self) -> list[bytes]:
+        """The clues that rest on an id or a signature."""
+        return self.turn_clues[:-1]
+
 
 def returned(
     turn: Assistant, entries: Sequence[Json], before: Before, front: Front, has_state: bool

@@ -22,10 +22,13 @@ reference: $(VENV)/.dev
 # The peers get an environment of their own, and midline is installed there as users get it.
 bench:
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install --quiet . -r benchmarks/requirements.txt
-	for name in overhead under_a_client gateway footprint cache_cost long_task long_task_cpu audit_log credentials hostile_input soak; do \
+	.venv-bench/bin/pip install --quiet '.[serve]' -r benchmarks/requirements.txt
+	for name in overhead under_a_client footprint cache_cost long_task long_task_cpu audit_log credentials hostile_input soak; do \
 		.venv-bench/bin/python benchmarks/$$name.py || exit; \
 	done
+	$(PYTHON) -m venv .venv-bench/proxy
+	.venv-bench/proxy/bin/pip install --quiet 'litellm[proxy]'
+	.venv-bench/bin/python benchmarks/gateway.py .venv-bench/proxy/bin/litellm
 
 $(VENV)/.runtime: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

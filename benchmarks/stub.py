@@ -57,11 +57,11 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["content-length"]))
         api = "anthropic" if "/messages" in self.path else "responses"
-        Handler.states_seen = body.count(STATE_MARK.encode())
+        Handler.states_seen = states = body.count(STATE_MARK.encode())
         if b'"stream":true' in body or b'"stream": true' in body:
             self.answer("text/event-stream", STREAMS[api])
         else:
-            self.answer("application/json", orjson.dumps(reply_body(api, Handler.states_seen)))
+            self.answer("application/json", orjson.dumps(reply_body(api, states)))
 
     def do_GET(self) -> None:
         """How many blobs of state the last request held."""

@@ -30,9 +30,13 @@ class Client:
         return [{"role": "assistant", "content": new.blocks()}, {"role": "user", "content": [result]}]
 
     def call(self, history):
-        body = {
-            "model": MODELS[self.api],
-            "tools": [{"name": "read", "input_schema": SCHEMA}],
-            "messages": history,
-        }
+        if self.api == "anthropic":
+            body = {
+                "max_tokens": 1000,
+                "tools": [{"name": "read", "input_schema": SCHEMA}],
+                "messages": history,
+            }
+        else:
+            body = {"tools": [{"type": "function", "name": "read", "parameters": SCHEMA}], "input": history}
+        body["model"] = MODELS[self.api]
         return self.http.post(self.url, content=orjson.dumps(body), headers={"authorization": "Bearer key"})

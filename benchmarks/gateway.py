@@ -1,0 +1,149 @@
+"""The CPU of `midline serve` beside that of LiteLLM's proxy, on the same requests to one loopback stub.
+
+They take turns, and each server's own process is measured. midline runs `standard()` with its default kind of
+store and its log. LiteLLM has one worker, a master key, and no database, guardrail or callback.
+Usage: gateway.py PATH_OF_THE_LITELLM_PROGRAM
+"""
+
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx2
+from clients.bare import Client
+from workload import DELTAS, MODELS
+
+KEY, ROUNDS = "sk-" + "benchmark" * 3, 5
+OFFLINE = {
+    "LITELLM_OFFLINE_MODE": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_MODE": "PRODUCTION",
+}
+PATHS = {"anthropic": "/v1/messages", "responses": "/v1/responses"}
+PROVIDERS = {"anthropic": "anthropic", "responses": "openai"}
+
+
+class Server:
+    def __init__(
+        self, stack: ExitStack, command: list[str], health: str, prefixes: dict[str, str], **variables
+    ) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        arguments = [*command, "--host", "127.0.0.1", "--port", str(port)]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self._process = stack.enter_context(subprocess.Popen(arguments, env=os.environ | variables, **quiet))
+        stack.callback(self._process.kill)
+        self._prefixes, headers = (
+            prefixes,
+            {"authorization": f"Bearer {KEY}", "anthropic-version": "2026-10-21"},
+        )
+        self._http = httpx2.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=120)
+        while self._process.poll() is None:
+            with suppress(httpx2.TransportError):
+                self._http.get(health)
+                break
+            time.sleep(0.5)
+
+    def cpu_ms(self) -> float:
+        """Of all its threads, by Linux's clock for a process."""
+        return time.clock_gettime(~self._process.pid << 3 | 2) * 1000
+
+    def post(self, api: str, history: list, **fields) -> str:
+        limit = {"max_tokens": 1000, "messages": history} if api == "anthropic" else {"input": history}
+        body = {"model": MODELS[api], **limit, **fields}
+        return self._http.post(self._prefixes.get(api, "") + PATHS[api], json=body).raise_for_status().text
+
+
+def servers(stack: ExitStack, url: str) -> list[Server]:
+    folder, bases = (
+        Path(stack.enter_context(tempfile.TemporaryDirectory())),
+        {"anthropic": url, "responses": f"{url}/v1"},
+    )
+    listed = [
+        {
+            "model_name": model,
+            "litellm_params": {
+                "model": f"{PROVIDERS[api]}/{model}",
+                "api_base": bases[api],
+                "api_key": "key",
+            },
+        }
+        for api, model in MODELS.items()
+    ]
+    (folder / "litellm.yaml").write_text(json.dumps({"model_list": listed}))
+    upstreams = [f"--upstream={PROVIDERS[api]}={base}" for api, base in bases.items()]
+    ours = [sys.executable, "-m", "midline", "serve", *upstreams, f"--store={folder}/side.db"]
+    theirs = [sys.argv[1], f"--config={folder}/litellm.yaml", "--telemetry=False"]
+    return [
+        Server(stack, ours, "/health", {api: f"/{name}" for api, name in PROVIDERS.items()}),
+        Server(stack, theirs, "/health/liveliness", {}, LITELLM_MASTER_KEY=KEY, **OFFLINE),
+    ]
+
+
+def converse(server: Server, api: str, url: str, steps: range, name: str, at_once: int = 1) -> float:
+    """The CPU for each of those steps of new conversations."""
+    maker = Client(api, url)
+
+    def go_on(history: list, some: range) -> list:
+        for step in some:
+            server.post(api, history)
+            history = maker.extended(history, step)
+        return history
+
+    openings = [[{"role": "user", "content": f"Why does build {name} {n} fail?"}] for n in range(at_once)]
+    histories = [go_on(opening, range(steps.start)) for opening in openings]
+    start = server.cpu_ms()
+    with ThreadPoolExecutor(at_once) as threads:
+        list(threads.map(go_on, histories, [steps] * at_once))
+    time.sleep(0.2)  # for work that it does after its answer
+    assert httpx2.get(url).json() == steps.stop - 1, "some state was not sent"
+    return (server.cpu_ms() - start) / len(steps) / at_once
+
+
+def stream(server: Server, api: str, secret: str) -> float:
+    start = server.cpu_ms()
+    assert f"w{DELTAS - 1}" in server.post(api, [{"role": "user", "content": f"Hi. {secret}"}], stream=True)
+    time.sleep(0.2)
+    return (server.cpu_ms() - start) / DELTAS * 1000
+
+
+if __name__ == "__main__":
+    with ExitStack() as stack:
+        command = [sys.executable, Path(__file__).with_name("stub.py")]
+        stub = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        url = f"http://127.0.0.1:{int(stub.stdout.readline())}"
+        both = servers(stack, url)
+        cases = {
+            "A request, 1 to 20 messages": lambda server, api, name: converse(
+                server, api, url, range(10), name
+            ),
+            "A request, 180 to 200 messages": lambda server, api, name: converse(
+                server, api, url, range(90, 100), name
+            ),
+            "A request, 1 to 20 messages, 16 at once": lambda server, api, name: converse(
+                server, api, url, range(10), name, 16
+            ),
+            "1,000 deltas": lambda server, api, name: stream(server, api, ""),
+            "1,000 deltas, after masking a value": lambda server, api, name: stream(
+                server, api, "password=Tr0ub4dor-9"
+            ),
+        }
+        print("| Median CPU in ms | midline | LiteLLM's proxy | Share |\n|---|---|---|---|")
+        for label, case in cases.items():
+            for api in MODELS:
+                rounds = [
+                    [case(server, api, f"{label} {api} {n}") for server in both] for n in range(ROUNDS + 1)
+                ]
+                ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
+                print(
+                    f"| {label}, {api.capitalize()} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} |",
+                    flush=True,
+                )

@@ -356,7 +356,8 @@ def test_work_is_done_once_for_each_message():
 
     redact = Redact(key="k", detectors={"nothing": lambda text: scanned.append(text) or ()})
     pipeline, _ = faked(lambda request: request.map_text(rewrite), redact, script=[STEP] * 10)
-    history = tool_loop(pipeline, CLAUDE, 10)
+    opening = midline.loads(midline.dumps(OPENING))  # the shared one's memos may be nearly full
+    history = tool_loop(pipeline, CLAUDE, 10, opening)
     assert len(rewritten) == 2 + 9
     # The question is scanned as the caller wrote it too, and so are the tool's description and schema.
     assert len(scanned) == 2 + 9 + 3

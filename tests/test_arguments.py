@@ -1,5 +1,6 @@
 """A wrong argument is refused where it is given, by a message that names it."""
 
+import httpx2
 import pytest
 
 import midline
@@ -63,6 +64,7 @@ class Misplaced(midline.Middleware):
         (lambda: FilterOutput("x"), "takes a function"),
         (lambda: CacheMarkers(key=1), "key must be"),
         (lambda: midline.standard(Misplaced()), "tuple of classes"),
+        (lambda: midline.standard(transport=httpx2.MockTransport(print)), "goes in client="),
     ],
 )
 def test_a_wrong_argument_is_named_at_construction(build, words):

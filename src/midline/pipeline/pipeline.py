@@ -69,6 +69,8 @@ class Pipeline:
         self._adapters = tuple(adapters)
         if not all(isinstance(adapter, Adapter) and hasattr(adapter, "api") for adapter in self._adapters):
             raise ConfigurationError("adapters must be instances of Adapter subclasses that set `api`.")
+        if transport is not None and not hasattr(transport, "send"):
+            raise ConfigurationError("transport must have a `send` method. One of httpx2's goes in client=.")
         self._strict = strict_codes(strict)
         self._client, self._timeout, self._router, self._transport = client, timeout, router, transport
 

@@ -46,6 +46,7 @@ def _each_line(dress):
 WRAPPINGS = {
     "as it is": lambda text: text,
     "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
     "line numbers": _each_line(lambda number, line: f"{number:6}\t{line}"),
     "grep": _each_line(lambda number, line: f"deploy/prod.conf:{number}:{line}"),
     "diff": _each_line(lambda number, line: f"+{line}"),

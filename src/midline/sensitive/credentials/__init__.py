@@ -3,6 +3,7 @@
 All of it runs in linear time: a match may start only at the edge of a run, or looks a bounded way ahead.
 """
 
+import re
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ KNOWN_BY_CONTEXT = ("password", "secret", "bearer_token", "cookie", "url_passwor
 
 _WINDOW = 2**16  # bounds the list of hits
 _OVERLAP = 32
+_LONE_RETURN = re.compile(r"\r(?!\n)")  # the line end of Excel's "CSV (Macintosh)"
 
 
 def find_credentials(text: str) -> list[Finding]:
@@ -44,4 +46,7 @@ def _in_one_layer(text: str) -> list[Finding]:
         window = text[start : start + _WINDOW + _OVERLAP].lower().encode(errors="replace")
         for hint, _, _ in matcher.find_matches_as_indexes(window, overlapping=True):
             hinted.add(rule_numbers[hint])
-    return [finding for number in sorted(hinted) for finding in RULES[number].find(text)] if hinted else []
+    if not hinted:
+        return []
+    text = _LONE_RETURN.sub("\n", text)
+    return [finding for number in sorted(hinted) for finding in RULES[number].find(text)]

@@ -108,11 +108,33 @@ def test_a_random_value_after_a_label_is_never_missed(alphabet, length):
         ("user, password\nal, §", "letmein"),
         ("password,user,\n§,al,\n\n§,bo,\n", "letmein"),
         ('user,password,note\nal,§\nbo,§,"a\nb"\ncy,§,c', "letmein"),
+        ('{"passwords": ["§"]}', "letmein"),
+        ("old_passwords:\n  - §\n", "letmein"),
         ("web-1  | user,password\nweb-1  | al,§\n", "letmein"),
     ],
 )
 def test_a_value_is_masked_whatever_its_length_or_alphabet(template, value):
     assert sent(template.replace("§", value)) == template
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        '{"api_keys":["§","§"],"after":["Xw2Lm8Bv5Tn3q7Zr4Kd9"]}\n',
+        '{\n  "accessTokens": [\n    "§",\n    "old",\n    "§"\n  ]\n}\n',
+        "API_KEYS = (\n    '§',  # billing\n    # search\n    '§',\n)\n",
+        "secrets: [§, §]\n",
+        "api_keys:\n  - §\n  - '§'\nbuilds:\n  - Xw2Lm8Bv5Tn3q7Zr4Kd9\n",
+        "token:\n- §\n- §\n",
+        '{"api_keys": {"billing": "§", "id": "Xw2Lm8Bv5Tn3q7Zr4Kd9", "search": "§"}}\n',
+        "tokens:\n  billing: §\n  search: §\nbuild: Xw2Lm8Bv5Tn3q7Zr4Kd9\n",
+    ],
+)
+def test_each_value_of_a_labelled_list_or_map_is_masked(template):
+    first, second = "q7Zr4Kd9Xw2Lm8Bv5Tn3", "3f9a1c7e5b2d8046af13c9e7"  # a known one is masked anywhere
+    for wrap in WRAPPINGS.values():
+        text = wrap(template.replace("§", first, 1).replace("§", second))
+        assert sent(text) == text.replace(first, "§").replace(second, "§")
 
 
 @pytest.mark.parametrize("wrapping", WRAPPINGS)
@@ -152,6 +174,9 @@ def test_a_private_key_is_masked_inside_base64(before):
         "url: http://auth:8080/v1/login?next=home\nimage: ghcr.example/acme/auth:v1.4.2",
         'INFO auth: user=alice login ok\ngoogle-auth = "^2.29"\n"test:auth": "jest auth"',
         "test_password: FAILED",
+        '{"tokens": ["the", "cat"], "password": ["required", "min:8"], "passwords": {"policy": "strict"}}',
+        "secrets:\n  - db_password\n  - source: tls_certificate",
+        "passwords = [first, second]\ndef check(): ...",
         "Last auth: 2024-01-01T10:00:00Z",
         "arn:aws:secretsmanager:us-east-1:123456789012:secret:prod/db-AbCdEf",
         "--- PASS: TestLogin (0.01s)\nInvalid token: expired",

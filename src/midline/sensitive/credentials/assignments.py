@@ -5,6 +5,7 @@ import string
 from collections.abc import Iterator
 
 from midline.sensitive.credentials.code import Source
+from midline.sensitive.credentials.collections import in_collection
 from midline.sensitive.credentials.labels import KEYWORDS, label_of
 from midline.sensitive.credentials.lines import PREFIX
 from midline.sensitive.credentials.mention import Mention
@@ -86,7 +87,7 @@ def after_labels(text: str) -> Iterator[Finding]:
 
 
 def _values(mention: Mention) -> list[Span]:
-    for syntax in _assigned, _in_element, _in_pair, _as_argument, _after_gap, _in_encoded_query:
+    for syntax in _listed, _assigned, _in_element, _in_pair, _as_argument, _after_gap, _in_encoded_query:
         if spans := syntax(mention):
             if then := _REPLACEMENT.match(mention.text, spans[-1][1]):
                 spans += mention.quoted_at(then.end()) or mention.word_at(then.end())
@@ -119,6 +120,11 @@ def _assigned(mention: Mention) -> list[Span]:
     ):
         return operand(mention, found.end(), found[0])
     return mention.quoted_at(found.end())
+
+
+def _listed(mention: Mention) -> list[Span]:
+    found = _OPERATOR.match(mention.text, mention.end)
+    return in_collection(mention, found.end()) if found else []
 
 
 def _in_statement(mention: Mention) -> bool:

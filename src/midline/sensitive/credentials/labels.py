@@ -23,6 +23,7 @@ KEYWORDS = (
     ),
 )
 """Every label has one of these in it."""
+PLURALS = ("passwords", "secrets", "tokens", "keys")
 
 
 class Label(NamedTuple):
@@ -122,7 +123,7 @@ _DESCRIBES = word_set(
 def _by_earlier_word(words: list[str]) -> Label | None:
     if words[-2:] == ["secret", "id"]:  # Vault's is a secret, and AWS's is a name
         return Label("secret", False)
-    if words[-1] in ("passwords", "secrets", "tokens", "keys"):
+    if words[-1] in PLURALS:
         label = label_of("_".join(words).removesuffix("s"))
         return (label and label.certain and Label(label.kind, False)) or None
     if _DESCRIBES.isdisjoint(words) and len(words) > 1 and (label := label_of("_".join(words[:-1]))):

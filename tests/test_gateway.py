@@ -247,6 +247,25 @@ def test_with_no_options_it_prints_the_base_urls_and_drains_at_a_stop():
         assert "status=200" in worker.log
 
 
+@pytest.mark.parametrize(("drain", "stops"), [("1", [signal.SIGTERM]), ("600", [signal.SIGINT] * 2)])
+def test_a_call_that_a_stop_cuts_off_gets_its_line_and_no_traceback(drain, stops):
+    arrived, may_answer = threading.Event(), threading.Event()
+    fake = FakeProvider(lambda body: (arrived.set(), may_answer.wait(30)) and "Late.")
+    with (
+        fake.serve() as upstream,
+        served("--drain", drain, ANTHROPIC_BASE_URL=upstream) as worker,
+        ThreadPoolExecutor() as threads,
+    ):
+        threads.submit(httpx2.post, worker.url + MESSAGES, json=ASKED, timeout=30)
+        assert arrived.wait(30)
+        for stop in stops:
+            worker.process.send_signal(stop)
+            time.sleep(0.5)
+        worker.process.wait(30)
+        may_answer.set()
+        assert ("status=500" in worker.log, "Traceback" in worker.log) == (True, False), worker.log
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_caller_that_hangs_up_cancels_the_call(stream):
     with socket.create_server(("127.0.0.1", 0)) as upstream:

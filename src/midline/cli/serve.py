@@ -1,5 +1,6 @@
 """`midline serve`: the gateway, on uvicorn."""
 
+import asyncio
 import gc
 import logging
 import os
@@ -43,6 +44,13 @@ def run(options: Namespace) -> int:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # each failed request says that it is down
+    logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().shutdown(sockets)
+            if cut_off := self.server_state.tasks:  # or the process would end before they log their lines
+                await asyncio.wait(cut_off, timeout=1)
 
     # uvicorn's own line for each request would show a key in a query. Its faster parser, httptools, loses the
     # body of a request that offers an upgrade to HTTP/2, as Java's client does.
@@ -53,6 +61,7 @@ def run(options: Namespace) -> int:
         timeout_graceful_shutdown=options.drain,
         http="h11",
         ws="none",
+        lifespan="off",
     )
     with _listening(options.host, options.port) as listener:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
@@ -60,8 +69,13 @@ def run(options: Namespace) -> int:
             f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", app.state.upstreams
         )
         gc.freeze()  # so that collections pass over all that has been imported
-        uvicorn.Server(config).run([listener])
+        Server(config).run([listener])
     return 0
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """uvicorn reports a call that it has cut off as a fault of the application."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
 
 
 def _pairs(variable: str) -> dict[str, list[str]]:

@@ -167,6 +167,7 @@ def test_a_private_key_is_masked_inside_base64(before):
         '{"ClientToken": "123e4567-e89b-12d3-a456-426614174000", "idempotency_key": "q7Zr4Kd9Xw2Lm8Bv5Tn3"}',
         '{"password_hash": "q7Zr4Kd9Xw2Lm8Bv5Tn3", "token_id": "q7Zr4Kd9Xw2Lm8Bv5Tn3", "hasPassword": true}',
         '{"public_key": "q7Zr4Kd9Xw2Lm8Bv5Tn3", "cache_key": "q7Zr4Kd9Xw2Lm8Bv5Tn3"}',
+        '{"node_modules/js-tokens": {"version": "4.0.0", "integrity": "sha512-q7Zr4Kd9Xw2Lm8Bv5Tn3=="}}',
         '{"dependencies": {"jsonwebtoken": "^9.0.2"}}',
         '{"password": "Enter your password", "properties": {"password": {"type": "string"}}}',
         "Args:\n    password: The password of the account.\n    token: A token to use.",

@@ -18,7 +18,8 @@ ADVERSARIAL = [
     "password,a\n", "| password ", "--password ", "Cookie: a=", "mysql ", "curl -u ", "a:5432:",
     "kind: Secret data: ", "MHcCAQEEI\n", 'key("', "%3Ftoken%3D", '"\\n', "'\\n ", "\\u005c",
     "\\u005cu005c", "\x1b[", "\x1b[0m", "\x1b[\x1b[mm", '{"a":"', "\\n\n",
-    "tokens:[", 'tokens=[",",', "tokens:\n- ", "- tokens:\n", "passwords:[a,", "tokens:{a: ", "tokens:[\n1 \n1 \n1 ",
+    "tokens:[", 'tokens=[",",', "tokens:\n- ", "- tokens:\n",
+    "passwords:[a,", "tokens:{a: ", "tokens:[\n1 \n1 \n1 ",
 ]
 # fmt: on
 

@@ -94,6 +94,8 @@ def test_a_random_value_after_a_label_is_never_missed(alphabet, length):
         ('{"password": "§"}', "!Summer"),
         ("password = §", "Kq9x&yx=Zp7Lw4RtY"),
         ("PASSWORD_ADMIN=§", "letmein"),
+        ("SECRET_INTEGRITY=§", "q7Zr4Kd9Xw2Lm8Bv5Tn3"),
+        ("COMMIT_TOKEN_GITHUB=§", "q7Zr4Kd9Xw2Lm8Bv5Tn3"),
         ('password: str = Field(default="§")', "letmein"),
         ('password = os.environ.get("X") or "§"', "letmein"),
         ("INSERT INTO users (name, password) VALUES ('al', '§'), ('bo', '§');", "letmein"),

@@ -9,6 +9,7 @@ from midline.sensitive.credentials.mention import Mention
 from midline.sensitive.findings import Span
 
 _MOST_HARMLESS = 16  # items in a row, after which it is taken for a list of something else
+_PINS = ("integrity", "shasum", "commit", "revision")  # a lock file's, for a package such as `js-tokens`
 
 _COMMENT = r"[ \t]{0,120}+(?:(?:#|//)[^\n]{0,200}+)?"
 _GAP = rf"(?:{_COMMENT}\r?\n{PREFIX.pattern}){{0,4}}[ \t]{{0,120}}+"
@@ -33,7 +34,7 @@ def in_collection(mention: Mention, position: int) -> list[Span]:
         key, group = item["key"], "string" if item["quote"] else "bare"
         label = Label(mention.label.kind, mention.is_password and is_plural and not key)
         listed = Mention(mention.source, mention.start, mention.name, label)
-        is_meant = not key or (is_plural and label_of(f"{mention.name[:-1]}_{key}"))
+        is_meant = not key or (is_plural and key not in _PINS and label_of(f"{mention.name[:-1]}_{key}"))
         is_literal = item[group] and (item["quote"] or not mention.is_expression(item.start(group)))
         found = listed.literal(*item.span(group)) if is_meant and is_literal else []
         spans += found

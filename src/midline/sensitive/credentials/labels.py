@@ -116,8 +116,7 @@ def _by_last_word(name: str, last: str, before: str) -> Label | None:
 _ACCOUNTS = word_set("admin root readonly ro rw app master replica db ci")
 _DESCRIBES = word_set(
     "id ids hash hashed digest sha md checksum fingerprint name names file path dir url uri endpoint arn ref "
-    "type kind version accessor prefix hint length len count pattern regex re policy field header uuid etag "
-    "integrity shasum commit revision"
+    "type kind version accessor prefix hint length len count pattern regex re policy field header uuid etag"
 )
 
 

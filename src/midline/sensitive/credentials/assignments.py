@@ -87,7 +87,7 @@ def after_labels(text: str) -> Iterator[Finding]:
 
 
 def _values(mention: Mention) -> list[Span]:
-    for syntax in _listed, _assigned, _in_element, _in_pair, _as_argument, _after_gap, _in_encoded_query:
+    for syntax in _assigned, _in_element, _in_pair, _as_argument, _after_gap, _in_encoded_query:
         if spans := syntax(mention):
             if then := _REPLACEMENT.match(mention.text, spans[-1][1]):
                 spans += mention.quoted_at(then.end()) or mention.word_at(then.end())
@@ -106,6 +106,8 @@ def _assigned(mention: Mention) -> list[Span]:
     found = _OPERATOR.match(mention.text, mention.end)
     if found is None:
         return []
+    if listed := in_collection(mention, found.end()):
+        return listed
     operator = found["operator"]
     if found[0] == ":" and re.search(r"[\w/][/:]\Z", mention.line.text[-2:]) and not mention.line.is_blank:
         return []  # a host, an image or a step of an ARN
@@ -120,11 +122,6 @@ def _assigned(mention: Mention) -> list[Span]:
     ):
         return operand(mention, found.end(), found[0])
     return mention.quoted_at(found.end())
-
-
-def _listed(mention: Mention) -> list[Span]:
-    found = _OPERATOR.match(mention.text, mention.end)
-    return in_collection(mention, found.end()) if found else []
 
 
 def _in_statement(mention: Mention) -> bool:

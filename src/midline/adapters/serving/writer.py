@@ -39,6 +39,10 @@ class Written:
         self.pieces: list[str] = []
 
     @property
+    def has_whole_arguments(self) -> bool:
+        return arguments_object("".join(self.pieces)) is not None
+
+    @property
     def part(self) -> TurnPart:
         text = jsonio.mend("".join(self.pieces), "surrogatepass")
         if self.kind is ToolCall:
@@ -108,13 +112,9 @@ class StreamWriter(ABC):
     def _begun(self, part: Written) -> Written:
         # Chat does not say where a part ends, and clients of other formats expect one part at a time.
         for other in [] if self.has_source else list(self._open.values()):
-            if other.kind is not ToolCall or _is_whole(other):
+            if other.kind is not ToolCall or other.has_whole_arguments:
                 self.write(PartEnd(other.index))
         self._open[part.index] = part
         self.written.append(part)
         self.begin(part)
         return part
-
-
-def _is_whole(call: Written) -> bool:
-    return arguments_object("".join(call.pieces)) is not None

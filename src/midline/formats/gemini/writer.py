@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Sequence
 
 from midline.adapters import StreamWriter
-from midline.adapters.decoding.turn import arguments_object
 from midline.adapters.serving.writer import Written
 from midline.basics.jsonio import Json, without
 from midline.formats.gemini.replies import counts_of, frame_of, part_of, stop_of, with_parts, without_echoes
@@ -65,7 +64,7 @@ class GeminiWriter(StreamWriter):
         if part.kind is not ToolCall:
             thought = {"thought": True} if part.kind is Reasoning else {}
             self._add([{"text": text} | thought | self._fields.pop(part.index, {})])
-        elif text.rstrip().endswith("}") and arguments_object("".join(part.pieces)) is not None:
+        elif text.rstrip().endswith("}") and part.has_whole_arguments:
             self.end(part)
 
     def end(self, part: Written) -> None:

@@ -49,6 +49,11 @@ def round_start(messages: Sequence[Message], end: int) -> int:
     return start
 
 
+def latest_turn(messages: Sequence[Message]) -> Assistant | None:
+    """The last assistant turn, if there is one."""
+    return next((message for message in reversed(messages) if type(message) is Assistant), None)
+
+
 def differences(old: Sequence[Message], new: Sequence[Message]) -> Iterator[int]:
     """The positions that hold another object, as far as both go."""
     return compress(count(), map(is_not, old, new))

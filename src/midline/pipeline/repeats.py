@@ -6,7 +6,7 @@ from zlib import crc32
 
 from midline.basics import jsonio
 from midline.ir import Assistant, Message, Note, Request
-from midline.ir.history import round_start
+from midline.ir.history import latest_turn, round_start
 from midline.pipeline.wire import StepLog
 
 _RECORD = "noted"
@@ -28,8 +28,8 @@ def with_repeats_marked(
 
     @cache
     def recorded() -> Sequence[object]:
-        latest = history[round_start(history, len(history)) - 1] if history else None
-        marks = latest.records.get(_RECORD) if isinstance(latest, Assistant) else None
+        latest = latest_turn(history)
+        marks = latest.records.get(_RECORD) if latest else None
         return marks if isinstance(marks, list) else ()
 
     def is_old(note: Note) -> bool:

@@ -8,7 +8,8 @@ from cachetools import LRUCache
 
 from midline.diagnostics import explain
 from midline.errors import MidlineError
-from midline.ir import Assistant, round_start
+from midline.ir import Assistant
+from midline.ir.history import latest_turn
 from midline.pipeline import Wire
 from midline.proxy.core import Outcome
 
@@ -53,8 +54,7 @@ class CallLog:
     def _miss(self, outcome: Outcome, wire: Wire, reply: Assistant) -> str | None:
         """Why the call read much less than the one before it had sent."""
         messages = outcome.request.messages if outcome.request else ()
-        latest = messages[round_start(messages, len(messages)) - 1] if messages else None
-        before = latest if isinstance(latest, Assistant) else Assistant()
+        before = latest_turn(messages) or Assistant()
         with self._lock:
             previous = self._wires.pop(before.state.checksum, None) if before.state else None
             if reply.state:

@@ -6,10 +6,9 @@ from time import monotonic
 from midline.archive import Kept
 from midline.ir import Assistant, Request
 from midline.pipeline import CallNext, Middleware, Pipeline, Wire
-from midline.pipeline.hooks import hooks_of
 from midline.proxy.client import async_http_client, http_client
 from midline.testing.fake import FakeProvider
-from midline.testing.playback import connect
+from midline.testing.playback import connect, with_recorder
 
 
 class MemoryStore:
@@ -73,11 +72,8 @@ class Interception:
     def __init__(
         self, pipeline: Pipeline, fake: FakeProvider | None = None, *, provider: str | None = None
     ) -> None:
-        recorder, store, given = _Recorder(), MemoryStore(), pipeline.middlewares
+        recorder, store = _Recorder(), MemoryStore()
         self.fake, self.wires, self.replies = fake or FakeProvider(), recorder.wires, recorder.replies
-        calls = sum(hooks_of(middleware).stage == "call" for middleware in given)
-        recorded = connect(
-            pipeline.replace(middlewares=[*given[:calls], recorder, *given[calls:]]), self.fake
-        )
+        recorded = connect(with_recorder(pipeline, recorder), self.fake)
         self.client = http_client(recorded, store=store, provider=provider)
         self.async_client = async_http_client(recorded, store=store, provider=provider)

@@ -98,6 +98,13 @@ def opening(start: str | Target | Request) -> Request:
     )
 
 
+def with_recorder(pipeline: Pipeline, recorder: Middleware) -> Pipeline:
+    """The recorder goes last in the `call` stage, where it sees each attempt."""
+    middlewares = list(pipeline.middlewares)
+    middlewares.insert(sum(hooks_of(middleware).stage == "call" for middleware in middlewares), recorder)
+    return pipeline.replace(middlewares=middlewares)
+
+
 def _script(tool_names: list[str], steps_per_question: int) -> Iterator[Say]:
     for step in count(1):
         reasoning = f"Step {step}: the last result narrows it down, so I know where to look next."
@@ -127,9 +134,8 @@ def play(
     """
     first = opening(start)
     names = [tool.name for tool in first.tools if isinstance(tool, Tool)]
-    recorder, middlewares = _Recorder(_script(names, steps_per_question)), list(pipeline.middlewares)
-    middlewares.insert(sum(hooks_of(middleware).stage == "call" for middleware in middlewares), recorder)
-    offline = connect(pipeline.replace(middlewares=middlewares), recorder.fake)
+    recorder = _Recorder(_script(names, steps_per_question))
+    offline = connect(with_recorder(pipeline, recorder), recorder.fake)
 
     history = list(first.messages)
     for step in range(1, requests + 1):

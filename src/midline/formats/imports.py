@@ -56,7 +56,7 @@ def read_request(
         raise ArchiveError(f"Expected a request body (a dict), not {type(body).__name__}.")
     rest = dict(body)
     adapter = adapter_for(api, adapters) if api else adapter_of(rest, adapters)
-    check_that_it_is_whole(rest)
+    _check_that_it_is_whole(rest)
     model, notes = rest.pop("model", None), list[Note]()
     if not target:
         target = _likely_target(str(model or "unknown"), adapter, notes)
@@ -94,7 +94,7 @@ def request_of(rest: Json, adapter: Adapter, target: Target, reading: Reading, n
         raise ArchiveError("The body cannot be read: one of its settings has the wrong type.") from None
 
 
-def check_that_it_is_whole(body: Json) -> None:
+def _check_that_it_is_whole(body: Json) -> None:
     for key, value in body.items():
         starts_one = isinstance(value, Mapping) and value.get("type") == "create"  # Anthropic's `thread`
         if value and not starts_one and names_stored_history(str(key), value):

@@ -5,6 +5,7 @@ store and its log. LiteLLM has one worker, a master key, and no database, guardr
 Usage: gateway.py PATH_OF_THE_LITELLM_PROGRAM
 """
 
+import itertools
 import json
 import os
 import socket
@@ -22,6 +23,7 @@ from clients.bare import Client
 from workload import DELTAS, MODELS
 
 KEY, ROUNDS = "sk-" + "benchmark" * 3, 5
+BUILDS = itertools.count(1000, 1000)
 OFFLINE = {
     "LITELLM_OFFLINE_MODE": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -88,21 +90,21 @@ def servers(stack: ExitStack, url: str) -> list[Server]:
     ]
 
 
-def converse(server: Server, api: str, url: str, steps: range, name: str, at_once: int = 1) -> float:
+def converse(server: Server, api: str, url: str, steps: range, at_once: int = 1) -> float:
     """The CPU for each of those steps of new conversations."""
-    maker = Client(api, url)
+    maker, builds = Client(api, url), [next(BUILDS) for _ in range(at_once)]
+    histories = {build: [{"role": "user", "content": f"Why does build {build} fail?"}] for build in builds}
 
-    def go_on(history: list, some: range) -> list:
+    def go_on(build: int, some: range) -> None:
         for step in some:
-            server.post(api, history)
-            history = maker.extended(history, step)
-        return history
+            server.post(api, histories[build])
+            histories[build] = maker.extended(histories[build], build + step)
 
-    openings = [[{"role": "user", "content": f"Why does build {name} {n} fail?"}] for n in range(at_once)]
-    histories = [go_on(opening, range(steps.start)) for opening in openings]
+    for build in builds:
+        go_on(build, range(steps.start))
     start = server.cpu_ms()
     with ThreadPoolExecutor(at_once) as threads:
-        list(threads.map(go_on, histories, [steps] * at_once))
+        list(threads.map(go_on, builds, [steps] * at_once))
     time.sleep(0.2)  # for work that it does after its answer
     assert httpx2.get(url).json() == steps.stop - 1, "some state was not sent"
     return (server.cpu_ms() - start) / len(steps) / at_once
@@ -122,26 +124,20 @@ if __name__ == "__main__":
         url = f"http://127.0.0.1:{int(stub.stdout.readline())}"
         both = servers(stack, url)
         cases = {
-            "A request, 1 to 20 messages": lambda server, api, name: converse(
-                server, api, url, range(10), name
+            "A request, 1 to 20 messages": lambda server, api: converse(server, api, url, range(10)),
+            "A request, 180 to 200 messages": lambda server, api: converse(server, api, url, range(90, 100)),
+            "A request, 1 to 20 messages, 16 at once": lambda server, api: converse(
+                server, api, url, range(10), 16
             ),
-            "A request, 180 to 200 messages": lambda server, api, name: converse(
-                server, api, url, range(90, 100), name
-            ),
-            "A request, 1 to 20 messages, 16 at once": lambda server, api, name: converse(
-                server, api, url, range(10), name, 16
-            ),
-            "1,000 deltas": lambda server, api, name: stream(server, api, ""),
-            "1,000 deltas, after masking a value": lambda server, api, name: stream(
+            "1,000 deltas": lambda server, api: stream(server, api, ""),
+            "1,000 deltas, after masking a value": lambda server, api: stream(
                 server, api, "password=Tr0ub4dor-9"
             ),
         }
         print("| Median CPU in ms | midline | LiteLLM's proxy | Share |\n|---|---|---|---|")
         for label, case in cases.items():
             for api in MODELS:
-                rounds = [
-                    [case(server, api, f"{label} {api} {n}") for server in both] for n in range(ROUNDS + 1)
-                ]
+                rounds = [[case(server, api) for server in both] for _ in range(ROUNDS + 1)]
                 ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
                 print(
                     f"| {label}, {api.capitalize()} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} |",

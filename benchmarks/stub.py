@@ -1,7 +1,9 @@
 """A loopback provider that does as little as it can. It prints its port, and runs until its input closes."""
 
+import re
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import orjson
@@ -42,11 +44,10 @@ def events(api: str) -> list[dict]:
 
 
 STREAMS = {
-    api: b"".join(
-        b"event: %s\ndata: %s\n\n" % (event["type"].encode(), orjson.dumps(event)) for event in events(api)
-    )
+    api: [b"event: %s\ndata: %s\n\n" % (event["type"].encode(), orjson.dumps(event)) for event in events(api)]
     for api in ("anthropic", "responses")
 }
+PAUSE_SECONDS = 0.001
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -58,10 +59,16 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["content-length"]))
         api = "anthropic" if "/messages" in self.path else "responses"
         Handler.states_seen = states = body.count(STATE_MARK.encode())
-        if b'"stream":true' in body or b'"stream": true' in body:
-            self.answer("text/event-stream", STREAMS[api])
+        if b"slowly" in body[:1000]:
+            self.trickle(STREAMS[api])
+        elif b'"stream":true' in body or b'"stream": true' in body:
+            self.answer("text/event-stream", b"".join(STREAMS[api]))
         else:
-            self.answer("application/json", orjson.dumps(reply_body(api, states)))
+            # No provider gives two conversations one id, so a build's number is where its steps begin.
+            build = re.search(rb"build (\d+)", body[:1000])
+            self.answer(
+                "application/json", orjson.dumps(reply_body(api, states + (int(build[1]) if build else 0)))
+            )
 
     def do_GET(self) -> None:
         """How many blobs of state the last request held."""
@@ -70,6 +77,15 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, content_type: str, content: bytes) -> None:
         head = f"HTTP/1.1 200 OK\r\ncontent-type: {content_type}\r\ncontent-length: {len(content)}\r\n\r\n"
         self.wfile.write(head.encode() + content)
+
+    def trickle(self, stream: list[bytes]) -> None:
+        """Send each event on its own, as a model does that is still writing."""
+        self.wfile.write(
+            b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+        )
+        for event in *stream, b"":
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(event), event))
+            time.sleep(PAUSE_SECONDS)
 
 
 if __name__ == "__main__":

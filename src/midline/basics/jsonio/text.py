@@ -1,9 +1,10 @@
-"""JSON in and out without loss: orjson for speed, with the cases that it cannot represent covered."""
+"""JSON in and out without loss: msgspec and orjson for speed, with the cases that they refuse covered."""
 
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import msgspec
 import orjson
 
 from midline.errors import InvalidRequest, LimitExceeded
@@ -13,24 +14,17 @@ Json = dict[str, Any]
 MAX_DEPTH = 200
 MAX_BYTES = 256 * 2**20
 
-_SMALL = 2**16  # above this orjson is no faster, and it reserves twelve times the size of the text
-# Digits become 0, and whatever can stand before a number becomes a space.
-_NUMBER_MASK = bytes.maketrans(b"123456789:,[-\t\r\n", b"000000000       ")
-_LONG_NUMBER = b"0" * 19
+_decode = msgspec.json.Decoder().decode  # orjson would round an integer beyond 64 bits
 
 
 def parse(data: str | bytes) -> Any:
     """Parse JSON without loss, or raise `ValueError`."""
     check_size(len(data))
-    if len(data) <= _SMALL:
-        try:
-            # orjson would round an integer beyond 64 bits, and it refuses lone surrogates.
-            raw = data.encode() if isinstance(data, str) else data
-            masked = raw.translate(_NUMBER_MASK)
-            if _LONG_NUMBER not in masked or b" " + _LONG_NUMBER not in b" " + masked:
-                return orjson.loads(raw)
-        except ValueError:
-            pass
+    try:
+        # Given a string that is not ASCII, msgspec would leave a copy in UTF-8 attached to it.
+        return _decode(data.encode() if isinstance(data, str) and not data.isascii() else data)
+    except (ValueError, RecursionError):
+        pass  # the standard library also takes lone surrogates and UTF-16, and says where a fault is
     try:
         return json.loads(data)
     except RecursionError:

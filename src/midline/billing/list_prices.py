@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from attrs import frozen
 
 from midline.billing.price import Price
 
@@ -44,7 +47,8 @@ _LONG_WRITE = {"claude": 2.0, "gpt": 2.5}
 _TIERS = {"claude": {"us": 1.1}}
 
 
-class Listing(NamedTuple):
+@frozen(eq=False)
+class Listing:
     model: ModelInfo
     has_variants: bool
     """False where a cloud resells the model: its maker's service tiers say nothing of the cloud's."""
@@ -67,6 +71,15 @@ def listing_of(name: str) -> Listing | None:
 
 def list_price(listing: Listing, prompt_tokens: int, tiers: Sequence[str], at: datetime) -> Price:
     """The prices for a prompt of this size. They include a listed tier's, which so multiplies by 1."""
+    steps = _steps(listing, tuple(tiers), at.replace(second=0, microsecond=0))  # prices change on the minute
+    return next(price for start, price in steps if prompt_tokens > start)
+
+
+@lru_cache(maxsize=1024)
+def _steps(listing: Listing, tiers: tuple[str, ...], at: datetime) -> list[tuple[float, Price]]:
+    """Each size above which other prices apply, with those prices. The largest is first."""
+    from genai_prices.types import TieredPrices
+
     model = listing.model
     variants = [
         variant.when
@@ -76,9 +89,14 @@ def list_price(listing: Listing, prompt_tokens: int, tiers: Sequence[str], at: d
     ]
     context = {key: tier for when in variants for key, tier in when.items()}
     listed = model.get_prices(at, context)
+    tiered = (rate for rate in vars(listed).values() if isinstance(rate, TieredPrices))
+    starts = sorted({-inf, *(tier.start for rate in tiered for tier in rate.tiers)}, reverse=True)
+    return [(start, _price(model, listed, context.values(), start + 1)) for start in starts]
 
+
+def _price(model: ModelInfo, listed: ModelPrice, tiers: Iterable[str], prompt_tokens: float) -> Price:
     rates: dict[str, Any] = {name: _rate(listed, key, prompt_tokens) for name, key in _RATES.items()}
-    multiples = dict.fromkeys(context.values(), 1.0)
+    multiples = dict.fromkeys(tiers, 1.0)
     for word, multiple in _LONG_WRITE.items():
         if word in model.id and rates["input"] and rates["cache_write"] and not rates["long_cache_write"]:
             rates["long_cache_write"] = rates["input"] * multiple
@@ -94,7 +112,7 @@ def list_price(listing: Listing, prompt_tokens: int, tiers: Sequence[str], at: d
     )
 
 
-def _rate(listed: ModelPrice, key: str, prompt_tokens: int) -> float | None:
+def _rate(listed: ModelPrice, key: str, prompt_tokens: float) -> float | None:
     from genai_prices.types import TieredPrices
 
     rate = getattr(listed, key)

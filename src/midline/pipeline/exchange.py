@@ -32,13 +32,9 @@ class StreamReader:
     ) -> None:
         self.assembler = adapter.assembler(turn)
         self.failure: ReportedFailure | None = None
-        self.overran = False
+        self.over = self.overran = False
         self._adapter, self._on_events, self._size = adapter, on_events, 0
         self._witness = witness
-
-    @property
-    def over(self) -> bool:
-        return self.assembler.finished or self.failure is not None
 
     async def read(self, data: str) -> bool:
         self._size += len(data)
@@ -46,13 +42,16 @@ class StreamReader:
         if self.over:
             self.overran |= data not in ("", "[DONE]")
         elif data:
-            await self._pass_on(self.assembler.feed, data)
+            events = self._events(self.assembler.feed, data)
+            is_needed = not self._witness or self._witness.received(data, events, self.assembler)
+            if events and is_needed:
+                await self._pass_on(events)
         return self.over
 
     async def close(self) -> None:
         """The stream has ended cleanly."""
-        if not self.over:
-            await self._pass_on(self.assembler.close)
+        if not self.over and (events := self._events(self.assembler.close)):
+            await self._pass_on(events)
 
     def turn_so_far(self) -> Assistant | None:
         """What has come, as a turn. `None` if nothing has, or if it is not in the format."""
@@ -74,15 +73,17 @@ class StreamReader:
             return reply.replace(state=reply.state.replace(scope=None))
         return reply
 
-    async def _pass_on(self, step: Callable[..., Sequence[AnyEvent]], *data: str) -> None:
-        events: Sequence[AnyEvent] | None
+    def _events(self, step: Callable[..., Sequence[AnyEvent]], *data: str) -> Sequence[AnyEvent] | None:
+        """`None` if the provider reports a failure."""
         try:
             events = _interpret(self._adapter.api, step, *data)
         except ReportedFailure as failure:
-            self.failure, events = failure, None
-        is_needed = not (self._witness and data) or self._witness.received(data[0], events, self.assembler)
-        if not (events and is_needed):
-            return
+            self.failure, self.over = failure, True
+            return None
+        self.over = self.assembler.finished
+        return events
+
+    async def _pass_on(self, events: Sequence[AnyEvent]) -> None:
         if names := self.assembler.turn.given_names:
             events = [
                 e.replace(name=names.get(e.name, e.name)) if type(e) is ToolCallStart else e for e in events

@@ -16,6 +16,7 @@ from midline.ir import (
     TextDelta,
     ToolActivity,
     ToolCall,
+    ToolCallDelta,
     ToolCallStart,
     TurnPart,
     Usage,
@@ -23,6 +24,7 @@ from midline.ir import (
 )
 
 _OPENS: dict[type, type[TurnPart]] = {TextDelta: Text, ReasoningDelta: Reasoning, ToolCallStart: ToolCall}
+_DELTAS = TextDelta, ReasoningDelta, ToolCallDelta
 
 
 class Outline:
@@ -35,7 +37,10 @@ class Outline:
 
     def completed(self, events: Iterable[AnyEvent], usage: Usage | None, *, end: bool) -> list[AnyEvent]:
         """`usage` is what has been reported so far."""
-        outlined = [outlined for event in events for outlined in self._take(event)]
+        outlined: list[AnyEvent] = []
+        for event in events:
+            is_in_a_known_part = isinstance(event, _DELTAS) and event.index in self._is_open
+            outlined += (event,) if is_in_a_known_part else self._take(event)
         if end:
             outlined += (PartEnd(index) for index, is_open in self._is_open.items() if is_open)
         # It waits for content, since a failure can be retried only until the first event.

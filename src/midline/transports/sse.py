@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from midline.basics import jsonio
 
-_FIELDS = (b":", b"event:", b"id:", b"retry:")
+_OTHER_FIELDS = (b"event", b"", b"id", b"retry")  # one with no name is a comment
 
 
 class EventDecoder:
@@ -20,16 +20,19 @@ class EventDecoder:
         """The data of each event that `chunk` completes."""
         events = []
         for line in self._lines(chunk):
-            if line.startswith(b"data:") or line == b"data":
-                self._data.append(line[5:].removeprefix(b" "))
+            if not line:
+                if self._data:
+                    events.append(b"\n".join(self._data).decode("utf-8", "replace"))
+                    self._data, self._data_size = [], 0
+                elif self._stray:
+                    events += self._stray_error()
+                continue
+            field, colon, value = line.partition(b":")
+            if field == b"data":
+                self._data.append(value.removeprefix(b" "))
                 self._data_size += len(line)
-            elif not line and self._data:
-                events.append(b"\n".join(self._data).decode(errors="replace"))
-                self._data, self._data_size = [], 0
-            elif line and not line.startswith(_FIELDS):
+            elif not (colon and field in _OTHER_FIELDS):
                 self._stray += line
-            elif self._stray and not line:
-                events += self._stray_error()
         jsonio.check_size(self._data_size + len(self._stray) + len(self._unfinished_line))
         return events
 

@@ -13,7 +13,6 @@ from midline.ir import (
     Native,
     Note,
     PartEnd,
-    ProgressEvent,
     Reasoning,
     StreamEnd,
     Text,
@@ -38,7 +37,6 @@ _ENDINGS = {
     ),
 }
 _LONGEST_ENDING = 128
-_NO_DELTAS = ToolCallStart | ProgressEvent
 
 
 class _Part:
@@ -49,6 +47,10 @@ class _Part:
         self._context, self._unread = Context(), list[str]()
         self.restored: list[list[Any]] = []
         """The rows of the turn's record, less the index of the part."""
+
+    def skip(self, text: str) -> None:
+        """Take a piece that has no placeholder."""
+        self._unread.append(text)
 
     def restore(self, text: str) -> str:
         pieces: list[str] = []
@@ -130,22 +132,27 @@ class Restorer:
             reply = reply.with_record(RESTORED, record)
         return reply.replace(notes=(*reply.notes, *notes)) if notes else reply
 
-    def event(self, event: AnyEvent | StreamEnd) -> Iterable[AnyEvent]:
-        """Hold back an ending that the next delta could turn into a placeholder."""
+    def event(self, event: AnyEvent | StreamEnd) -> AnyEvent | Iterable[AnyEvent]:
+        if isinstance(event, Delta):
+            return self._delta(event)
         if isinstance(event, StreamEnd):
             held, self._held = self._held, {}
             return [self._restored(delta) for delta in held.values()]
-        if isinstance(event, _NO_DELTAS):
-            if isinstance(event, ToolCallStart) and not self._allows(event.name):
-                self._streams[event.index] = None
-            if isinstance(event, PartEnd) and event.index in self._held:
-                return [self._restored(self._held.pop(event.index)), event]
-            return [event]
-        text = self._held.pop(event.index).text + event.text if event.index in self._held else event.text
-        if ending := _ENDINGS[self._spellings.has_numbers].search(text, max(0, len(text) - _LONGEST_ENDING)):
+        if isinstance(event, ToolCallStart) and not self._allows(event.name):
+            self._streams[event.index] = None
+        if isinstance(event, PartEnd) and event.index in self._held:
+            return [self._restored(self._held.pop(event.index)), event]
+        return event
+
+    def _delta(self, delta: Delta) -> Delta | Iterable[Delta]:
+        """Hold back an ending that the next delta could turn into a placeholder."""
+        if delta.index in self._held:
+            delta = delta.replace(text=self._held.pop(delta.index).text + delta.text)
+        text = delta.text
+        if ending := _ENDINGS[self._spellings.has_numbers].search(text, len(text) - _LONGEST_ENDING):
             cut = self._safe_cut(text, ending.start())
-            self._held[event.index], text = event.replace(text=text[cut:]), text[:cut]
-        return [self._restored(event.replace(text=text))] if text else []
+            self._held[delta.index], delta = delta.replace(text=text[cut:]), delta.replace(text=text[:cut])
+        return self._restored(delta) if delta.text else []
 
     def _citation(self, citation: Citation, restored: Sequence[list[Any]]) -> Citation:
         """Its typed side is never sent, so it gets real values, and its place in the text as that now is."""
@@ -171,8 +178,11 @@ class Restorer:
     def _restored(self, delta: Delta) -> Delta:
         if delta.index not in self._streams:
             self._streams[delta.index] = _Part(self._spellings, is_call=isinstance(delta, ToolCallDelta))
-        part = self._streams[delta.index]
-        return delta.replace(text=part.restore(delta.text)) if part else delta
+        if (part := self._streams[delta.index]) and PREFIX in delta.text:
+            return delta.replace(text=part.restore(delta.text))
+        if part:
+            part.skip(delta.text)
+        return delta
 
     def _is_miscopied(self, text: str) -> bool:
         return may_be_miscopied(text) and is_miscopied(text, self._spellings.claims, self._sent)

@@ -18,7 +18,9 @@ _FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms", None)
 def usage_of(usage: Any, declined_free: Collection[Any] = ()) -> Usage:
     """The top-level counts leave out compactions, advisors and models that declined."""
     tiers = tiers_of(*(value_at(usage, key) for key in ("service_tier", "speed", "inference_geo")))
-    overall = _tokens(usage, tiers).replace(
+    overall = _tokens(
+        usage,
+        tiers,
         tool_uses={"web_search": count(usage, "server_tool_use", "web_search_requests")},
         reported_cost=reported_cost(usage),
     )
@@ -61,7 +63,7 @@ def usage_of_reply(body: Json) -> Usage:
     return _waived(usage)
 
 
-def _tokens(usage: Any, tiers: list[str]) -> Usage:
+def _tokens(usage: Any, tiers: list[str], **charges: Any) -> Usage:
     read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
     return Usage(
         count(usage, "input_tokens") + read + written,
@@ -72,6 +74,7 @@ def _tokens(usage: Any, tiers: list[str]) -> Usage:
         min(written, count(usage, "cache_creation", "ephemeral_1h_input_tokens")),
         count(usage, "output_tokens_details", "thinking_tokens"),
         tiers=tiers,
+        **charges,
     )
 
 

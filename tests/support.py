@@ -167,7 +167,7 @@ def at(url, name, **options):
 
 
 @contextmanager
-def server(handle):
+def server(handle, tls=None):
     """A loopback server that calls `handle(handler, body)` for each POST."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -201,10 +201,12 @@ def server(handle):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listening:
+        if tls:
+            listening.socket = tls.wrap_socket(listening.socket, server_side=True)
         thread = threading.Thread(target=listening.serve_forever, args=[0.01])
         thread.start()
         try:
-            yield f"http://127.0.0.1:{listening.server_port}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{listening.server_port}"
         finally:
             listening.shutdown()
             thread.join()

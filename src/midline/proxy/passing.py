@@ -41,14 +41,14 @@ class Passage:
             content=incoming.content or None,
             extensions={"timeout": incoming.timeout or DEFAULT_TIMEOUT.as_dict()},
         )
-        response = None
+        opening = None
         try:
             async with await self._transport.download(request, None, blocking) as download:
-                response = await download.start()
-                await emit(Head(response.status_code, returned(response.headers)))
+                opening = await download.start()
+                await emit(Head(opening.status, returned(opening.headers)))
                 while chunk := await download.read():
                     await emit(chunk)
         except httpx2.HTTPError as error:
-            if response and incoming.is_remote:
+            if opening and incoming.is_remote:
                 raise BrokenOff("The provider's answer ended early.") from None
             raise broken_connection(error, incoming.url.host, incoming.headers.values()) from None

@@ -44,7 +44,7 @@ class Steering:
 
     def posted(self, post: Post) -> Post:
         incoming, target = self._incoming, post.target
-        post = post.replace(timeout=incoming.timeout)
+        post = post.replace(timeout=incoming.timeout, is_served=incoming.is_remote)
         if target.base_url != self._own.base_url:
             return post
         headers = {name: value for name, value in incoming.headers.items() if is_about_the_sdk(name)}

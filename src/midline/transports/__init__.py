@@ -35,6 +35,8 @@ class Post(Value):
     timeout: Mapping[str, float | None] | None = None
     """In place of the transport's own."""
     listener: Listener | None = None
+    is_served: bool = False
+    """Whether a gateway makes it."""
 
     def __repr__(self) -> str:
         return f"Post({self.target!r}, {len(self.content)} bytes)"

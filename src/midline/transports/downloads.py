@@ -2,10 +2,10 @@
 
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import httpx2
 
@@ -19,11 +19,18 @@ GRACE_SECONDS = 0.5
 _MAX_REST = 2**16
 
 
+class Opening(NamedTuple):
+    """The start of a reply."""
+
+    status: int
+    headers: Mapping[str, str]
+
+
 class Download(ABC):
     """Use it inside `async with`, which lets go of the connection."""
 
     @abstractmethod
-    async def start(self) -> httpx2.Response:
+    async def start(self) -> Opening:
         """Send the request, and wait for the reply's headers."""
 
     @abstractmethod
@@ -54,12 +61,12 @@ class AsyncDownload(Download):
         self._client, self._request, self._auth = client, request, auth or client.auth
         self._response: httpx2.Response | None = None
 
-    async def start(self) -> httpx2.Response:
+    async def start(self) -> Opening:
         self._response = await self._client.send(
             self._request, stream=True, auth=self._auth, follow_redirects=False
         )
         self._chunks = self._response.aiter_bytes()
-        return self._response
+        return Opening(self._response.status_code, self._response.headers)
 
     async def read(self) -> bytes | None:
         return await anext(self._chunks, None)
@@ -95,7 +102,7 @@ class BlockingDownload(Download):
         self._response: httpx2.Response | None = None
         self._in_step = self._left = False
 
-    async def start(self) -> httpx2.Response:
+    async def start(self) -> Opening:
         return await run_blocking(self._blocking, partial(self._step, self._send))
 
     async def read(self) -> bytes | None:
@@ -122,12 +129,12 @@ class BlockingDownload(Download):
         elif self._response is not None:
             self._response.close()
 
-    def _send(self) -> httpx2.Response:
+    def _send(self) -> Opening:
         self._response = self._client.send(
             self._request, stream=True, auth=self._auth, follow_redirects=False
         )
         self._chunks = self._response.iter_bytes()
-        return self._response
+        return Opening(self._response.status_code, self._response.headers)
 
     def _next(self) -> bytes | None:
         return next(self._chunks, None)

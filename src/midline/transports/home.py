@@ -16,7 +16,7 @@ import httpx2
 from midline.basics import jsonio
 from midline.concurrency import loops
 from midline.errors import ConfigurationError
-from midline.transports.downloads import GRACE_SECONDS, AsyncDownload, Download
+from midline.transports.downloads import GRACE_SECONDS, AsyncDownload, Download, Opening
 
 
 class HomeDownload(Download):
@@ -26,13 +26,13 @@ class HomeDownload(Download):
         self._download, self._home = download, loops.home()
         self._reader = None if blocking else asyncio.get_running_loop()
         self._arrived = asyncio.Event()
-        self._queue: SimpleQueue[httpx2.Response | bytes | None] = SimpleQueue()
+        self._queue: SimpleQueue[Opening | bytes | None] = SimpleQueue()
         self._job = loops.Job(self._home, self._pump, lambda: self._put(None))
 
-    async def start(self) -> httpx2.Response:
+    async def start(self) -> Opening:
         self._job.start()
-        response: httpx2.Response = await self._take()
-        return response
+        opening: Opening = await self._take()
+        return opening
 
     async def read(self) -> bytes | None:
         chunk: bytes | None = await self._take()
@@ -58,7 +58,7 @@ class HomeDownload(Download):
                 jsonio.check_size(size := size + len(chunk))
                 self._put(chunk)
 
-    def _put(self, item: httpx2.Response | bytes | None) -> None:
+    def _put(self, item: Opening | bytes | None) -> None:
         self._queue.put(item)
         if self._reader and not self._arrived.is_set():
             with suppress(RuntimeError):  # the reader has left, and its loop has retired

@@ -19,7 +19,7 @@ from midline.targets.target import Credential, checked_place
 from midline.transports import Answer, Listener, OnData, Post, pool
 from midline.transports.bedrock import FrameDecoder, with_error_type
 from midline.transports.cloud_auth import AWS_SCOPE, CloudAuth, default_auth
-from midline.transports.downloads import AsyncDownload, BlockingDownload, Download
+from midline.transports.downloads import AsyncDownload, BlockingDownload, Download, Opening
 from midline.transports.keep_alive import keep_alive, keep_alive_async
 from midline.transports.sign_in import WatchedAuth, key_from, signing_in
 from midline.transports.sse import EventDecoder
@@ -75,16 +75,19 @@ class HttpTransport:
             return worth_hiding([*private.values(), *watched.added], watched.url)
 
         try:
-            request = self._request(post, private)
-            if auth is not None:
+            if auth is None:
+                download = await self._unsigned_download(post, private, blocking)
+            else:
+                request = self._request(post, private)
                 watched = WatchedAuth(auth, target, request)
                 if service := target.route.entry.aws_service:
                     request.extensions[AWS_SCOPE] = service, place_of(target).get("region")
-            async with await self.download(request, watched, blocking) as download:
-                response, content = await download.start(), None
+                download = await self.download(request, watched, blocking)
+            async with download:
+                opening, content = await download.start(), None
                 if post.listener:
-                    post.listener.opened(response.headers)
-                if on_data and (decoder := _decoder_for(response, frames)):
+                    post.listener.opened(opening.headers)
+                if on_data and (decoder := _decoder_for(opening, frames)):
                     await _pass_on_events(download, decoder, on_data, post.listener)
                 else:
                     content = await _whole_body(download)
@@ -93,9 +96,9 @@ class HttpTransport:
         except httpx2.HTTPError as error:
             # The cause is not chained: it holds the request, with its credentials.
             raise broken_connection(error, post.url.split("/")[2], secrets()) from None
-        if content is not None and response.is_error and "x-amzn-errortype" in response.headers:
-            content = with_error_type(content, response.headers)
-        return Answer(response.status_code, response.headers, content, secrets())
+        if content is not None and opening.status >= 400 and "x-amzn-errortype" in opening.headers:
+            content = with_error_type(content, opening.headers)
+        return Answer(opening.status, opening.headers, content, secrets())
 
     async def _sign_in(self, post: Post, blocking: bool) -> tuple[dict[str, str], httpx2.Auth | None]:
         headers, auth = {}, None
@@ -109,13 +112,25 @@ class HttpTransport:
                 headers[name] = (bearer(key) if name == BEARER else key).reveal()
         return headers, auth
 
-    def _request(self, post: Post, private: dict[str, str]) -> httpx2.Request:
-        headers, timeout = {**_HEADERS, **post.headers, **private}, post.timeout or self._timeout
-        if post.timeout_header and (seconds := timeout["read"] or inf) < inf:
+    async def _unsigned_download(self, post: Post, private: dict[str, str], blocking: bool) -> Download:
+        if post.is_served and self._client is None:
+            from midline.transports import served
+
+            if served.can_carry():
+                headers, timeout = self._headers(post, private), post.timeout or self._timeout
+                return served.ServedDownload(post.url, headers, post.content, timeout)
+        return await self.download(self._request(post, private), None, blocking)
+
+    def _headers(self, post: Post, private: dict[str, str]) -> dict[str, str]:
+        headers = {**_HEADERS, **post.headers, **private}
+        if post.timeout_header and (seconds := (post.timeout or self._timeout)["read"] or inf) < inf:
             headers.setdefault(post.timeout_header, str(ceil(seconds)))
+        return headers
+
+    def _request(self, post: Post, private: dict[str, str]) -> httpx2.Request:
         # The shared pool's cookie jar is passed over; a caller's client adds its own headers.
         build = self._client.build_request if self._client else httpx2.Request
-        extensions = {"timeout": timeout}
+        headers, extensions = self._headers(post, private), {"timeout": post.timeout or self._timeout}
         return build(
             "POST", _parsed_url(post.url), headers=headers, content=post.content, extensions=extensions
         )
@@ -155,11 +170,9 @@ async def _completed_url(post: Post, auth: CloudAuth, blocking: bool) -> str:
     return url
 
 
-def _decoder_for(
-    response: httpx2.Response, frames: FrameDecoder | None
-) -> EventDecoder | FrameDecoder | None:
+def _decoder_for(opening: Opening, frames: FrameDecoder | None) -> EventDecoder | FrameDecoder | None:
     """`None` if the reply is no stream."""
-    kind = response.headers.get("content-type", "") if response.is_success else ""
+    kind = opening.headers.get("content-type", "") if 200 <= opening.status < 300 else ""
     if kind.startswith("application/vnd.amazon.eventstream"):
         return frames
     return EventDecoder() if kind.startswith("text/event-stream") else None

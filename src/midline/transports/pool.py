@@ -2,28 +2,35 @@
 
 import atexit
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import cache
 from ssl import SSLContext
-from typing import Any
+from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary, ref
 
 import httpx2
 
-# A client refers to its loop, so only that loop may hold it, or neither would ever be freed.
-_async_clients: WeakKeyDictionary[object, ref[httpx2.AsyncClient]] = WeakKeyDictionary()
+Client = TypeVar("Client")
+
+MAX_CONNECTIONS = 1000
 
 
 @cache
-def _ssl_context() -> SSLContext:
+def ssl_context() -> SSLContext:
     return httpx2.create_ssl_context()
 
 
 def _options() -> dict[str, Any]:
     return {
-        "verify": _ssl_context(),
-        "limits": httpx2.Limits(max_connections=1000, max_keepalive_connections=100),
+        "verify": ssl_context(),
+        "limits": httpx2.Limits(max_connections=MAX_CONNECTIONS, max_keepalive_connections=100),
     }
+
+
+def _forget_at_fork(forget: Callable[[], None]) -> None:
+    """A forked child must not talk on its parent's sockets."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=forget)
 
 
 @cache
@@ -33,35 +40,46 @@ def blocking_client() -> httpx2.Client:
     return client
 
 
+_forget_at_fork(blocking_client.cache_clear)
+
+
+class PerLoop(Generic[Client]):
+    """A client for each event loop, which is closed when that loop ends."""
+
+    def __init__(self, make: Callable[[], Client], close: Callable[[Client], Awaitable[None]]) -> None:
+        self._make, self._close = make, close
+        # A client refers to its loop, so only that loop may hold it, or neither would ever be freed.
+        self._clients: WeakKeyDictionary[object, ref[Client]] = WeakKeyDictionary()
+        _forget_at_fork(self._clients.clear)
+
+    async def get(self, loop: object) -> Client:
+        """`loop` is the running one."""
+        if (known := self._clients.get(loop)) and (found := known()):
+            return found
+        from midline.concurrency.tasks import hold
+
+        client = self._make()
+        self._clients[loop] = ref(client)
+
+        async def close_with_loop() -> AsyncGenerator[None, None]:
+            # asyncio and trio both finalise suspended async generators as they shut down.
+            try:
+                yield
+            finally:
+                self._clients.pop(loop, None)
+                let_go()
+                await self._close(client)
+
+        closer = close_with_loop()
+        let_go = hold(closer)
+        await anext(closer)
+        return client
+
+
+_async_clients = PerLoop(lambda: httpx2.AsyncClient(**_options()), httpx2.AsyncClient.aclose)
+
+
 async def async_client() -> httpx2.AsyncClient:
-    from midline.concurrency.tasks import hold, running_loop
+    from midline.concurrency.tasks import running_loop
 
-    loop = running_loop()
-    if (known := _async_clients.get(loop)) and (found := known()):
-        return found
-    client = httpx2.AsyncClient(**_options())
-    _async_clients[loop] = ref(client)
-
-    async def close_with_loop() -> AsyncGenerator[None, None]:
-        # asyncio and trio both finalise suspended async generators as they shut down.
-        try:
-            yield
-        finally:
-            _async_clients.pop(loop, None)
-            let_go()
-            await client.aclose()
-
-    closer = close_with_loop()
-    let_go = hold(closer)
-    await anext(closer)
-    return client
-
-
-def _forget_connections() -> None:
-    """A forked child must not talk on its parent's sockets."""
-    blocking_client.cache_clear()
-    _async_clients.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_connections)
+    return await _async_clients.get(running_loop())

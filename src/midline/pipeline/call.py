@@ -137,7 +137,7 @@ class Call:
                 f"The {target.api!r} API cannot count tokens. For an estimate, use render(request).tokens."
             )
         post = post.replace(url=url_of(target, asked[0]), content=jsonio.dump(asked[1]))
-        post = self.plan.observer.posted(post) if self.plan.observer else post
+        post = self.plan.observer.posted(post, None) if self.plan.observer else post
         return await count_tokens(self.plan.transport_for(target), adapter, post, wire.request, self.blocking)
 
     async def turn_so_far(self, *, blocking: bool) -> Assistant | None:
@@ -252,8 +252,8 @@ class Call:
         relay = Relay(self._channel, steps, None if self.plan.observer else turn) if self._channel else None
         witness = None
         if observer := self.plan.observer:
-            witness = None if request.context.is_aside else observer.witness(wire, steps)
-            post = observer.posted(post.replace(listener=witness) if witness else post)
+            witness = None if request.context.is_aside else observer.witness(wire, steps, turn)
+            post = observer.posted(post, witness)
         try:
             transport = self.plan.transport_for(post.target)
             reader = StreamReader(adapter, turn, relay.pass_on, witness) if relay else None

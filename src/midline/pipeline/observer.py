@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from midline.adapters import Assembler
+from midline.adapters import Assembler, TurnBuilder
 from midline.ir import AnyEvent, Assistant, Request
 from midline.pipeline.wire import StepLog, Wire
 from midline.transports import Answer, Listener, Post
@@ -27,7 +27,7 @@ class Witness(Listener, Protocol):
 class Observer(NamedTuple):
     aimed: Callable[[Request], Request]
     """Gives the request to encode, once the middlewares are done with it."""
-    posted: Callable[[Post], Post]
+    posted: Callable[[Post, Listener | None], Post]
     """Gives what to hand to the transport."""
-    witness: Callable[[Wire, StepLog], Witness]
+    witness: Callable[[Wire, StepLog, TurnBuilder], Witness]
     """Gives one for each attempt whose reply may be the call's."""

@@ -40,10 +40,12 @@ class Attempt:
     - *Whole* at the end, if a hook needs the whole reply or none was streamed.
     """
 
-    def __init__(self, asked: Asked, wire: Wire, steps: StepLog, responder: "Flusher") -> None:
+    def __init__(
+        self, asked: Asked, wire: Wire, steps: StepLog, renames_tools: bool, responder: Flusher
+    ) -> None:
         self.wire, self._asked, self._responder = wire, asked, responder
         self.is_own_format = wire.request.target.api == asked.api
-        self.renames_tools = bool(TurnBuilder(wire.request).given_names)
+        self.renames_tools = renames_tools
         self.may_change = self.renames_tools or any(hooks.may_change_reply(kept) for hooks, _, kept in steps)
         self.is_verbatim = self.is_own_format and not self.may_change
         self.is_held = any(hooks.holds_stream for hooks, _, _ in steps)
@@ -80,6 +82,7 @@ class Attempt:
     def received(self, data: str, made: Sequence[AnyEvent] | None, assembler: Assembler) -> bool:
         self.is_finished = assembler.finished
         if self.is_own_format and data != "[DONE]":
+            # A writer needs a copy of its own, since the assembler goes on to change what it has parsed.
             self._take(data, assembler.parsed if self.is_verbatim else jsonio.parse(data), made, assembler)
         self.has_events |= bool(made) and not self.is_held
         self._responder.latest = self
@@ -107,6 +110,9 @@ class Attempt:
             assembler.feed(data)
         assembler.close()
         return Original(assembler.body(), self.turns[0])
+
+    def gave(self, reply: Assistant) -> bool:
+        return reply is self.turns[-1] or reply.details == self.turns[-1].details
 
     def is_unchanged(self, reply: Assistant) -> bool:
         first = self.turns[0]

@@ -1,8 +1,10 @@
 """Answering a client in its own format: with a reply, a stream or an error."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from weakref import proxy
 
-from midline.adapters import Front
+from midline.adapters import Front, TurnBuilder
 from midline.adapters.serving.front import Original
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
@@ -41,8 +43,8 @@ class Responder:
         self.streaming: Attempt | None = None
         self._numbered = 0
 
-    def witness(self, wire: Wire, steps: StepLog) -> Attempt:
-        attempt = self.latest = Attempt(self._asked, wire, steps, self)
+    def witness(self, wire: Wire, steps: StepLog, turn: TurnBuilder) -> Attempt:
+        attempt = self.latest = Attempt(self._asked, wire, steps, bool(turn.given_names), proxy(self))
         if not attempt.is_verbatim and (field := self._front.bypass(self._asked.fields)):
             raise Refusal(
                 400, "unsupported", f"With {field!r}, the reply could not pass the pipeline. Remove it."
@@ -119,7 +121,7 @@ class Responder:
     def _attempt_of(self, reply: Assistant) -> Attempt | None:
         """`None` for a reply that an `around` hook has made, or has from a cache."""
         answered = (attempt for attempt in reversed(self.attempts) if attempt.turns)
-        return next((attempt for attempt in answered if attempt.turns[-1].details == reply.details), None)
+        return next((attempt for attempt in answered if attempt.gave(reply)), None)
 
     async def _begin(self, attempt: Attempt) -> None:
         self.streaming = attempt
@@ -195,7 +197,7 @@ class Responder:
 
     async def _send_verbatim(self, events: Iterable[tuple[str, Json]]) -> None:
         is_wanted, fields = self._front.is_wanted, self._asked.fields
-        frames = (self._framed(data.encode(), event) for data, event in events if is_wanted(event, fields))
+        frames = [self._framed(data.encode(), event) for data, event in events if is_wanted(event, fields)]
         await self._send(b"".join(frames))
 
     async def _send_events(self, events: Iterable[Json]) -> None:
@@ -210,8 +212,9 @@ class Responder:
 
     def _framed(self, data: bytes, event: Json) -> bytes:
         name = event.get("type") if self._front.names_events else None
-        line = b"event: %b\n" % name.encode() if isinstance(name, str) and name.isprintable() else b""
-        return b"%bdata: %b\n\n" % (line, data.replace(b"\n", b" "))
+        return (
+            (_named_start(name) if isinstance(name, str) else b"data: ") + data.replace(b"\n", b" ") + b"\n\n"
+        )
 
     def _hidden(self, content: bytes, attempt: Attempt) -> bytes:
         for key in attempt.answer.secrets if self._is_remote and attempt.answer else ():
@@ -221,6 +224,11 @@ class Responder:
     async def _send(self, content: bytes) -> None:
         if content:
             await self._emit(content)
+
+
+@lru_cache(maxsize=256)
+def _named_start(name: str) -> bytes:
+    return f"event: {name}\ndata: ".encode() if name.isprintable() else b"data: "
 
 
 def _head(

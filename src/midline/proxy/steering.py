@@ -10,7 +10,7 @@ from midline.proxy.http import Incoming, is_about_the_sdk
 from midline.targets import Target
 from midline.targets.credentials import BEARER, credentials_of
 from midline.targets.providers import LITELLM
-from midline.transports import Post
+from midline.transports import Listener, Post
 
 
 class NotLent(AuthenticationError):
@@ -42,16 +42,21 @@ class Steering:
             return request.replace(extra_body=rest).with_note("setting.changed", why)
         return request
 
-    def posted(self, post: Post) -> Post:
-        incoming, target = self._incoming, post.target
-        post = post.replace(timeout=incoming.timeout, is_served=incoming.is_remote)
-        if target.base_url != self._own.base_url:
-            return post
-        headers = {name: value for name, value in incoming.headers.items() if is_about_the_sdk(name)}
-        # A summary or a count has another path, and so may another model.
-        is_same = target.route == self._own.route and _method(post.url) == _method(incoming.url.path)
+    def posted(self, post: Post, listener: Listener | None) -> Post:
+        incoming, target, own = self._incoming, post.target, self._own
+        url, headers = post.url, post.headers
+        if target.base_url == own.base_url:
+            headers = {name: value for name, value in incoming.headers.items() if is_about_the_sdk(name)}
+            headers.update(post.headers)
+            # A summary or a count has another path, and so may another model.
+            if (target is own or target.route == own.route) and _method(url) == _method(incoming.url.path):
+                url = str(incoming.url)
         return post.replace(
-            url=str(incoming.url) if is_same else post.url, headers=headers | dict(post.headers)
+            url=url,
+            headers=headers,
+            timeout=incoming.timeout,
+            listener=listener,
+            is_served=incoming.is_remote,
         )
 
     def _placed(self, target: Target) -> Target:

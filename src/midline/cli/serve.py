@@ -9,6 +9,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 from operator import itemgetter
 
+from midline.billing.list_prices import listing_of
 from midline.cli.pipelines import pipeline_named
 from midline.errors import ConfigurationError
 from midline.proxy.gateway import gateway
@@ -61,6 +62,8 @@ def run(options: Namespace) -> int:
         timeout_graceful_shutdown=options.drain,
         http="h11",
         ws="none",
+        proxy_headers=False,
+        server_header=False,
         lifespan="off",
     )
     with _listening(options.host, options.port) as listener:
@@ -68,6 +71,7 @@ def run(options: Namespace) -> int:
         _announce(
             f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", app.state.upstreams
         )
+        listing_of("openai/gpt-5")  # loading the prices for the first line of the log would stall all calls
         gc.freeze()  # so that collections pass over all that has been imported
         Server(config).run([listener])
     return 0

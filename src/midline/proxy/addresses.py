@@ -42,13 +42,17 @@ class Addresses:
     def __init__(self, own_adapters: Iterable[Adapter]) -> None:
         adapters = {adapter.api: adapter for adapter in (*map(adapter_for, _APIS), *own_adapters)}
         self._fronts = [(adapter, front) for adapter in adapters.values() if (front := adapter.front())]
+        self._paths = [
+            (re.compile(pattern), adapter, front, action)
+            for adapter, front in self._fronts
+            for pattern, action in front.paths.items()
+        ]
 
     def of(self, path: str) -> Address | None:
         """`None` for a path that is no model call."""
-        for adapter, front in self._fronts:
-            for pattern, action in front.paths.items():
-                if match := re.fullmatch(pattern, path):
-                    return Address(adapter, front, action, match.groupdict())
+        for pattern, adapter, front, action in self._paths:
+            if match := pattern.fullmatch(path):
+                return Address(adapter, front, action, match.groupdict())
         return None
 
     def front_for(self, incoming: Incoming) -> Front:

@@ -94,7 +94,9 @@ class Proxy:
         target = target_of(incoming, address, address.parts.get("model") or body.fields.get("model"))
         entries = Entries(self.store, self._seconds, incoming.identity, blocking=blocking)
         request, before = await self._histories.read(body, address, target, entries)
-        outcome.request = request = request.replace(metadata=jsonio.present(tenant=incoming.tenant))
+        if incoming.tenant:
+            request = request.replace(metadata={"tenant": incoming.tenant})
+        outcome.request = request
 
         is_stream = address.action == "stream" or body.fields.get("stream") is True
         asked = Asked(target.api, address.front, body.fields, target.model, is_stream)

@@ -20,6 +20,8 @@ _FOR_ONE_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "trailer", "upgrade"}
     | {"transfer-encoding", "content-length", "host", "expect", "accept-encoding", "date", "server"}
 )
+_NOT_RETURNED = _FOR_ONE_HOP | {"content-encoding", "alt-svc", NOTES_HEADER}
+_BEARER = re.compile(r"^[Bb]earer +")
 _ABOUT_THE_SDK = re.compile(
     r"accept(-language)?|user-agent|via|x-stainless-.*|x-goog-api-client|x-server-timeout"
 )
@@ -63,8 +65,7 @@ def forwarded(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
 def returned(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     """A provider's headers for the client. The body has been decoded."""
     pairs = headers.multi_items() if isinstance(headers, httpx2.Headers) else headers.items()
-    dropped = _FOR_ONE_HOP | {"content-encoding", "alt-svc", NOTES_HEADER}
-    return [(name, value) for name, value in pairs if name.lower() not in dropped and value.isascii()]
+    return [(name, value) for name, value in pairs if name.lower() not in _NOT_RETURNED and value.isascii()]
 
 
 def is_about_the_sdk(header: str) -> bool:
@@ -75,7 +76,7 @@ def is_about_the_sdk(header: str) -> bool:
 def keys_of(url: httpx2.URL, headers: Mapping[str, str]) -> list[str]:
     """The caller's keys and tokens, from wherever one may go."""
     given = (*map(headers.get, KEY_HEADERS), url.params.get("key") if url.query else None)
-    return sorted({re.sub(r"^[Bb]earer +", "", value) for value in given if value})
+    return sorted({_BEARER.sub("", value) for value in given if value})
 
 
 def checked_tenant(tenant: Tenant) -> Tenant:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from starlette.types import Receive, Scope, Send
 
 _HUNG_UP = 499
+_WATCHER_SECONDS = 0.05
+_HEADER_TEXT = re.compile(r"[\t -~]*")
 
 
 class _Reply:
@@ -61,7 +64,7 @@ class Endpoint:
         proxy: Proxy,
     ) -> None:
         self._upstreams, self._tokens, self._tenant, self._max_body = upstreams, tokens, tenant, max_body
-        self._hosts, self._proxy, self._log = [name.lower() for name in hosts], proxy, CallLog()
+        self._hosts, self._proxy, self._log = frozenset(map(str.lower, hosts)), proxy, CallLog()
         self._via = f"1.1 midline-{os.urandom(4).hex()}"
         self._elsewhere = {
             u.provider: (str(u.base), u.key) for u in upstreams.values() if u.provider and u.is_given
@@ -98,13 +101,21 @@ class Endpoint:
     async def _answer(self, incoming: Incoming, reply: _Reply, outcome: Outcome, receive: Receive) -> bool:
         """False if the caller hung up first."""
         is_whole = False
+
+        async def cancel_at_hang_up() -> None:
+            while (await receive())["type"] != "http.disconnect":  # which also follows the end of the answer
+                pass
+            if not is_whole:
+                tasks.cancel_scope.cancel()
+
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_cancel_at_hang_up, receive, tasks.cancel_scope)
+            tasks.start_soon(cancel_at_hang_up, name="hang-up")
             await self._proxy.answer(incoming, reply.emit, outcome, blocking=False)
             is_whole = True
             if not isinstance(outcome.error, BrokenOff):  # or the server breaks the connection in its turn
                 await reply.end()
-            tasks.cancel_scope.cancel()
+            # The watcher mostly ends by itself, which costs far less than cancelling it.
+            tasks.cancel_scope.deadline = anyio.current_time() + _WATCHER_SECONDS
         return is_whole
 
     async def _incoming(
@@ -113,8 +124,8 @@ class Endpoint:
         """`None` if the caller has gone."""
         headers, own = forwarded(given), dict(given)
         refuse_web_pages(headers, own.get("host", ""), (scope.get("server") or [""])[0], self._hosts)
-        if not all(map(str.isascii, headers.values())):
-            raise Refusal(400, "bad_header", "A header's value may hold only ASCII.")
+        if not _HEADER_TEXT.fullmatch("".join(headers.values())):
+            raise Refusal(400, "bad_header", "A header's value may hold only printable ASCII.")
         if (upstream := self._upstreams.get(name)) is None:
             paths = ", ".join(upstream.path for upstream in self._upstreams.values())
             raise Refusal(404, "unknown_upstream", f"The base URL should end in one of: {paths}.")
@@ -153,20 +164,16 @@ class Endpoint:
             ) from None
 
     async def _body(self, length: str, receive: Receive) -> bytes | None:
-        too_large = Refusal(413, "too_large", f"The body is over the limit of {self._max_body:,} bytes.")
         if length.isdecimal() and (len(length) > 18 or int(length) > self._max_body):
-            raise too_large
+            raise self._too_large()
         chunks, size = [], 0
         while (message := await receive())["type"] == "http.request":
             chunks.append(message.get("body", b""))
             if (size := size + len(chunks[-1])) > self._max_body:
-                raise too_large
+                raise self._too_large()
             if not message.get("more_body"):
                 return b"".join(chunks)
         return None
 
-
-async def _cancel_at_hang_up(receive: Receive, call: anyio.CancelScope) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    call.cancel()
+    def _too_large(self) -> Refusal:
+        return Refusal(413, "too_large", f"The body is over the limit of {self._max_body:,} bytes.")

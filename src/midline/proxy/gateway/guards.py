@@ -2,8 +2,9 @@
 
 import hmac
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import ip_address
 
 import httpx2
@@ -18,15 +19,22 @@ _SHORTEST_TOKEN = 16
 _OF_AN_ACCOUNT = ("openai-organization", "openai-project", "x-goog-user-project", "anthropic-workspace-id")
 
 
-def refuse_web_pages(headers: Mapping[str, str], host: str, local_address: str, hosts: Iterable[str]) -> None:
+def refuse_web_pages(
+    headers: Mapping[str, str], host: str, local_address: str, hosts: frozenset[str]
+) -> None:
     """Any page that a user opens can reach their loopback, also under a name of its own (DNS rebinding)."""
     if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
         raise Refusal(403, "web_page", "The gateway takes no requests from web pages.")
-    name = re.sub(r":\d*$", "", host).strip("[]").lower()
-    if _is_loopback(local_address) and name not in ("localhost", *hosts) and not _is_address(name):
+    if not _is_known(host, local_address, hosts):
         raise Refusal(
             403, "unknown_host", "The gateway is not known by this name. List it in hosts=, or --host-name."
         )
+
+
+@lru_cache(maxsize=64)
+def _is_known(host: str, local_address: str, hosts: frozenset[str]) -> bool:
+    name = re.sub(r":\d*$", "", host).strip("[]").lower()
+    return not _is_loopback(local_address) or name in ("localhost", *hosts) or _is_address(name)
 
 
 def _is_loopback(address: str) -> bool:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
 from urllib.parse import quote
 
 import httpx2
+from attrs import frozen
 
 from midline.errors import ConfigurationError
 from midline.proxy.failures import Refusal
@@ -18,7 +18,8 @@ from midline.targets.target import checked_url, header_value
 _LONGEST_URL = 4000
 
 
-class Upstream(NamedTuple):
+@frozen(eq=False)
+class Upstream:
     name: str
     base: httpx2.URL
     """As the vendor's SDK takes it."""
@@ -35,20 +36,21 @@ class Upstream(NamedTuple):
 
     def url(self, path: str, query: bytes) -> httpx2.URL:
         """Where a request goes, given its decoded path after the upstream's name."""
-        if {".", ".."} & set(path.split("/")) or not path.isprintable() or re.search(r"[\\%]", path):
-            raise Refusal(400, "bad_path", "The path may not leave its upstream.")
-        root = self.base.path.rstrip("/")
-        path = path.removeprefix("v1/") if root.endswith("/v1") else path
-        queries = b"&".join(filter(None, (self.base.query, quote(query, safe="%=&+/:,@;?").encode())))
-        if len(path) + len(queries) > _LONGEST_URL:
-            raise Refusal(414, "bad_path", f"The URL is over the limit of {_LONGEST_URL:,} characters.")
         # One with a query may hold a key, and is not kept.
-        return (_at.__wrapped__ if query else _at)(self.base, f"{root}/{path}", queries)
+        return (_url.__wrapped__ if query else _url)(self, path, query)
 
 
 @lru_cache(maxsize=256)
-def _at(base: httpx2.URL, path: str, query: bytes) -> httpx2.URL:
-    return base.copy_with(path=quote(path, safe="/:@"), query=query or None)
+def _url(upstream: Upstream, path: str, query: bytes) -> httpx2.URL:
+    if {".", ".."} & set(path.split("/")) or not path.isprintable() or re.search(r"[\\%]", path):
+        raise Refusal(400, "bad_path", "The path may not leave its upstream.")
+    base = upstream.base
+    root = base.path.rstrip("/")
+    path = path.removeprefix("v1/") if root.endswith("/v1") else path
+    queries = b"&".join(filter(None, (base.query, quote(query, safe="%=&+/:,@;?").encode())))
+    if len(path) + len(queries) > _LONGEST_URL:
+        raise Refusal(414, "bad_path", f"The URL is over the limit of {_LONGEST_URL:,} characters.")
+    return base.copy_with(path=quote(f"{root}/{path}", safe="/:@"), query=queries or None)
 
 
 def upstreams_of(urls: Mapping[str, str | None] | None, keys: Mapping[str, str]) -> dict[str, Upstream]:

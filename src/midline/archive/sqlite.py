@@ -85,9 +85,10 @@ class SQLiteStore(SqlStore):
         database = self._held.take()
         try:
             database = database or self._opened_for_side()
-            database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            if writes:  # entries that are read together need not be of one moment
+                database.execute("BEGIN IMMEDIATE")
             yield _Transaction(database)
-            database.execute("COMMIT")
+            database.commit()
             self._held.idle.append(database)
             database = None
         except sqlite3.Error as error:

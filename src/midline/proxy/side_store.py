@@ -4,7 +4,6 @@ A *clue* is something that the client will send back. Both an entry's key and th
 derived from the tenant and the clue, so the store can be read only by whoever has the conversation already.
 """
 
-import hmac
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -12,6 +11,8 @@ from contextlib import suppress
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA512
+from cryptography.hazmat.primitives.hmac import HMAC
 
 from midline.archive import Kept, PostgresStore, SideStore, SQLiteStore
 from midline.basics import jsonio
@@ -51,7 +52,8 @@ def store_of(given: StoreOption) -> SideStore:
 
 class Entries:
     def __init__(self, store: SideStore, seconds: float, identity: Secret, *, blocking: bool) -> None:
-        self._store, self._seconds, self._identity, self._blocking = store, seconds, identity, blocking
+        self._store, self._seconds, self._blocking = store, seconds, blocking
+        self._keyed = HMAC(jsonio.utf8(identity.reveal()), SHA512())
 
     async def recall(self, clues: Iterable[bytes]) -> dict[bytes, Kept]:
         """Each clue's entry, decrypted. A damaged one counts as missing."""
@@ -66,7 +68,7 @@ class Entries:
         for clue, digest in derived.items():
             if kept := stored.get(digest[:_KEY_BYTES]):
                 with suppress(InvalidTag, ValueError):
-                    found[clue] = kept._replace(value=_opened(kept.value, digest))
+                    found[clue] = Kept(_opened(kept.value, digest), kept.is_shared)
         return found
 
     async def keep(self, values: Mapping[bytes, bytes], owner: bytes) -> None:
@@ -84,7 +86,9 @@ class Entries:
             await self._store.akeep(entries, owner=owner, seconds=self._seconds)
 
     def digest(self, clue: bytes) -> bytes:
-        return hmac.digest(jsonio.utf8(self._identity.reveal()), clue, "sha512")
+        keyed = self._keyed.copy()
+        keyed.update(clue)
+        return keyed.finalize()
 
 
 def _cipher(digest: bytes) -> AESGCM:

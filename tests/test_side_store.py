@@ -295,12 +295,24 @@ EDITS = {
     "go back": lambda history, place: history[: 2 * place + 1],
 }
 
+READ = {"name": "read", "input_schema": {"type": "object", "properties": {"n": {}, "a": {}}}}
+TOOLS = [
+    {},
+    {"tools": [READ]},
+    {"tools": [READ], "tool_choice": {"type": "auto"}},
+    {"tools": [READ | {"input_schema": {"type": "object", "properties": {"a": {}, "n": {}}}}]},
+    {"tools": [READ | {"description": f"It logs in with {PASSWORD}."}]},
+]
+
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(
     st.lists(
         st.tuples(
-            st.sampled_from([*EDITS, *["go on"] * 5]), st.integers(0, 9), st.sampled_from([None, None, "A."])
+            st.sampled_from([*EDITS, *["go on"] * 5]),
+            st.integers(0, 9),
+            st.sampled_from([None, None, "A.", f"Use {PASSWORD}."]),
+            st.sampled_from(TOOLS),
         ),
         min_size=5,
         max_size=12,
@@ -312,13 +324,15 @@ def test_a_worker_that_remembers_a_conversation_sends_what_a_new_one_does(steps)
         lambda body: Say(reasoning=f"Step {len(sent)}.", calls=[Call("read", {"n": len(sent)})])
     )
     warm, history = client_on(fake, pipeline, store=store), [user(LABELLED)]
-    for edit, place, system in steps:
+    for edit, place, system, tools in steps:
         history = EDITS[edit](history, place % (len(history) // 2 + 1))
         cold = client_on(
             lambda request: sent.append(request.content) or httpx2.Response(418), pipeline, store=store
         )
         body = {"model": "claude-sonnet-5-6", "max_tokens": 100, "messages": history, "system": system}
-        notes = cold.post(MESSAGES, json=body, headers={"x-api-key": "key"}).headers.get("midline-notes", "")
-        reply, told = turn(warm, history, system=system)
+        notes = cold.post(MESSAGES, json=body | tools, headers={"x-api-key": "key"}).headers.get(
+            "midline-notes", ""
+        )
+        reply, told = turn(warm, history, system=system, **tools)
         assert (fake.exchanges[-1].content, told) == (sent[-1], notes)
         history = [*history, reply, results(reply)]

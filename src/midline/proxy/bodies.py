@@ -20,6 +20,8 @@ class Body(NamedTuple):
     entries: list[msgspec.Raw]
     """The history's entries, unparsed. If there are any, `fields` lacks it."""
     size: int
+    tools: bytes = b""
+    """The JSON of that field, if the body has `entries`."""
 
 
 def body_of(content: bytes, front: Front, action: Action) -> Body:
@@ -33,7 +35,7 @@ def body_of(content: bytes, front: Front, action: Action) -> Body:
         raise LimitExceeded(f"{len(entries):,} messages are over the limit of {MAX_MESSAGES:,}.")
     if entries:
         fields = {name: parsed(value) for name, value in raw.items() if name != front.history_field}
-        return Body(fields, entries, len(content))
+        return Body(fields, entries, len(content), bytes(raw.get("tools", b"")))
     if not isinstance(whole := parse_document(content), dict):
         raise InvalidRequest("The body should be a JSON object.")
     return Body(front.opened(whole, action), [], len(content))

@@ -9,23 +9,25 @@ import orjson
 
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.ir import Assistant, Message, Part, Reasoning, Text, ToolCall, leading_system
+from midline.ir import Message, Part, Reasoning, Text, ToolCall, leading_system
 from midline.sensitive.scrub import is_ciphertext
 
 _TAGGED_REASONING = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
 _URL_SAFE = str.maketrans("+/", "-_", "=")
 
 
-def content_of(parts: Sequence[Part]) -> bytes:
-    """A digest of the text and the calls. Clients drop reasoning, join texts and write arguments anew."""
-    calls = (_call(part) for part in parts if type(part) is ToolCall)
-    return sha256(b"\xff".join([_words(parts, Text), *calls])).digest()
+class Said:
+    """What a turn says, however it is spelled. Clients join texts and write arguments anew."""
 
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.parts = parts
+        self._lasting = [_words(parts, Text), *[_call(part) for part in parts if type(part) is ToolCall]]
+        self.content = sha256(b"\xff".join(self._lasting)).digest()
+        """A digest of the text and the calls, since clients drop reasoning."""
 
-def pieces_of(parts: Sequence[Part]) -> list[bytes]:
-    """The reasoning, the text and each call apart, since an app may keep any one without the others."""
-    calls = (_call(part) for part in parts if type(part) is ToolCall)
-    return list(filter(None, (_words(parts, Reasoning), _words(parts, Text), *calls)))
+    def pieces(self) -> list[bytes]:
+        """The reasoning, the text and each call apart, since an app may keep any one without the others."""
+        return list(filter(None, (_words(self.parts, Reasoning), *self._lasting)))
 
 
 def marks_of(items: Sequence[Json], parts: Sequence[Part]) -> list[str]:
@@ -36,13 +38,8 @@ def marks_of(items: Sequence[Json], parts: Sequence[Part]) -> list[str]:
     return list(dict.fromkeys(mark for mark in (first_id, signature, call_id) if mark and type(mark) is str))
 
 
-def prefix_after(prefix: bytes, message: Message) -> bytes:
-    """A digest of a history up to and with this message."""
-    own = content_of(message.parts) if type(message) is Assistant else message.digest.encode()
-    return prefix_with(prefix, own)
-
-
 def prefix_with(prefix: bytes, content: bytes) -> bytes:
+    """A digest of a history, with one more turn's content or other message's digest."""
     return sha256(prefix + content).digest()
 
 

@@ -8,6 +8,7 @@ from itertools import compress, count, groupby, islice
 from operator import attrgetter, ne
 from typing import NamedTuple
 
+import attrs
 import msgspec
 from cachetools import LRUCache
 
@@ -19,12 +20,12 @@ from midline.ir import Assistant, Message, Note, Request, ToolCall, ToolResult, 
 from midline.proxy import clues, turns
 from midline.proxy.addresses import Address
 from midline.proxy.bodies import Body, parsed
+from midline.proxy.preambles import Preambles
 from midline.proxy.side_store import Entries
 from midline.targets import Target
 
 _BODY_BYTES = 32 * 2**20
 """How much of recent requests is remembered."""
-_PROMPT_BYTES = 2**20
 _OVERHEAD = 8192
 _SEARCHED_ENTRIES = 64
 _FRESH_SECONDS = 3600
@@ -59,6 +60,15 @@ class _History(NamedTuple):
     """Where a next turn would stand, if the last one has a mark that no other conversation's has."""
 
 
+class _Job(NamedTuple):
+    body: Body
+    address: Address
+    target: Target
+    entries: Entries
+    preambles: Preambles
+    reader: Hashable
+
+
 _BEGINNING = _Turn(0, 0, 0, b"")
 
 
@@ -67,81 +77,74 @@ class Histories:
 
     def __init__(self) -> None:
         self._recent: LRUCache[Hashable, _History] = LRUCache(_BODY_BYTES, lambda h: min(h.size, _BODY_BYTES))
-        self._prompts: LRUCache[Hashable, Message] = LRUCache(
-            _PROMPT_BYTES, lambda m: min(_size(m), _PROMPT_BYTES)
-        )
-        self._lock = threading.Lock()
+        self._preambles, self._lock = Preambles(), threading.Lock()
 
     async def read(
         self, body: Body, address: Address, target: Target, entries: Entries
     ) -> tuple[Request, turns.Before]:
         """The request, and what its reply will stand after."""
-        tenant = entries.digest(b"reader")
-        reader = tenant, target.route, hash(b"".join(body.entries[:2]))  # conversations can share a turn
-        earlier = self._take_earlier(reader, body.entries)
-        outcome = await _read(body, address, target, entries, earlier) if earlier else None
-        outcome = outcome or await _read(body, address, target, entries, _History(since=time.monotonic()))
+        reader = entries.digest(b"reader"), target.route
+        conversation = reader, hash(b"".join(body.entries[:2]))  # conversations can share a turn
+        job = _Job(body, address, target, entries, self._preambles, reader)
+        earlier = self._take_earlier(conversation, body.entries)
+        outcome = await _read(job, earlier) if earlier else None
+        outcome = outcome or await _read(job, _History(since=time.monotonic()))
         assert outcome is not None
         request, prefix, history = outcome
+        if history.turns and body.entries:
+            last = history.turns[-1].entry
+            with self._lock:
+                self._recent[conversation, last, hash(bytes(body.entries[last]))] = history
+        return request, turns.Before(prefix, None if history.turns else history.opening)
 
-        # What is worked out for a message is kept on it, and many conversations have one system prompt.
-        messages = list(request.messages)
-        with self._lock:
-            for position, message in enumerate(messages[: leading_system(messages)]):
-                messages[position] = self._prompts.setdefault((tenant, message), message)
-            if history.turns and body.entries:
-                last = history.turns[-1].entry
-                self._recent[reader, last, hash(bytes(body.entries[last]))] = history
-        return request.replace(messages=messages), turns.Before(
-            prefix, None if history.turns else history.opening
-        )
-
-    def _take_earlier(self, reader: Hashable, entries: Sequence[msgspec.Raw]) -> _History | None:
+    def _take_earlier(self, conversation: Hashable, entries: Sequence[msgspec.Raw]) -> _History | None:
         """The history whose last turn is among the latest entries."""
         for place in range(len(entries) - 1, max(-1, len(entries) - _SEARCHED_ENTRIES), -1):
             with self._lock:
-                history = self._recent.pop((reader, place, hash(bytes(entries[place]))), None)
+                history = self._recent.pop((conversation, place, hash(bytes(entries[place]))), None)
             if history:
                 return history if time.monotonic() < history.since + _FRESH_SECONDS else None
         return None
 
 
-async def _read(
-    body: Body, address: Address, target: Target, entries: Entries, earlier: _History
-) -> tuple[Request, bytes, _History] | None:
+async def _read(job: _Job, earlier: _History) -> tuple[Request, bytes, _History] | None:
     """`None` if `earlier` proves to be of no use, or may be another conversation that began alike."""
+    body, front = job.body, job.address.front
     known, resumed = _resumption(earlier, body.entries)
-    request, reading = _read_from(resumed, body, address, target, earlier)
-    opening = clues.opening_of(request.messages)
+    request, reading = _read_from(resumed, job, earlier)
+    messages = job.preambles.with_known_prompt(job.reader, request.messages)
+    opening = clues.opening_of(messages)
     if known and not _goes_on(earlier, resumed, request, reading, opening):
         return None
 
     first = max(resumed.position, leading_system(request.messages))
     calls, prefix = list(earlier.calls[: resumed.calls]), resumed.prefix
-    places, returned = list(earlier.turns[:known]), dict[int, turns.Returned]()
+    places = list(earlier.turns[:known])
+    returned: dict[int, turns.Returned] = {}
     sources = {
         position: list(group) for position, group in groupby(enumerate(reading.sources), lambda s: s[1][0])
     }
     with_state = {note.position for note in request.notes if note.code == "state.imported"}
     for position, message in enumerate(request.messages[first:], first):
-        before, prefix = prefix, clues.prefix_after(prefix, message)
-        if type(message) is Assistant:
-            standing = turns.Before(before, None if places else opening)
-            places.append(_Turn(resumed.entry + sources[position][0][0], position, len(calls), before))
-            calls += ((part.id, part) for part in message.parts if type(part) is ToolCall)
-            holders = [entry for _, (_, entry) in sources[position]]
-            returned[position] = turns.returned(
-                message, holders, standing, address.front, position in with_state
-            )
+        if type(message) is not Assistant:
+            prefix = clues.prefix_with(prefix, message.digest.encode())
+            continue
+        said, before = clues.Said(message.parts), turns.Before(prefix, None if places else opening)
+        places.append(_Turn(resumed.entry + sources[position][0][0], position, len(calls), prefix))
+        calls += ((part.id, part) for part in message.parts if type(part) is ToolCall)
+        holders = [entry for _, (_, entry) in sources[position]]
+        returned[position] = turns.returned(message, said, holders, before, front, position in with_state)
+        prefix = clues.prefix_with(prefix, said.content)
 
-    kept = await entries.recall(clue for r in returned.values() for clue in (*r.turn_clues, *r.value_clues))
-    messages = list(request.messages)
+    kept = await job.entries.recall(
+        clue for r in returned.values() for clue in (*r.turn_clues, *r.value_clues)
+    )
     messages[reading.history_start : resumed.position] = earlier.messages[earlier.start : resumed.position]
     for position, sent in returned.items():
         turn = turns.found(sent, kept)
         if turn is None and known and any(clue in kept for clue in sent.turn_clues):
             return None
-        messages[position] = turn = turn or turns.as_sent(sent, kept, target, address.front)
+        messages[position] = turn = turn or turns.as_sent(sent, kept, job.target, front)
         _answer_own_ids(messages, position, sent.turn)
     for position in range(resumed.position, min(len(messages), len(earlier.messages))):
         if messages[position] == earlier.messages[position]:  # the earlier one has what was worked out for it
@@ -165,7 +168,8 @@ async def _read(
         earlier.rests_on_opening if known else any(not r.marks for r in islice(returned.values(), 1)),
         _Turn(len(body.entries), len(messages), len(calls), prefix) if is_marked else None,
     )
-    return request.replace(messages=messages, notes=notes), prefix, history
+    # `replace` would keep messages that are equal to these, and have nothing worked out for them.
+    return attrs.evolve(request, messages=messages, notes=notes), prefix, history
 
 
 def _resumption(earlier: _History, entries: Sequence[msgspec.Raw]) -> tuple[int, _Turn]:
@@ -185,21 +189,30 @@ def _goes_on(earlier: _History, resumed: _Turn, request: Request, reading: Readi
     return reading.sources[0][0] == resumed.position and type(request.messages[resumed.position]) is Assistant
 
 
-def _read_from(
-    resumed: _Turn, body: Body, address: Address, target: Target, earlier: _History
-) -> tuple[Request, Reading]:
+def _read_from(resumed: _Turn, job: _Job, earlier: _History) -> tuple[Request, Reading]:
+    body, address, target, _, preambles, reader = job
     reading = Reading(target.api, target.scope, target.profile)
     reading.earlier = resumed.entry, earlier.as_sent[earlier.start : resumed.position]
     reading.calls = dict(earlier.calls[: resumed.calls])
     rest = {name: value for name, value in body.fields.items() if name != "model"}
     if body.entries:
         rest[address.front.history_field] = list(map(parsed, body.entries[resumed.entry :]))
+    if known_tools := body.tools and preambles.tools(reader, body.tools):
+        reading.tools += known_tools
+        del rest["tools"]
     request = request_of(rest, address.adapter, target, reading, [])
     for note in request.notes:
         if note.code == "import.dropped":
             raise InvalidRequest(
                 f"Nothing was sent, since this cannot pass the pipeline: {note.message} Remove it."
             )
+    # A note on a tool has the position after the last message, and would not be made again.
+    if (
+        body.tools
+        and not known_tools
+        and all(note.position != len(request.messages) for note in request.notes)
+    ):
+        preambles.keep_tools(reader, body.tools, request.tools)
     return request, reading
 
 
@@ -227,7 +240,3 @@ def _is_restored(note: Note, messages: Sequence[Message]) -> bool:
     if note.code != "state.imported" or note.position is None or note.position >= len(messages):
         return False
     return type(turn := messages[note.position]) is Assistant and turn.state is not None
-
-
-def _size(message: Message) -> int:
-    return len(message.text) + _OVERHEAD

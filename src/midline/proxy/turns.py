@@ -13,6 +13,7 @@ from midline.ir import Assistant, Envelope, Extras, Reasoning, Text, ToolCall, T
 from midline.ir.envelope import AS_SENT
 from midline.middlewares.redact.records import MASKED, without_restored
 from midline.proxy import clues
+from midline.proxy.clues import Said
 from midline.proxy.side_store import Entries
 from midline.sensitive.placeholders import RESTORED
 from midline.targets import Target
@@ -48,11 +49,11 @@ class Returned(NamedTuple):
 
 
 def returned(
-    turn: Assistant, entries: Sequence[Json], before: Before, front: Front, has_state: bool
+    turn: Assistant, said: Said, entries: Sequence[Json], before: Before, front: Front, has_state: bool
 ) -> Returned:
     items = front.items_of(entries)
-    turn_clues = _turn_clues(clues.marks_of(items, turn.parts), turn.parts, before)
-    return Returned(turn, entries, items, has_state, turn_clues, _value_clues(turn.parts))
+    turn_clues = _turn_clues(clues.marks_of(items, turn.parts), said, before)
+    return Returned(turn, entries, items, has_state, turn_clues, _value_clues(said))
 
 
 async def remember(
@@ -67,13 +68,13 @@ async def remember(
     marks = clues.marks_of(items, written)
     if len(marks) > 2:  # OpenAI's streams give one item two ciphertexts, and its id does as well
         del marks[1]
-    values = dict.fromkeys(_turn_clues(marks, written, before), dumps([reply]).encode())
+    values = dict.fromkeys(_turn_clues(marks, Said(written), before), dumps([reply]).encode())
     if restored is not None:
         kinds = {type(restored.parts[row[0]]) for row in restored.records[RESTORED]}
         ids = {call.id for call in restored.parts if type(call) is ToolCall and call.restored}
         holders = [p for p in written if (p.id in ids if type(p) is ToolCall else type(p) in kinds)]
         claims = {claim.placeholder: claim.value.reveal() for claim in without_restored(restored)[1]}
-        values |= dict.fromkeys(_value_clues(holders), jsonio.dump(claims))
+        values |= dict.fromkeys(_value_clues(Said(holders)), jsonio.dump(claims))
     state = reply.state.checksum if reply.state and reply.state.opaque else ""
     await entries.keep(values, f"{state} {reply.digest}".encode() + reply.records.raw)
 
@@ -113,14 +114,14 @@ def as_sent(sent: Returned, kept: Mapping[bytes, Kept], target: Target, front: F
     return turn.replace(state=Envelope(target.scope, turn.digest, AS_SENT, True, payload))
 
 
-def _turn_clues(marks: Sequence[str], parts: Sequence[TurnPart], before: Before) -> list[bytes]:
-    content = clues.content_of(parts)
+def _turn_clues(marks: Sequence[str], said: Said, before: Before) -> list[bytes]:
+    content = said.content
     place = clues.prefix_with(before.prefix, content)
     # An app may well write a short first turn itself, such as a greeting, in the words of another's reply.
-    if before.opening and sum(len(part.text) for part in parts if type(part) is Text) < _SHORT:
+    if before.opening and sum(len(part.text) for part in said.parts if type(part) is Text) < _SHORT:
         place = clues.prefix_with(place, before.opening)
     return [*(b"mark " + content + jsonio.utf8(mark) for mark in marks), b"prefix " + place]
 
 
-def _value_clues(parts: Sequence[TurnPart]) -> list[bytes]:
-    return [b"piece " + piece for piece in clues.pieces_of(parts)]
+def _value_clues(said: Said) -> list[bytes]:
+    return [b"piece " + piece for piece in said.pieces()]

@@ -16,13 +16,15 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx2
 from clients.bare import Client
-from workload import DELTAS, MODELS
+from workload import DELTAS, MODELS, SLOW_DELTAS, agent_fields
 
 KEY, ROUNDS = "sk-" + "benchmark" * 3, 5
+HERE = Path(__file__).parent
 BUILDS = itertools.count(1000, 1000)
 OFFLINE = {
     "LITELLM_OFFLINE_MODE": "true",
@@ -84,20 +86,25 @@ def servers(stack: ExitStack, url: str) -> list[Server]:
     upstreams = [f"--upstream={PROVIDERS[api]}={base}" for api, base in bases.items()]
     ours = [sys.executable, "-m", "midline", "serve", *upstreams, f"--store={folder}/side.db"]
     theirs = [sys.argv[1], f"--config={folder}/litellm.yaml", "--telemetry=False"]
+    in_memory = [sys.executable, str(HERE / "gateway_in_memory.py"), *upstreams]
+    bare = [sys.executable, str(HERE / "bare_relay.py"), url]
+    prefixes = {api: f"/{name}" for api, name in PROVIDERS.items()}
     return [
-        Server(stack, ours, "/health", {api: f"/{name}" for api, name in PROVIDERS.items()}),
+        Server(stack, ours, "/health", prefixes),
         Server(stack, theirs, "/health/liveliness", {}, LITELLM_MASTER_KEY=KEY, **OFFLINE),
+        Server(stack, in_memory, "/health", prefixes),
+        Server(stack, bare, "/", {}),
     ]
 
 
-def converse(server: Server, api: str, url: str, steps: range, at_once: int = 1) -> float:
+def converse(server: Server, api: str, url: str, steps: range, at_once: int = 1, **fields) -> float:
     """The CPU for each of those steps of new conversations."""
     maker, builds = Client(api, url), [next(BUILDS) for _ in range(at_once)]
     histories = {build: [{"role": "user", "content": f"Why does build {build} fail?"}] for build in builds}
 
     def go_on(build: int, some: range) -> None:
         for step in some:
-            server.post(api, histories[build])
+            server.post(api, histories[build], **fields)
             histories[build] = maker.extended(histories[build], build + step)
 
     for build in builds:
@@ -110,36 +117,35 @@ def converse(server: Server, api: str, url: str, steps: range, at_once: int = 1)
     return (server.cpu_ms() - start) / len(steps) / at_once
 
 
-def stream(server: Server, api: str, secret: str) -> float:
+def stream(server: Server, api: str, words: str, deltas: int = DELTAS) -> float:
     start = server.cpu_ms()
-    assert f"w{DELTAS - 1}" in server.post(api, [{"role": "user", "content": f"Hi. {secret}"}], stream=True)
+    assert f"w{deltas - 1:04}" in server.post(api, [{"role": "user", "content": f"Hi. {words}"}], stream=True)
     time.sleep(0.2)
-    return (server.cpu_ms() - start) / DELTAS * 1000
+    return (server.cpu_ms() - start) / deltas * 1000
 
 
 if __name__ == "__main__":
     with ExitStack() as stack:
-        command = [sys.executable, Path(__file__).with_name("stub.py")]
+        command = [sys.executable, HERE / "stub.py"]
         stub = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         url = f"http://127.0.0.1:{int(stub.stdout.readline())}"
-        both = servers(stack, url)
+        running, request = servers(stack, url), partial(converse, url=url, steps=range(10))
         cases = {
-            "A request, 1 to 20 messages": lambda server, api: converse(server, api, url, range(10)),
-            "A request, 180 to 200 messages": lambda server, api: converse(server, api, url, range(90, 100)),
-            "A request, 1 to 20 messages, 16 at once": lambda server, api: converse(
-                server, api, url, range(10), 16
+            "A request, 1 to 20 messages": request,
+            "The same, 16 at once": partial(request, at_once=16),
+            "The same, with a system prompt and 20 tools": lambda server, api: request(
+                server, api, **agent_fields(api)
             ),
-            "1,000 deltas": lambda server, api: stream(server, api, ""),
-            "1,000 deltas, after masking a value": lambda server, api: stream(
-                server, api, "password=Tr0ub4dor-9"
-            ),
+            "A request, 180 to 200 messages": partial(request, steps=range(90, 100)),
+            "1,000 deltas at once": partial(stream, words=""),
+            "The same, after masking a value": partial(stream, words="password=Tr0ub4dor-9"),
+            "1,000 deltas, 10 ms apart": partial(stream, words="Answer slowly.", deltas=SLOW_DELTAS),
         }
-        print("| Median CPU in ms | midline | LiteLLM's proxy | Share |\n|---|---|---|---|")
+        print("| Median CPU in ms | LiteLLM's proxy | midline | Its store in memory | Bare relay |")
+        print("|---|---|---|---|---|")
         for label, case in cases.items():
             for api in MODELS:
-                rounds = [[case(server, api) for server in both] for _ in range(ROUNDS + 1)]
-                ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
-                print(
-                    f"| {label}, {api.capitalize()} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} |",
-                    flush=True,
-                )
+                rounds = [[case(server, api) for server in running] for _ in range(ROUNDS + 1)]
+                ours, theirs, in_memory, bare = map(statistics.median, zip(*rounds[1:], strict=True))
+                shares = " | ".join(f"{ms:.1f} ({ms / theirs:.2f})" for ms in (ours, in_memory, bare))
+                print(f"| {label}, {api.capitalize()} | {theirs:.1f} | {shares} |", flush=True)

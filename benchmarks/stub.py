@@ -4,14 +4,17 @@ import re
 import sys
 import threading
 import time
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import orjson
-from workload import DELTAS, STATE_MARK, reply_body
+from workload import DELTAS, SLOW_DELTAS, STATE_MARK, reply_body
+
+PAUSE_SECONDS = 0.01
 
 
-def events(api: str) -> list[dict]:
-    words = [f"w{number:04} " for number in range(DELTAS)]
+def events(api: str, deltas: int) -> list[dict]:
+    words = [f"w{number:04} " for number in range(deltas)]
     whole, text = reply_body(api, 0), "".join(words)
     if api == "anthropic":
         return [
@@ -25,7 +28,7 @@ def events(api: str) -> list[dict]:
             {
                 "type": "message_delta",
                 "delta": {"stop_reason": "end_turn"},
-                "usage": {"output_tokens": DELTAS},
+                "usage": {"output_tokens": deltas},
             },
             {"type": "message_stop"},
         ]
@@ -43,11 +46,9 @@ def events(api: str) -> list[dict]:
     return [event | {"sequence_number": number} for number, event in enumerate(listed)]
 
 
-STREAMS = {
-    api: [b"event: %s\ndata: %s\n\n" % (event["type"].encode(), orjson.dumps(event)) for event in events(api)]
-    for api in ("anthropic", "responses")
-}
-PAUSE_SECONDS = 0.001
+@cache
+def stream_of(api: str, deltas: int) -> list[bytes]:
+    return [b"event: %s\ndata: %s\n\n" % (e["type"].encode(), orjson.dumps(e)) for e in events(api, deltas)]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -59,13 +60,13 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["content-length"]))
         api = "anthropic" if "/messages" in self.path else "responses"
         Handler.states_seen = states = body.count(STATE_MARK.encode())
-        if b"slowly" in body[:1000]:
-            self.trickle(STREAMS[api])
+        if b"slowly" in body:
+            self.trickle(stream_of(api, SLOW_DELTAS))
         elif b'"stream":true' in body or b'"stream": true' in body:
-            self.answer("text/event-stream", b"".join(STREAMS[api]))
+            self.answer("text/event-stream", b"".join(stream_of(api, DELTAS)))
         else:
             # No provider gives two conversations one id, so a build's number is where its steps begin.
-            build = re.search(rb"build (\d+)", body[:1000])
+            build = re.search(rb"build (\d+)", body)
             self.answer(
                 "application/json", orjson.dumps(reply_body(api, states + (int(build[1]) if build else 0)))
             )

@@ -9,7 +9,7 @@ SYSTEM = "You maintain this repository."
 QUESTION = "Why does the build fail?"
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 STATE_MARK = "StAtE0"
-DELTAS = 2000
+DELTAS, SLOW_DELTAS = 2000, 500
 
 
 class Step(NamedTuple):
@@ -68,3 +68,29 @@ def reply_body(api: str, number: int) -> dict:
     fixed = {"id": "resp_1", "object": "response", "created_at": 1, "status": "completed", "tools": []}
     fixed |= {"parallel_tool_calls": True, "tool_choice": "auto"}
     return {**fixed, "model": MODELS[api], "output": step(number).items(), "usage": usage}
+
+
+def agent_fields(api: str) -> dict:
+    """What an agent sends besides its history: a system prompt of 6 KB, and 20 tools of 1 KB."""
+    rules = "".join(
+        f"Rule {n}: read a file before you change it, and run the tests after.\n" for n in range(90)
+    )
+    tools = []
+    for name in "read", *(f"tool_{n}" for n in range(19)):
+        about = f"What {name} is to work on. Leave it out to use the value of the last call."
+        properties = {
+            "path": {"type": "string", "description": about},
+            "mode": {"type": "string", "enum": ["quick", "full"], "description": about},
+            "lines": {"type": "array", "items": {"type": "integer", "minimum": 1}, "description": about},
+            "options": {"type": "object", "properties": {"force": {"type": "boolean"}}, "description": about},
+        }
+        tool = {
+            "name": name,
+            "description": f"Use {name} when the task calls for it, and not otherwise. " * 6,
+        }
+        schema = SCHEMA | {"properties": properties}
+        tools.append(
+            tool
+            | ({"input_schema": schema} if api == "anthropic" else {"type": "function", "parameters": schema})
+        )
+    return {"tools": tools, "system" if api == "anthropic" else "instructions": rules}

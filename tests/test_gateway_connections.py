@@ -6,6 +6,7 @@ import gzip
 import json
 import socket
 import ssl
+import struct
 import time
 from ipaddress import ip_address
 
@@ -86,6 +87,46 @@ async def test_one_connection_carries_the_callers_headers_and_no_cookie_of_anoth
 
 
 @pytest.mark.anyio
+async def test_a_connection_that_the_provider_has_just_closed_is_not_used():
+    connections = []
+
+    def handle(handler, _):
+        connections.append(handler.connection)
+        handler.reply(200, chat_reply())
+
+    def hang_up(request):
+        """It runs just before a connection is chosen, so the event loop has not seen the end."""
+        while connections:
+            connections.pop().shutdown(socket.SHUT_RDWR)
+        return request
+
+    with server(handle) as url:
+        gateway = gateway_to(url, midline.Pipeline([hang_up]))
+        assert [(await gateway.post(PATH, json=ASKED)).status_code for _ in range(3)] == [200] * 3
+
+
+@pytest.mark.anyio
+async def test_a_reset_of_an_idle_connection_is_not_logged(caplog):
+    def handle(handler, _):
+        handler.begin_stream()
+        time.sleep(0.05)
+        handler.wfile.write(chunked(delta("So.", "stop"), b"[DONE]") + b"0\r\n\r\n")
+        time.sleep(0.1)
+        handler.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        handler.rfile.close()
+        handler.connection.close()
+        handler.close_connection = True
+
+    with server(handle) as url:
+        gateway = gateway_to(url)
+        for _ in range(2):
+            assert "[DONE]" in (await gateway.post(PATH, json=STREAMED)).text
+            await anyio.sleep(0.3)
+    gc.collect()
+    assert caplog.messages == []
+
+
+@pytest.mark.anyio
 async def test_a_large_body_goes_whole_and_a_compressed_reply_is_read():
     def handle(handler, body):
         size = len(json.loads(body)["messages"][0]["content"])
@@ -131,11 +172,11 @@ async def test_all_that_a_provider_sent_before_it_hung_up_reaches_a_slow_caller(
     ],
     ids=["nothing", "no-http", "cut", "no-chunk"],
 )
-async def test_a_broken_answer_is_a_502_that_shows_no_key(content):
+async def test_a_broken_answer_is_a_502_that_shows_no_url(content):
     with sending(content) as url:
         response = await gateway_to(url).post(f"{PATH}?key=a-key-in-the-query", json=ASKED)
     assert (response.status_code, response.headers["x-should-retry"]) == (502, "true")
-    assert "a-key-in-the-query" not in response.text
+    assert ("a-key-in-the-query" in response.text, "/v1" in response.text) == (False, False)
 
 
 @pytest.mark.anyio
@@ -156,15 +197,15 @@ async def test_a_silent_provider_is_a_504_at_the_pipelines_timeout(words):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("last", [b"", b"no size\r\n"], ids=["silent", "no-chunk"])
-async def test_a_stream_that_gets_no_further_ends_with_an_error(last):
+@pytest.mark.parametrize(("last", "timeout"), [(b"", 1), (b"no size\r\n", 600)], ids=["silent", "no-chunk"])
+async def test_a_stream_that_gets_no_further_ends_with_an_error(last, timeout):
     def handle(handler, _):
         handler.wfile.write(HEAD + chunked(delta("So")))
         time.sleep(0.3)
         handler.wfile.write(last)
 
     with server(handle) as url, anyio.fail_after(20):
-        response = await gateway_to(url, midline.Pipeline(timeout=1)).post(PATH, json=STREAMED)
+        response = await gateway_to(url, midline.Pipeline(timeout=timeout)).post(PATH, json=STREAMED)
     assert ('"So"' in response.text, "midline: The connection to" in response.text) == (True, True)
 
 

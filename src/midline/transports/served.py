@@ -12,32 +12,10 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
-from midline.transports import pool
 from midline.transports.downloads import Download, Opening
-from midline.transports.keep_alive import kept_alive_socket
+from midline.transports.served_pool import sessions
 
-_IDLE_SECONDS = 5  # as httpx2 has it
-_HEADER_BYTES = 100 * 1024
 _FAILURES = aiohttp.ClientError, HttpProcessingError, TimeoutError
-
-
-def _new_session() -> aiohttp.ClientSession:
-    connector = aiohttp.TCPConnector(
-        ssl=pool.ssl_context(),
-        limit=pool.MAX_CONNECTIONS,
-        keepalive_timeout=_IDLE_SECONDS,
-        socket_factory=kept_alive_socket,
-        resolver=aiohttp.ThreadedResolver(),  # the system's, even where aiodns is installed
-    )
-    return aiohttp.ClientSession(
-        connector=connector,
-        cookie_jar=aiohttp.DummyCookieJar(),  # or one caller's cookies would go with another's requests
-        skip_auto_headers=["accept"],
-        max_field_size=_HEADER_BYTES,
-    )
-
-
-_sessions = pool.PerLoop(_new_session, aiohttp.ClientSession.close)
 
 
 def can_carry() -> bool:
@@ -55,21 +33,19 @@ def _has_proxy() -> bool:
 
 
 class ServedDownload(Download):
-    """It raises httpx2's errors, as the other downloads do.
-
-    aiohttp's own read timeout would not do: it does not run while sending, nor after a malformed chunk.
-    """
+    """It raises httpx2's errors, as the other downloads do."""
 
     def __init__(
         self, url: str, headers: Mapping[str, str], content: bytes, timeout: Mapping[str, float | None]
     ) -> None:
         self._url, self._headers, self._content, self._timeout = url, headers, content, timeout
         self._response: aiohttp.ClientResponse | None = None
+        self._closed: asyncio.Future[None] | None = None
 
     async def start(self) -> Opening:
-        session = await _sessions.get(asyncio.get_running_loop())
+        session = await sessions.get(asyncio.get_running_loop())
         try:
-            async with asyncio.timeout(self._timeout["read"]):
+            async with asyncio.timeout(self._timeout["read"]):  # aiohttp's own does not run while it sends
                 self._response = await session.post(
                     _yarl_url(self._url),
                     headers=self._headers,
@@ -79,6 +55,10 @@ class ServedDownload(Download):
                 )
         except _FAILURES as error:
             raise _as_httpx2(error) from None
+        if self._response.connection and (protocol := self._response.connection.protocol) is not None:
+            self._closed = protocol.closed
+        if self._closed:
+            self._closed.add_done_callback(self._end_body)
         headers = CIMultiDict([(name.lower(), value) for name, value in self._response.headers.items()])
         return Opening(self._response.status, headers)
 
@@ -98,8 +78,16 @@ class ServedDownload(Download):
             raise _as_httpx2(error) from None
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._closed:
+            self._closed.remove_done_callback(self._end_body)
         if self._response is not None:
             self._response.release()  # which closes the connection, unless the reply was read to its end
+
+    def _end_body(self, _: object) -> None:
+        """At a malformed chunk aiohttp closes the connection, and leaves the body's reader waiting."""
+        assert self._response is not None
+        if not ((body := self._response.content).is_eof() or body.exception()):
+            body.set_exception(aiohttp.ClientPayloadError())
 
 
 @lru_cache(maxsize=256)
@@ -115,4 +103,6 @@ def _as_httpx2(error: Exception) -> httpx2.HTTPError:
         aiohttp.ClientConnectorError: httpx2.ConnectError,
         Exception: httpx2.ReadError,
     }
-    return next(kind for cause, kind in kinds.items() if isinstance(error, cause))(str(error))
+    # Its other messages quote the URL, which is the operator's and not the caller's to see.
+    reason = str(error) if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+    return next(kind for cause, kind in kinds.items() if isinstance(error, cause))(reason)

@@ -23,7 +23,7 @@ def parse(data: str | bytes) -> Any:
     try:
         # Given a string that is not ASCII, msgspec would leave a copy in UTF-8 attached to it.
         return _decode(data.encode() if isinstance(data, str) and not data.isascii() else data)
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         pass  # the standard library also takes lone surrogates and UTF-16, and says where a fault is
     try:
         return json.loads(data)

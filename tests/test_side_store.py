@@ -11,6 +11,7 @@ import pytest
 import time_machine
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from plain_client import LABELLED, MESSAGES, turn, user
 
 import midline
 from midline import StoreError
@@ -21,24 +22,8 @@ from deployment import PASSWORD, policy
 from sdks import client_on
 from support import CREDENTIAL
 
-MESSAGES, CHAT = "https://api.anthropic.com/v1/messages", "https://api.openai.com/v1/chat/completions"
+CHAT = "https://api.openai.com/v1/chat/completions"
 SAMPLES = Path(__file__).with_name("samples")
-LABELLED = f"DB_PASSWORD={PASSWORD}"
-
-
-def user(text):
-    return {"role": "user", "content": text}
-
-
-def turn(client, history, key="key", **fields):
-    """The reply as a client appends it, and the codes of the notes."""
-    body = {"model": "claude-sonnet-5-6", "max_tokens": 100, "messages": history} | fields
-    response = client.post(
-        MESSAGES, json=body, headers={"x-api-key": key, "anthropic-version": "2026-10-21"}
-    ).raise_for_status()
-    return {"role": "assistant", "content": response.json()["content"]}, response.headers.get(
-        "midline-notes", ""
-    )
 
 
 def results(reply):

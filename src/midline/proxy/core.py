@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from midline.basics import jsonio
 from midline.errors import ConfigurationError, MidlineError, TransportError
 from midline.ir import Assistant, Request
-from midline.middlewares import RestoreReplay, Retry, ValidateCarriers
+from midline.middlewares import Redact, RestoreReplay, Retry, ValidateCarriers
+from midline.middlewares.redact.ledger import Ledger
 from midline.middlewares.standard_pipeline import standard
 from midline.pipeline import Pipeline, Wire
 from midline.pipeline.call import Call
@@ -14,7 +15,7 @@ from midline.pipeline.hooks import hooks_of
 from midline.pipeline.observer import Observer
 from midline.pipeline.order import put_in_order
 from midline.pipeline.pipeline import innards_of
-from midline.proxy import turns
+from midline.proxy import ledgers, turns
 from midline.proxy.addresses import Address, Addresses, target_of
 from midline.proxy.attempts import Asked
 from midline.proxy.bodies import body_of
@@ -50,6 +51,7 @@ class Proxy:
             raise ConfigurationError("days must be a number above 0.")
         self._plan, self.needs_loop, transport = innards_of(_under_a_client(pipeline or standard()))
         self._addresses, self._histories = Addresses(self._plan.adapters), Histories()
+        self._redacts = any(isinstance(middleware, Redact) for middleware in self._plan.middlewares)
         self._passage = Passage(transport, allow)
         self.store, self._seconds = store_of(store), days * 24 * 3600
 
@@ -94,6 +96,8 @@ class Proxy:
         target = target_of(incoming, address, address.parts.get("model") or body.fields.get("model"))
         entries = Entries(self.store, self._seconds, incoming.identity, blocking=blocking)
         request, before = await self._histories.read(body, address, target, entries)
+        if recalled := await ledgers.recall(request.messages, entries) if self._redacts else None:
+            request = request.keep(Ledger, recalled.ledger)
         if incoming.tenant:
             request = request.replace(metadata={"tenant": incoming.tenant})
         outcome.request = request
@@ -108,8 +112,12 @@ class Proxy:
             return
         call = Call(plan, blocking=blocking, emit=responder.take if is_stream else None, progress=True)
         outcome.reply = reply = await call.run(request)
+        written, restored = responder.written(reply), responder.restored(reply)
+        filing = None
+        if recalled and (sent := responder.sent_for(reply)):
+            filing = recalled.filing(sent.kept(Ledger), written if restored else ())
         # Before the client has the end, so that any worker can take its next request.
-        await turns.remember(entries, reply, responder.written(reply), before, responder.restored(reply))
+        await turns.remember(entries, reply, written, before, restored, filing)
         await responder.finish(reply)
 
 

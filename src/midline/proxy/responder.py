@@ -9,7 +9,7 @@ from midline.adapters.serving.front import Original
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.errors import IncompleteStream, MalformedReply, MidlineError, ProviderError
-from midline.ir import AnyEvent, Assistant, Image, Native, Note, Summary, Text, TurnPart
+from midline.ir import AnyEvent, Assistant, Image, Native, Note, Request, Summary, Text, TurnPart
 from midline.pipeline import Wire
 from midline.pipeline.drivers import Emit
 from midline.pipeline.wire import StepLog
@@ -75,6 +75,11 @@ class Responder:
         """The turn just after values were put back into it, if any were."""
         attempt = self._attempt_of(reply)
         return next((turn for turn in attempt.turns if RESTORED in turn.records), None) if attempt else None
+
+    def sent_for(self, reply: Assistant) -> Request | None:
+        """The request as the middlewares left it, unless the reply is one of their own."""
+        attempt = self._attempt_of(reply)
+        return attempt.wire.request if attempt else None
 
     async def finish(self, reply: Assistant) -> None:
         if (attempt := self.streaming) is None:

@@ -54,17 +54,20 @@ class Entries:
     def __init__(self, store: SideStore, seconds: float, identity: Secret, *, blocking: bool) -> None:
         self._store, self._seconds, self._blocking = store, seconds, blocking
         self._keyed = HMAC(jsonio.utf8(identity.reveal()), SHA512())
+        self._has_answered = False
 
     async def recall(self, clues: Iterable[bytes]) -> dict[bytes, Kept]:
         """Each clue's entry, decrypted. A damaged one counts as missing."""
         derived = {clue: self.digest(clue) for clue in clues}
-        # It asks even for nothing, so that no reply is paid for that could not be kept.
+        if self._has_answered and not derived:
+            return {}
+        # It asks once even for nothing, so that no reply is paid for that could not be kept.
         keys = [digest[:_KEY_BYTES] for digest in derived.values()] or [bytes(_KEY_BYTES)]
         if self._blocking:
             stored = self._store.recall(keys, seconds=self._seconds)
         else:
             stored = await self._store.arecall(keys, seconds=self._seconds)
-        found = {}
+        self._has_answered, found = True, {}
         for clue, digest in derived.items():
             if kept := stored.get(digest[:_KEY_BYTES]):
                 with suppress(InvalidTag, ValueError):

@@ -12,7 +12,7 @@ from midline.basics.jsonio import Json
 from midline.ir import Assistant, Envelope, Extras, Reasoning, Text, ToolCall, TurnPart
 from midline.ir.envelope import AS_SENT
 from midline.middlewares.redact.records import MASKED, without_restored
-from midline.proxy import clues
+from midline.proxy import clues, ledgers
 from midline.proxy.clues import Said
 from midline.proxy.side_store import Entries
 from midline.sensitive.placeholders import RESTORED
@@ -62,13 +62,15 @@ async def remember(
     written: Sequence[TurnPart],
     before: Before,
     restored: Assistant | None,
+    filing: ledgers.Filing | None,
 ) -> None:
     """`written` is what the client got. `restored` is the turn just after values were put back into it."""
     items = jsonio.parse(reply.state.reveal())[0] if reply.state else []
     marks = clues.marks_of(items, written)
     if len(marks) > 2:  # OpenAI's streams give one item two ciphertexts, and its id does as well
         del marks[1]
-    values = dict.fromkeys(_turn_clues(marks, Said(written), before), dumps([reply]).encode())
+    stored = reply.with_record(ledgers.RECORD, filing.record) if filing else reply
+    values = dict.fromkeys(_turn_clues(marks, Said(written), before), dumps([stored]).encode())
     if restored is not None:
         kinds = {type(restored.parts[row[0]]) for row in restored.records[RESTORED]}
         ids = {call.id for call in restored.parts if type(call) is ToolCall and call.restored}
@@ -76,7 +78,10 @@ async def remember(
         claims = {claim.placeholder: claim.value.reveal() for claim in without_restored(restored)[1]}
         values |= dict.fromkeys(_value_clues(Said(holders)), jsonio.dump(claims))
     state = reply.state.checksum if reply.state and reply.state.opaque else ""
-    await entries.keep(values, f"{state} {reply.digest}".encode() + reply.records.raw)
+    owner = f"{state} {reply.digest}".encode() + reply.records.raw
+    if filing:
+        values, owner = values | filing.values, owner + filing.content
+    await entries.keep(values, owner)
 
 
 def found(sent: Returned, kept: Mapping[bytes, Kept]) -> Assistant | None:

@@ -20,6 +20,7 @@ from midline.ir import (
     variant,
 )
 from midline.middlewares.redact import fields
+from midline.middlewares.redact.ledger import Ledger
 from midline.middlewares.redact.mask import Masker, Taken
 from midline.middlewares.redact.policy import Policy
 from midline.middlewares.redact.records import Claim, returns_to_author
@@ -31,10 +32,10 @@ from midline.middlewares.redact.survey import (
     sightings_in_originals,
     survey_of,
 )
-from midline.middlewares.redact.vault import Vault
+from midline.middlewares.redact.vault import Known, Vault
 from midline.toolkit import FrozenJson, strings_seen_by
 
-_value, _secrets = attrgetter("value"), attrgetter("secrets")
+_value, _secrets = attrgetter("claim.value"), attrgetter("secrets")
 
 
 class Redacted(NamedTuple):
@@ -56,6 +57,11 @@ class Redaction:
         self._policy, self._request = policy, request
         self._surveyor = Surveyor(policy.identity, request.target.route.readable_scopes, policy)
         self._key = variant(self._surveyor)
+        ledger, masks = request.kept(Ledger) or Ledger(), self._surveyor.masks
+        self._ledger = ledger._replace(  # the policy may have changed since
+            hidden=[known for known in ledger.hidden if masks(known.claim)],
+            quoted=list(filter(masks, ledger.quoted)),
+        )
 
     def run(self) -> Redacted:
         request, key = self._request, self._key
@@ -66,7 +72,7 @@ class Redaction:
         first = request.original_messages[0] if request.original_messages else User(())
         in_tools = _survey_tools(first, key, request.tools, request.output)
         in_body = self._survey_body()
-        if not (originals or current or in_tools or in_body):
+        if not (originals or current or in_tools or in_body or self._ledger.hidden or self._ledger.quoted):
             return Redacted(request)
 
         vault = self._vault(originals, current, in_tools, in_body)
@@ -90,8 +96,9 @@ class Redaction:
                 taken.append(more)
                 notes.append(_note(self._policy, more, where))
 
-        spreading = vault.spreading
-        secrets = chain(request.context.secrets, map(_value, spreading), *map(_secrets, taken))
+        if request.kept(Ledger):
+            request = request.keep(Ledger, self._ledger.after(vault, messages, taken, self._surveyor.scopes))
+        secrets = chain(request.context.secrets, map(_value, vault.known), *map(_secrets, taken))
         if from_tools.kinds:
             request = request.replace(tools=tools, output=output)
         request = request.replace(
@@ -152,16 +159,23 @@ class Redaction:
             known.append(
                 (self._surveyor.sighting(messages, len(messages) - 1, in_body, current).batch, in_body)
             )
+        if self._ledger.quoted:
+            # One that the request gives away by itself may have been sent already, and must stay so.
+            given = {found.value for _, survey in known for found in survey.found}
+            quoted = [self._surveyor.quoted(c) for c in self._ledger.quoted if c.value not in given]
+            known.append((0, Survey({}, quoted, ())))
         # It is kept on the last message that adds to it, and moves on from there.
         *earlier, holder = [messages[seen.position] for seen in current[-2:]] or [User(())]
         for message in earlier:
             forget(_vault_of, message, self._key)
-        return _vault_of(holder, self._key, known)
+        return _vault_of(holder, self._key, self._ledger.hidden, known)
 
 
 @per_message
-def _vault_of(holder: Message, key: Variant[Surveyor], known: list[tuple[int, Survey]]) -> Vault:
-    return Vault(sorted(known, key=itemgetter(0)))
+def _vault_of(
+    holder: Message, key: Variant[Surveyor], hidden: Sequence[Known], known: list[tuple[int, Survey]]
+) -> Vault:
+    return Vault(hidden, sorted(known, key=itemgetter(0)))
 
 
 @over_history

@@ -119,6 +119,11 @@ class Surveyor:
         spreads = self.policy.spreads(claim.kind, claim.value.reveal())
         return Found(claim.kind, claim.value, spreads, claim.placeholder, "Assistant")
 
+    def quoted(self, claim: Claim) -> Found:
+        """It is named anew, since the placeholder of another conversation may have a meaning in this one."""
+        name = self.policy.placeholder_from_value(claim.kind, claim.value.reveal())
+        return self.claimed(claim)._replace(placeholder=name, place="a quote")
+
 
 @per_message
 def survey_of(

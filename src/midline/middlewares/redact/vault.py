@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from midline.middlewares.redact.records import Claim
@@ -11,10 +12,27 @@ from midline.middlewares.redact.survey import Found, Survey
 from midline.toolkit import Finding, Literals, Secret, is_distinctive, jsonio, kind_of, placeholder
 
 
-class Vault:
-    """It follows from the surveys alone, each given with the position from which its values are known."""
+class Known(NamedTuple):
+    """A value that is masked wherever it stands."""
 
-    def __init__(self, surveys: Iterable[tuple[int, Survey]]) -> None:
+    claim: Claim
+    is_named_by_place: bool
+    escaped: Secret | None = None
+    """The value as the text that gave it away has it, if that differs."""
+
+    def spellings(self) -> list[str]:
+        return [spelling.reveal() for spelling in (self.claim.value, self.escaped) if spelling]
+
+
+class Vault:
+    """It follows from what earlier requests have `hidden`, which is known from the start, and from the
+    surveys, each given with the position from which its values are known.
+    """
+
+    def __init__(self, hidden: Iterable[Known], surveys: Iterable[tuple[int, Survey]]) -> None:
+        self.known: list[Known] = []
+        self.given: set[Secret] = set()
+        """The values that the surveys have."""
         self._by_value: dict[str, Claim] = {}
         self._taken: dict[str, str | None] = {}
         self._from_places: set[str] = set()
@@ -23,13 +41,14 @@ class Vault:
         self._matchers: dict[tuple[int, int], Literals] = {}
         self._state = sha256()
         self._positions, self._versions, self._counts = [-1], [b""], [0]
+        for known in hidden:
+            self._enter(known, spreads=True)
+        self._mark(0)
         for position, survey in surveys:
-            self._add(survey, position)
-        self.spreading = [claim for _, claim in self._spreading]
-        """The values that are masked wherever they stand."""
+            self._add(survey)
+            self._mark(position)
 
-    def _add(self, survey: Survey, position: int) -> None:
-        known = len(self._by_value)
+    def _add(self, survey: Survey) -> None:
         for name in survey.foreign:
             self._taken.setdefault(name, None)
             if name in self._from_places:  # another conversation's, where it stands for another value
@@ -39,13 +58,16 @@ class Vault:
             if found.spreads and not found.value.reveal().isalnum():
                 for relative in _relatives(found):
                     self._learn(relative)
-        if len(self._by_value) > known:
+
+    def _mark(self, position: int) -> None:
+        if self._by_value and (version := self._state.digest()) != self._versions[-1]:
             self._positions.append(position)
-            self._versions.append(self._state.digest())
+            self._versions.append(version)
             self._counts.append(len(self._spreading))
 
     def _learn(self, found: Found) -> None:
         value = found.value.reveal()
+        self.given.add(found.value)
         if value in self._by_value:
             if found.placeholder:
                 self._taken.setdefault(found.placeholder, value)
@@ -57,14 +79,18 @@ class Vault:
             name = placeholder(
                 found.kind, sha256(jsonio.utf8(f"{found.place} {self._tries[found.place]}")).hexdigest()
             )
-        if name != found.placeholder:
-            self._from_places.add(name)
-        claim = self._by_value[value] = Claim(found.kind, found.value, name)
-        self._state.update(jsonio.utf8(f"{name} {found.spreads} {value}\0"))
-        if found.spreads:
-            self._spreading.append((value, claim))
-            if found.spelling:
-                self._spreading.append((found.spelling.reveal(), claim))
+        claim = Claim(found.kind, found.value, name)
+        self._enter(Known(claim, name != found.placeholder, found.spelling), spreads=found.spreads)
+
+    def _enter(self, known: Known, *, spreads: bool) -> None:
+        claim, value = known.claim, known.claim.value.reveal()
+        self._by_value[value], self._taken[claim.placeholder] = claim, value
+        if known.is_named_by_place:
+            self._from_places.add(claim.placeholder)
+        self._state.update(jsonio.utf8(f"{claim.placeholder} {spreads} {value}\0"))
+        if spreads:
+            self.known.append(known)
+            self._spreading += ((spelling, claim) for spelling in known.spellings())
 
     def claim_of(self, value: str) -> Claim | None:
         return self._by_value.get(value)

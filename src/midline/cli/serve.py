@@ -39,13 +39,6 @@ def run(options: Namespace) -> int:
         max_body=options.max_body * 2**20,
         hosts=options.host_name,
     )
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # each failed request says that it is down
-    logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -68,6 +61,7 @@ def run(options: Namespace) -> int:
     )
     with _listening(options.host, options.port) as listener:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
+        _start_the_log()
         _announce(
             f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", app.state.upstreams
         )
@@ -75,6 +69,16 @@ def run(options: Namespace) -> int:
         gc.freeze()  # so that collections pass over all that has been imported
         Server(config).run([listener])
     return 0
+
+
+def _start_the_log() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # each failed request says that it is down
+    logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
 
 
 def _is_no_cancellation(record: logging.LogRecord) -> bool:

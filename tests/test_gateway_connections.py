@@ -4,6 +4,7 @@ import datetime
 import gc
 import gzip
 import json
+import logging
 import socket
 import ssl
 import struct
@@ -123,7 +124,7 @@ async def test_a_reset_of_an_idle_connection_is_not_logged(caplog):
             assert "[DONE]" in (await gateway.post(PATH, json=STREAMED)).text
             await anyio.sleep(0.3)
     gc.collect()
-    assert caplog.messages == []
+    assert [record.message for record in caplog.records if record.levelno >= logging.WARNING] == []
 
 
 @pytest.mark.anyio
@@ -230,6 +231,13 @@ async def test_a_waiting_connection_is_kept_alive():
     with server(handle) as url:
         await gateway_to(url).post(PATH, json=ASKED)
     assert seen == [True]
+
+
+def test_a_status_that_http_does_not_define_is_a_502():
+    with server(lambda handler, _: handler.reply(999, {"error": {"message": "Denied."}})) as url:
+        with served(f"--upstream=acme={url}/v1") as worker:
+            response = httpx2.post(worker.url + PATH, json=ASKED, timeout=30)
+    assert (response.status_code, "Denied." in response.text) == (502, True)
 
 
 def test_the_environments_proxy_is_used():

@@ -41,9 +41,9 @@ class _Reply:
             body = piece if self.status < 300 else self._hidden(piece)
             await self._send({"type": "http.response.body", "body": body, "more_body": True})
             return
-        self.status = piece.status
+        self.status = piece.status if piece.status < 600 else 502  # uvicorn can write no higher one
         headers = [(name.encode(), self._hidden(value.encode())) for name, value in piece.headers]
-        await self._send({"type": "http.response.start", "status": piece.status, "headers": headers})
+        await self._send({"type": "http.response.start", "status": self.status, "headers": headers})
 
     async def end(self) -> None:
         await self._send({"type": "http.response.body"})

@@ -92,6 +92,10 @@ def test_a_placeholder_in_an_old_turn_never_comes_to_stand_for_another_value(tar
     assert len(set(placeholders(wire))) == 2
 
 
+def test_a_short_value_is_masked_in_a_script_without_spaces():
+    assert len(placeholders(render(User("password=Zq7xK9-b4\n密码Zq7xK9-b4无效")))) == 2
+
+
 def test_a_common_word_is_masked_only_where_it_is_labelled():
     wire = render(User("POSTGRES_PASSWORD=postgres\nimage: postgres\nuser: app\npassword: user"))
     assert len(placeholders(wire)) == 2

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from midline.sensitive.findings import Span
 
 _UNMISTAKABLE = 16
-_WORD_EDGE = re.compile(r"(?<![^\W_])|(?![^\W_])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
+# Only ASCII makes a word here, since Chinese and other scripts put no space around a value.
+_WORD_EDGE = re.compile(r"(?<![A-Za-z0-9])|(?![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 

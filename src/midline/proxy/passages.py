@@ -1,6 +1,7 @@
 """What a reply is known by when an app quotes it: its sentences, whatever their layout and escaping."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from midline.middlewares.redact.records import Claim
@@ -8,22 +9,34 @@ from midline.sensitive.escapes import readings
 from midline.sensitive.literals import Literals
 from midline.sensitive.words import is_unguessable
 
-_SENTENCE_END = re.compile(r"""[\n"]|[.!?:;]\s|\B'|'\B|</?\w{1,32}>""")
+_SENTENCE_END = re.compile(
+    r"""(?x)
+    \n | [.!?:;][*_]{0,3}\s | \s[-|]\s
+    | [\u0964\u061f\u2013\u2014\u3002\uff01\uff1a\uff1b\uff1f]     # dashes, and the stops of other scripts
+    | ["\u201c-\u201e\xab\xbb\u300c\u300d] | \B' | '\B               # quotation marks
+    | (?<!\S)[(\[] | [)\]](?!\S) | [<>]
+    """
+)
 _LAYOUT = re.compile(r"[\W_]+")
-_SHORT = 48
+_SHORT, _MOST_JOINED = 20, 5
 # Under a passage that is the value and little else, a tenant's other users could try guesses.
 _LEAST_BESIDES_A_VALUE = 8
 
 
 def of(texts: Iterable[str]) -> Iterator[str]:
-    """The letters and digits of each sentence, and of each two in a row of which one is short."""
+    """The letters and digits of each sentence, alone and with the one before.
+
+    It reaches back past short ones too, since a value may have in it what looks like a sentence's end.
+    """
     for text in texts:
-        before = ""
+        latest: deque[str] = deque(maxlen=_MOST_JOINED - 1)
         for sentence in filter(None, map(_letters, _SENTENCE_END.split(readings(text)[-1]))):
-            yield sentence
-            if before and min(len(before), len(sentence)) < _SHORT:
-                yield before + sentence
-            before = sentence
+            yield (passage := sentence)
+            for earlier in latest:
+                yield (passage := earlier + passage)
+                if len(earlier) > _SHORT:
+                    break
+            latest.appendleft(sentence)
 
 
 def holding(texts: Iterable[str], claims: Sequence[Claim]) -> Iterator[tuple[str, list[Claim]]]:

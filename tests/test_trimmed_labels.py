@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
@@ -57,6 +59,27 @@ def test_a_value_stays_masked_in_what_the_app_puts_before_the_turns_that_it_keep
     assert not app.has_sent()
 
 
+def test_a_value_is_masked_from_the_start_once_the_app_has_changed_that():
+    app, history = App(), []
+    for text in "Hi", LABELLED:
+        history += [user(text), app.talk(*history, user(text))]
+    for text in "More.", "And more.":
+        history += [user(text), app.talk(*history, user(text), system=f"Try {PASSWORD}.")]
+        assert not app.has_sent()
+
+
+def test_the_store_grows_little_faster_than_the_number_of_values(tmp_path):
+    def size_after(turns):
+        client, history = client_on(FakeProvider(), store=tmp_path / f"{turns}.db"), []
+        for number in range(turns):
+            history.append(user("\n".join(f"DB_PASSWORD=Tr0ub4dor-{number}-{n}" for n in range(8))))
+            history.append(turn(client, history)[0])
+        with closing(sqlite3.connect(tmp_path / f"{turns}.db")) as database:
+            return database.execute("SELECT sum(length(value)) FROM side").fetchone()[0]
+
+    assert size_after(64) < 6 * size_after(16)
+
+
 def test_a_value_stays_masked_in_a_reply_that_the_app_has_edited():
     app = App()
     first = app.talk(user(LABELLED))
@@ -96,6 +119,9 @@ QUOTES = {
     "as JSON": lambda text: json.dumps({"history": json.dumps([{"role": "assistant", "content": text}])}),
     "as Python shows it": lambda text: f"[AIMessage(content={text!r}, id=7)]",
     "as a block quote": lambda text: "> " + text.replace("\n", "\n> "),
+    "after a speaker": lambda text: f"[assistant] {text}",
+    "after a bold heading": lambda text: f"**Summary:** {text}",
+    "in curly quotes": lambda text: f"It said \u201c{text}\u201d and stopped",
     "cut short": lambda text: text.rpartition("Then")[0],
 }
 
@@ -113,9 +139,9 @@ def test_a_value_stays_masked_where_another_conversation_quotes_the_reply(quote,
     assert not app.has_sent()
 
 
-def handing_off(task):
+def handing_off(task, labelled=LABELLED):
     app = App(lambda body: Say(calls=[Call("ask", {"task": task.format(last_placeholder(body))})]))
-    handed, app.fake = app.talk(user(LABELLED))["content"][0]["input"]["task"], FakeProvider(app.think)
+    handed, app.fake = app.talk(user(labelled))["content"][0]["input"]["task"], FakeProvider(app.think)
     return app, handed
 
 
@@ -125,6 +151,20 @@ def test_a_value_stays_masked_in_the_task_of_a_sub_agent_of_that_tenant_only():
     assert not app.has_sent()
     app.talk(user(task), key="another tenant's")
     assert app.has_sent()
+
+
+@pytest.mark.parametrize("value", ['Zq7xK9"b4"tt', "Zq7xK9!'b4#'tt", "Zq7xK9<b>4x", "Zq7xK9\\n4x"])
+@pytest.mark.parametrize(
+    "task",
+    [
+        "Log in to the production database with {} and list all of its tables",
+        "请使用{}登录数据库并列出所有的表。然后停止。",
+    ],
+)
+def test_a_quote_is_found_whatever_the_value_and_the_script(value, task):
+    app, task = handing_off(task, f"DB_PASSWORD={value}")
+    app.talk(user(task.removesuffix("然后停止。")))
+    assert (value in task, app.has_sent("Zq7xK9")) == (True, False)
 
 
 def test_a_quote_is_found_in_a_system_prompt_that_has_changed():
@@ -153,9 +193,9 @@ def test_another_user_cannot_try_guesses_to_see_which_is_masked():
     assert app.has_sent()
 
 
-def test_a_quote_does_not_change_what_was_sent_before_the_value_had_its_label():
+def test_a_quote_does_not_change_what_was_sent_before_it():
     (app, task), history = handing_off("Log in as ada with {}"), []
-    for text in f"It is {PASSWORD}", LABELLED, task:
+    for text in f"It is {PASSWORD}", "More.", task, "More.":
         history += [user(text), app.talk(*history, user(text))]
     assert app.fake.exchanges[-1].body["messages"][0]["content"][0]["text"] == f"It is {PASSWORD}"
 
@@ -177,9 +217,11 @@ SAYINGS = st.builds(
 )
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
 @given(st.lists(SAYINGS, min_size=3, max_size=7))
 @example([f"It is {PASSWORD} now", LABELLED, "More."])
+@example([f"It is {PASSWORD}, I think", f"{LABELLED},", "More."])
+@example([LABELLED, f"Try {PASSWORD}-2", f"{LABELLED}-2", "More."])
 def test_what_has_been_sent_stays_as_it_was_in_a_history_that_only_grows(texts):
     app, history = App(), []
     app.pipeline = midline.Pipeline([Redact()])

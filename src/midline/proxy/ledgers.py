@@ -2,23 +2,24 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from hashlib import sha256
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.ir import Assistant, Message, TurnPart, leading_system
-from midline.middlewares.redact.ledger import Ledger
+from midline.ir import Assistant, Message, TurnPart
+from midline.middlewares.redact.ledger import Ledger, Row
 from midline.middlewares.redact.records import Claim, content_of
 from midline.middlewares.redact.vault import Known
-from midline.proxy import clues, passages
+from midline.proxy import passages
 from midline.proxy.side_store import Entries
 from midline.sensitive.placeholders import kind_of
 from midline.sensitive.secret import Secret
 
 RECORD = "ledger"
-"""On a stored turn: the name of its conversation's ledger, and the digest of the system prompt."""
-_MOST_PASSAGES = 20_000
+"""On a stored turn: the names of its ledger's pages, and a digest of the messages before the first turn."""
+_MOST_PASSAGES = 30_000
 
 
 class Filing(NamedTuple):
@@ -26,52 +27,53 @@ class Filing(NamedTuple):
 
     record: Json
     values: dict[bytes, bytes]
-    content: bytes
-    """The ledger itself."""
+    pages: list[bytes]
 
 
 class Recalled(NamedTuple):
     ledger: Ledger
-    name: str
-    """Random, so that a value cannot be found by trying guesses against the store."""
-    content: bytes
+    names: dict[bytes, str]
+    """By stored page. They are random, so that guesses at a value cannot be tried against the store."""
     opening: str
 
     def filing(self, ledger: Ledger, restored_parts: Sequence[TurnPart]) -> Filing:
-        """`ledger` is that of the request as it was sent. One that is unchanged is not stored again."""
-        name, content, values = self.name, _dumped(ledger), {}
-        if content != self.content:
-            name = os.urandom(16).hex() if content else ""
-            values = {_clue_of(name): content} if content else {}
-        hidden = [known.claim for known in ledger.hidden]
-        for passage, claims in passages.holding(map(content_of, restored_parts), hidden):
+        """`ledger` is that of the request as it was sent."""
+        names = {page: self.names.get(page) or os.urandom(16).hex() for page in _pages(ledger.rows)}
+        values = {_clue_of(name): page for page, name in names.items() if page not in self.names}
+        masked = [row.known.claim for row in ledger.rows]
+        for passage, claims in passages.holding(map(content_of, restored_parts), masked):
             values[_clue_in(passage)] = jsonio.dump({c.placeholder: c.value.reveal() for c in claims})
-        return Filing({"name": name, "opening": self.opening}, values, content)
+        return Filing({"pages": list(names.values()), "opening": self.opening}, values, list(names))
 
 
 async def recall(messages: Sequence[Message], entries: Entries) -> Recalled:
     """The ledger of the last turn that was found, with the values that newer text has from any reply."""
-    newer, record = _since_last_found(messages)
-    name, opening = record.get("name", ""), clues.opening_of(messages)[:8].hex()
-    if record and record["opening"] != opening:
-        newer += messages[: leading_system(messages)]
-    texts = (text for message in newer for text in message.strings())
+    newer, turn = _since_last_found(messages)
+    first = list(takewhile(lambda message: type(message) is not Assistant, messages))
+    opening = sha256("".join(message.digest for message in first).encode()).hexdigest()[:16]
+    names: list[str] = turn.records[RECORD]["pages"] if turn else []
+    # Apps put summaries and memories there. The cache is then lost, so values can be masked from the start.
+    begins_anew = turn is not None and turn.records[RECORD]["opening"] != opening
+
+    texts = (text for message in (newer + first if begins_anew else newer) for text in message.strings())
     asked = list(map(_clue_in, islice(passages.of(texts), _MOST_PASSAGES)))
-    kept = await entries.recall([*asked, _clue_of(name)] if name else asked)
+    kept = await entries.recall([*map(_clue_of, names), *asked])
 
-    content = entry.value if (entry := kept.pop(_clue_of(name), None)) else b""
+    pages = {entry.value: name for name in names if (entry := kept.pop(_clue_of(name), None))}
+    rows = [row._replace(head=None) if begins_anew else row for page in pages for row in _rows_in(page)]
     quoted = [claim for entry in kept.values() for claim in _claims_in(entry.value)]
-    return Recalled(_loaded(content)._replace(quoted=quoted), name, content, opening)
+    head = turn.state.checksum if turn and turn.state and not begins_anew else None
+    return Recalled(Ledger(rows, quoted, head), pages, opening)
 
 
-def _since_last_found(messages: Sequence[Message]) -> tuple[list[Message], Json]:
-    """The messages after it, the newest first, and its record."""
+def _since_last_found(messages: Sequence[Message]) -> tuple[list[Message], Assistant | None]:
+    """The messages after it, the newest first, and the turn."""
     newer: list[Message] = []
     for message in reversed(messages):
         if type(message) is Assistant and RECORD in message.records:
-            return newer, message.records[RECORD]
+            return newer, message
         newer.append(message)
-    return newer, {}
+    return newer, None
 
 
 def _clue_of(name: str) -> bytes:
@@ -82,22 +84,21 @@ def _clue_in(passage: str) -> bytes:
     return f"passage {passage}".encode()
 
 
+def _pages(rows: Sequence[Row]) -> Iterator[bytes]:
+    """Their lengths are falling powers of two, so that most stay as they are when a row is added."""
+    while rows:
+        length = 1 << len(rows).bit_length() - 1
+        page, rows = rows[:length], rows[length:]
+        yield jsonio.dump(
+            [[head, k.claim.placeholder, k.is_named_by_place, *k.spellings()] for head, k in page]
+        )
+
+
+def _rows_in(page: bytes) -> Iterator[Row]:
+    for head, name, is_named_by_place, value, *escaped in jsonio.parse(page):
+        claim = Claim(kind_of(name), Secret(value), name)
+        yield Row(head, Known(claim, is_named_by_place, *map(Secret, escaped)))
+
+
 def _claims_in(content: bytes) -> Iterator[Claim]:
     return (Claim(kind_of(name), Secret(value), name) for name, value in jsonio.parse(content).items())
-
-
-def _dumped(ledger: Ledger) -> bytes:
-    hidden = [[k.claim.placeholder, k.is_named_by_place, *k.spellings()] for k in ledger.hidden]
-    seen = sorted(value.reveal() for value in ledger.seen)
-    return jsonio.dump({"hidden": hidden, "seen": seen}) if hidden or seen else b""
-
-
-def _loaded(content: bytes) -> Ledger:
-    if not content:
-        return Ledger()
-    stored = jsonio.parse(content)
-    hidden = [
-        Known(Claim(kind_of(name), Secret(value), name), is_named_by_place, *map(Secret, escaped))
-        for name, is_named_by_place, value, *escaped in stored["hidden"]
-    ]
-    return Ledger(hidden, frozenset(map(Secret, stored["seen"])))

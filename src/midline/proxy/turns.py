@@ -80,7 +80,7 @@ async def remember(
     state = reply.state.checksum if reply.state and reply.state.opaque else ""
     owner = f"{state} {reply.digest}".encode() + reply.records.raw
     if filing:
-        values, owner = values | filing.values, owner + filing.content
+        values, owner = values | filing.values, b"".join([owner, *filing.pages])
     await entries.keep(values, owner)
 
 

@@ -35,7 +35,7 @@ from midline.middlewares.redact.survey import (
 from midline.middlewares.redact.vault import Known, Vault
 from midline.toolkit import FrozenJson, strings_seen_by
 
-_value, _secrets = attrgetter("claim.value"), attrgetter("secrets")
+_head, _secrets = attrgetter("head"), attrgetter("secrets")
 
 
 class Redacted(NamedTuple):
@@ -59,7 +59,7 @@ class Redaction:
         self._key = variant(self._surveyor)
         ledger, masks = request.kept(Ledger) or Ledger(), self._surveyor.masks
         self._ledger = ledger._replace(  # the policy may have changed since
-            hidden=[known for known in ledger.hidden if masks(known.claim)],
+            rows=[row for row in ledger.rows if masks(row.known.claim)],
             quoted=list(filter(masks, ledger.quoted)),
         )
 
@@ -72,7 +72,7 @@ class Redaction:
         first = request.original_messages[0] if request.original_messages else User(())
         in_tools = _survey_tools(first, key, request.tools, request.output)
         in_body = self._survey_body()
-        if not (originals or current or in_tools or in_body or self._ledger.hidden or self._ledger.quoted):
+        if not (originals or current or in_tools or in_body or self._ledger.rows or self._ledger.quoted):
             return Redacted(request)
 
         vault = self._vault(originals, current, in_tools, in_body)
@@ -97,8 +97,9 @@ class Redaction:
                 notes.append(_note(self._policy, more, where))
 
         if request.kept(Ledger):
-            request = request.keep(Ledger, self._ledger.after(vault, messages, taken, self._surveyor.scopes))
-        secrets = chain(request.context.secrets, map(_value, vault.known), *map(_secrets, taken))
+            request = request.keep(Ledger, self._ledger.after(vault, request.messages, taken))
+        spreading = (known.claim.value for _, known in vault.known)
+        secrets = chain(request.context.secrets, spreading, *map(_secrets, taken))
         if from_tools.kinds:
             request = request.replace(tools=tools, output=output)
         request = request.replace(
@@ -143,9 +144,12 @@ class Redaction:
         in_body: Survey | None,
     ) -> Vault:
         """A value is known from the start of the batch that gives it away, since earlier ones were sent."""
-        messages = self._request.messages
+        messages, ledger = self._request.messages, self._ledger
         starts = {None: 0} | {sighting.head: sighting.batch for sighting in current}
-        if any(sighting.head not in starts for sighting in originals):
+        heads = chain(
+            map(_head, originals), map(_head, ledger.rows), [ledger.quotes_head] if ledger.quoted else ()
+        )
+        if any(head not in starts for head in heads):
             for position, turn in enumerate(messages):
                 if type(turn) is Assistant and turn.state:
                     starts.setdefault(turn.state.checksum, position)
@@ -159,23 +163,19 @@ class Redaction:
             known.append(
                 (self._surveyor.sighting(messages, len(messages) - 1, in_body, current).batch, in_body)
             )
-        if self._ledger.quoted:
-            # One that the request gives away by itself may have been sent already, and must stay so.
-            given = {found.value for _, survey in known for found in survey.found}
-            quoted = [self._surveyor.quoted(c) for c in self._ledger.quoted if c.value not in given]
-            known.append((0, Survey({}, quoted, ())))
+        if quoted := list(map(self._surveyor.quoted, ledger.quoted)):
+            known.append((starts.get(ledger.quotes_head, 0), Survey({}, quoted, ())))
+        carried = [(starts.get(row.head, 0), row.known) for row in ledger.rows]
         # It is kept on the last message that adds to it, and moves on from there.
         *earlier, holder = [messages[seen.position] for seen in current[-2:]] or [User(())]
         for message in earlier:
             forget(_vault_of, message, self._key)
-        return _vault_of(holder, self._key, self._ledger.hidden, known)
+        return _vault_of(holder, self._key, [*carried, *known])
 
 
 @per_message
-def _vault_of(
-    holder: Message, key: Variant[Surveyor], hidden: Sequence[Known], known: list[tuple[int, Survey]]
-) -> Vault:
-    return Vault(hidden, sorted(known, key=itemgetter(0)))
+def _vault_of(holder: Message, key: Variant[Surveyor], sources: list[tuple[int, Survey | Known]]) -> Vault:
+    return Vault(sorted(sources, key=itemgetter(0)))
 
 
 @over_history

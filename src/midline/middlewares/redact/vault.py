@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 from urllib.parse import quote, unquote
@@ -25,28 +25,35 @@ class Known(NamedTuple):
 
 
 class Vault:
-    """It follows from what earlier requests have `hidden`, which is known from the start, and from the
-    surveys, each given with the position from which its values are known.
-    """
+    """It follows from surveys and what earlier requests knew, each with the position from which it holds."""
 
-    def __init__(self, hidden: Iterable[Known], surveys: Iterable[tuple[int, Survey]]) -> None:
-        self.known: list[Known] = []
+    def __init__(self, sources: Sequence[tuple[int, Survey | Known]]) -> None:
+        self.known: list[tuple[int, Known]] = []
+        """Each with the position from which it is masked."""
         self.given: set[Secret] = set()
         """The values that the surveys have."""
         self._by_value: dict[str, Claim] = {}
-        self._taken: dict[str, str | None] = {}
+        self._taken: dict[str, str | None] = {
+            known.claim.placeholder: known.claim.value.reveal()
+            for _, known in sources
+            if type(known) is Known
+        }
         self._from_places: set[str] = set()
         self._tries: Counter[str] = Counter()
         self._spreading: list[tuple[str, Claim]] = []
         self._matchers: dict[tuple[int, int], Literals] = {}
         self._state = sha256()
         self._positions, self._versions, self._counts = [-1], [b""], [0]
-        for known in hidden:
-            self._enter(known, spreads=True)
-        self._mark(0)
-        for position, survey in surveys:
-            self._add(survey)
-            self._mark(position)
+        for position, source in sources:
+            self._position, before = position, len(self._by_value)
+            if isinstance(source, Survey):
+                self._add(source)
+            elif source.claim.value.reveal() not in self._by_value:
+                self._enter(source, spreads=True)
+            if len(self._by_value) > before:
+                self._positions.append(position)
+                self._versions.append(self._state.digest())
+                self._counts.append(len(self._spreading))
 
     def _add(self, survey: Survey) -> None:
         for name in survey.foreign:
@@ -58,12 +65,6 @@ class Vault:
             if found.spreads and not found.value.reveal().isalnum():
                 for relative in _relatives(found):
                     self._learn(relative)
-
-    def _mark(self, position: int) -> None:
-        if self._by_value and (version := self._state.digest()) != self._versions[-1]:
-            self._positions.append(position)
-            self._versions.append(version)
-            self._counts.append(len(self._spreading))
 
     def _learn(self, found: Found) -> None:
         value = found.value.reveal()
@@ -89,7 +90,7 @@ class Vault:
             self._from_places.add(claim.placeholder)
         self._state.update(jsonio.utf8(f"{claim.placeholder} {spreads} {value}\0"))
         if spreads:
-            self.known.append(known)
+            self.known.append((self._position, known))
             self._spreading += ((spelling, claim) for spelling in known.spellings())
 
     def claim_of(self, value: str) -> Claim | None:
@@ -105,7 +106,7 @@ class Vault:
 
     def schedule(self) -> object:
         """Equal for two vaults that know the same at every position."""
-        return self._positions, self._versions
+        return dict(zip(self._positions, self._versions, strict=True))
 
     def spreads_at(self, position: int) -> bool:
         return self._counts[bisect_right(self._positions, position) - 1] > 0

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 from midline.basics import jsonio
@@ -19,7 +19,7 @@ from midline.sensitive.secret import Secret
 
 RECORD = "ledger"
 """On a stored turn: the names of its ledger's pages, and a digest of the messages before the first turn."""
-_MOST_PASSAGES = 30_000
+_MOST_SENTENCES = 20_000
 
 
 class Filing(NamedTuple):
@@ -41,7 +41,8 @@ class Recalled(NamedTuple):
         names = {page: self.names.get(page) or os.urandom(16).hex() for page in _pages(ledger.rows)}
         values = {_clue_of(name): page for page, name in names.items() if page not in self.names}
         masked = [row.known.claim for row in ledger.rows]
-        for passage, claims in passages.holding(map(content_of, restored_parts), masked):
+        for passage, hint, claims in passages.holding(map(content_of, restored_parts), masked):
+            values[_clue_for(hint)] = b""
             values[_clue_in(passage)] = jsonio.dump({c.placeholder: c.value.reveal() for c in claims})
         return Filing({"pages": list(names.values()), "opening": self.opening}, values, list(names))
 
@@ -56,12 +57,17 @@ async def recall(messages: Sequence[Message], entries: Entries) -> Recalled:
     begins_anew = turn is not None and turn.records[RECORD]["opening"] != opening
 
     texts = (text for message in (newer + first if begins_anew else newer) for text in message.strings())
-    asked = list(map(_clue_in, islice(passages.of(texts), _MOST_PASSAGES)))
-    kept = await entries.recall([*map(_clue_of, names), *asked])
+    sentences = list(islice(chain.from_iterable(map(passages.sentences_of, texts)), _MOST_SENTENCES))
+    hints = [_clue_for(passages.hint_of(sentence)) for sentence in sentences]
+    kept = await entries.recall([*map(_clue_of, names), *hints])
+    hinted = (index for index, hint in enumerate(hints) if hint in kept)
+    quotes = await entries.recall(
+        _clue_in(p) for index in hinted for p in passages.ending_at(index, sentences)
+    )
 
-    pages = {entry.value: name for name in names if (entry := kept.pop(_clue_of(name), None))}
+    pages = {entry.value: name for name in names if (entry := kept.get(_clue_of(name)))}
     rows = [row._replace(head=None) if begins_anew else row for page in pages for row in _rows_in(page)]
-    quoted = [claim for entry in kept.values() for claim in _claims_in(entry.value)]
+    quoted = [claim for entry in quotes.values() for claim in _claims_in(entry.value)]
     head = turn.state.checksum if turn and turn.state and not begins_anew else None
     return Recalled(Ledger(rows, quoted, head), pages, opening)
 
@@ -78,6 +84,10 @@ def _since_last_found(messages: Sequence[Message]) -> tuple[list[Message], Assis
 
 def _clue_of(name: str) -> bytes:
     return f"ledger {name}".encode()
+
+
+def _clue_for(hint: int) -> bytes:
+    return b"hint %d" % hint
 
 
 def _clue_in(passage: str) -> bytes:

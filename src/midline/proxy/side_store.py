@@ -58,7 +58,7 @@ class Entries:
 
     async def recall(self, clues: Iterable[bytes]) -> dict[bytes, Kept]:
         """Each clue's entry, decrypted. A damaged one counts as missing."""
-        derived = {clue: self.digest(clue) for clue in clues}
+        derived = {clue: self.digest(clue) for clue in dict.fromkeys(clues)}
         if self._has_answered and not derived:
             return {}
         # It asks once even for nothing, so that no reply is paid for that could not be kept.

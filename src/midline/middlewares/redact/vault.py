@@ -1,5 +1,6 @@
 """The second pass: one placeholder for each value of a conversation, and from where on it is known."""
 
+import html
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -127,11 +128,12 @@ class Vault:
 
 
 def _relatives(found: Found) -> Iterator[Found]:
-    """A password is spelled differently in a URL, and may have been found with a comma after it."""
+    """A password is spelled anew in a URL or in XML, and may have been found with a comma after it."""
     value = found.value.reveal()
     if len(value) <= 256:
+        in_url, in_xml = quote(jsonio.utf8(value), safe=""), html.escape(value, quote=False)
         for other in dict.fromkeys(
-            (unquote(value), quote(jsonio.utf8(value), safe=""), value.rstrip(".,;)"))
+            (unquote(value), in_url, value.rstrip(".,;)"), in_xml, html.escape(value))
         ):
             if other != value and is_distinctive(other):
                 yield Found(found.kind, Secret(other), True, None, f"{found.place}, written another way")

@@ -1,5 +1,6 @@
 """Under a client, a value stays masked after the app has dropped the message that labelled it."""
 
+import html
 import json
 import shutil
 import sqlite3
@@ -122,6 +123,7 @@ QUOTES = {
     "after a speaker": lambda text: f"[assistant] {text}",
     "after a bold heading": lambda text: f"**Summary:** {text}",
     "in curly quotes": lambda text: f"It said \u201c{text}\u201d and stopped",
+    "wrapped": lambda text: text.replace(" with ", "\n  with ").rpartition("Then")[0],
     "cut short": lambda text: text.rpartition("Then")[0],
 }
 
@@ -165,6 +167,12 @@ def test_a_quote_is_found_whatever_the_value_and_the_script(value, task):
     app, task = handing_off(task, f"DB_PASSWORD={value}")
     app.talk(user(task.removesuffix("然后停止。")))
     assert (value in task, app.has_sent("Zq7xK9")) == (True, False)
+
+
+def test_a_quote_is_found_where_it_is_escaped_as_xml():
+    app, task = handing_off("Log in as ada with {}", "DB_PASSWORD=Zq7xK9&b<4")
+    app.talk(user(f'<message type="ai">{html.escape(task)}</message>'))
+    assert not app.has_sent("Zq7xK9")
 
 
 def test_a_quote_is_found_in_a_system_prompt_that_has_changed():

@@ -58,7 +58,7 @@ async def recall(messages: Sequence[Message], entries: Entries) -> Recalled:
 
     texts = (text for message in (newer + first if begins_anew else newer) for text in message.strings())
     sentences = list(islice(chain.from_iterable(map(passages.sentences_of, texts)), _MOST_SENTENCES))
-    hints = [_clue_for(passages.hint_of(sentence)) for sentence in sentences]
+    hints = list(map(_clue_for, passages.hints_of(sentences)))
     kept = await entries.recall([*map(_clue_of, names), *hints])
     hinted = (index for index, hint in enumerate(hints) if hint in kept)
     quotes = await entries.recall(

@@ -1,5 +1,6 @@
 """What a reply is known by when an app quotes it: its sentences, whatever their layout and escaping."""
 
+import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -20,6 +21,7 @@ _SENTENCE_END = re.compile(
       | (?<!\S)[(\[] | [)\]](?!\S) | [<>] )
     """
 )
+_ENTITY = re.compile(r"&(?:amp;)*(lt;|gt;|quot;|apos;|#x27;|#39;)?")  # escaped any number of times
 _LAYOUT = dict.fromkeys(code for code in range(128) if not chr(code).isalnum() and chr(code) != "\n")
 _SHORT, _MOST_BEFORE = 20, 4
 # Under a passage that is the value and little else, a tenant's other users could try guesses.
@@ -29,18 +31,21 @@ _LEAST_BESIDES_A_VALUE = 8
 class Passage(NamedTuple):
     text: str
     hint: int
-    """That of its last sentence."""
     claims: list[Claim]
 
 
 def sentences_of(text: str) -> list[str]:
     """Each without its spaces and punctuation."""
-    return _SENTENCE_END.sub("\n", readings(text)[-1]).translate(_LAYOUT).split()
+    plain = _ENTITY.sub(lambda entity: html.unescape(f"&{entity[1] or ''}"), readings(text)[-1])
+    return _SENTENCE_END.sub("\n", plain).translate(_LAYOUT).split()
 
 
-def hint_of(sentence: str) -> int:
-    """Enough to pass over most sentences, and too little to confirm a guess at a value."""
-    return crc32(jsonio.utf8(sentence)) & 0xFFFF
+def hints_of(sentences: Iterable[str]) -> Iterator[int]:
+    """For each, a number that all passages that end with it share, and too small to confirm a guess."""
+    ending = ""
+    for sentence in sentences:
+        ending = (ending + sentence)[-_LEAST_BESIDES_A_VALUE:]
+        yield crc32(jsonio.utf8(ending)) & 0xFFFF
 
 
 def ending_at(index: int, sentences: Sequence[str]) -> Iterator[str]:
@@ -63,7 +68,7 @@ def holding(texts: Iterable[str], claims: Sequence[Claim]) -> Iterator[Passage]:
     for claim in claims:
         by_letters.setdefault("".join(sentences_of(claim.value.reveal())), []).append(claim)
     literals = Literals(by_letters)
-    for index, sentence in enumerate(sentences):
+    for index, hint in enumerate(hints_of(sentences)):
         for text in ending_at(index, sentences):
             held = [
                 claim
@@ -72,4 +77,4 @@ def holding(texts: Iterable[str], claims: Sequence[Claim]) -> Iterator[Passage]:
                 if len(text) - (end - start) >= _LEAST_BESIDES_A_VALUE or is_unguessable(claim.value.reveal())
             ]
             if held:
-                yield Passage(text, hint_of(sentence), held)
+                yield Passage(text, hint, held)

@@ -44,7 +44,11 @@ def prefix_with(prefix: bytes, content: bytes) -> bytes:
 
 
 def opening_of(messages: Sequence[Message]) -> bytes:
-    return sha256("".join(m.digest for m in messages[: leading_system(messages)]).encode()).digest()
+    return digest_of(messages[: leading_system(messages)])
+
+
+def digest_of(messages: Iterable[Message]) -> bytes:
+    return sha256("".join(message.digest for message in messages).encode()).digest()
 
 
 def _words(parts: Iterable[Part], kind: type[Text | Reasoning]) -> bytes:

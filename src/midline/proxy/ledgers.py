@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from hashlib import sha256
 from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
@@ -10,9 +9,9 @@ from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import Assistant, Message, TurnPart
 from midline.middlewares.redact.ledger import Ledger, Row
-from midline.middlewares.redact.records import Claim, content_of
+from midline.middlewares.redact.records import Claim, by_placeholder, claims_in, content_of
 from midline.middlewares.redact.vault import Known
-from midline.proxy import passages
+from midline.proxy import clues, passages
 from midline.proxy.side_store import Entries
 from midline.sensitive.placeholders import kind_of
 from midline.sensitive.secret import Secret
@@ -43,7 +42,7 @@ class Recalled(NamedTuple):
         masked = [row.known.claim for row in ledger.rows]
         for passage, hint, claims in passages.holding(map(content_of, restored_parts), masked):
             values[_clue_for(hint)] = b""
-            values[_clue_in(passage)] = jsonio.dump({c.placeholder: c.value.reveal() for c in claims})
+            values[_clue_in(passage)] = jsonio.dump(by_placeholder(claims))
         return Filing({"pages": list(names.values()), "opening": self.opening}, values, list(names))
 
 
@@ -51,7 +50,7 @@ async def recall(messages: Sequence[Message], entries: Entries) -> Recalled:
     """The ledger of the last turn that was found, with the values that newer text has from any reply."""
     newer, turn = _since_last_found(messages)
     first = list(takewhile(lambda message: type(message) is not Assistant, messages))
-    opening = sha256("".join(message.digest for message in first).encode()).hexdigest()[:16]
+    opening = clues.digest_of(first).hex()[:16]
     names: list[str] = turn.records[RECORD]["pages"] if turn else []
     # Apps put summaries and memories there. The cache is then lost, so values can be masked from the start.
     begins_anew = turn is not None and turn.records[RECORD]["opening"] != opening
@@ -67,7 +66,7 @@ async def recall(messages: Sequence[Message], entries: Entries) -> Recalled:
 
     pages = {entry.value: name for name in names if (entry := kept.get(_clue_of(name)))}
     rows = [row._replace(head=None) if begins_anew else row for page in pages for row in _rows_in(page)]
-    quoted = [claim for entry in quotes.values() for claim in _claims_in(entry.value)]
+    quoted = [claim for entry in quotes.values() for claim in claims_in(jsonio.parse(entry.value))]
     head = turn.state.checksum if turn and turn.state and not begins_anew else None
     return Recalled(Ledger(rows, quoted, head), pages, opening)
 
@@ -108,7 +107,3 @@ def _rows_in(page: bytes) -> Iterator[Row]:
     for head, name, is_named_by_place, value, *escaped in jsonio.parse(page):
         claim = Claim(kind_of(name), Secret(value), name)
         yield Row(head, Known(claim, is_named_by_place, *map(Secret, escaped)))
-
-
-def _claims_in(content: bytes) -> Iterator[Claim]:
-    return (Claim(kind_of(name), Secret(value), name) for name, value in jsonio.parse(content).items())

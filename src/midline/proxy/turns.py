@@ -11,7 +11,7 @@ from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import Assistant, Envelope, Extras, Reasoning, Text, ToolCall, TurnPart
 from midline.ir.envelope import AS_SENT
-from midline.middlewares.redact.records import MASKED, without_restored
+from midline.middlewares.redact.records import MASKED, by_placeholder, without_restored
 from midline.proxy import clues, ledgers
 from midline.proxy.clues import Said
 from midline.proxy.side_store import Entries
@@ -75,7 +75,7 @@ async def remember(
         kinds = {type(restored.parts[row[0]]) for row in restored.records[RESTORED]}
         ids = {call.id for call in restored.parts if type(call) is ToolCall and call.restored}
         holders = [p for p in written if (p.id in ids if type(p) is ToolCall else type(p) in kinds)]
-        claims = {claim.placeholder: claim.value.reveal() for claim in without_restored(restored)[1]}
+        claims = by_placeholder(without_restored(restored)[1])
         values |= dict.fromkeys(_value_clues(Said(holders)), jsonio.dump(claims))
     state = reply.state.checksum if reply.state and reply.state.opaque else ""
     owner = f"{state} {reply.digest}".encode() + reply.records.raw

@@ -1,6 +1,6 @@
 """What `Redact` records on a reply, so that any process can redact the next request alike."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
 from midline.ir import Assistant, Image, Message, Native, ToolCall, TurnPart
@@ -66,15 +66,23 @@ def without_restored(turn: Assistant) -> tuple[Assistant, list[Claim]]:
 
 
 def with_masked(turn: Assistant, claims: Iterable[Claim]) -> Assistant:
-    return turn.with_record(MASKED, {claim.placeholder: claim.value.reveal() for claim in claims})
+    return turn.with_record(MASKED, by_placeholder(claims))
+
+
+def by_placeholder(claims: Iterable[Claim]) -> dict[str, str]:
+    """The form in which claims are stored."""
+    return {claim.placeholder: claim.value.reveal() for claim in claims}
+
+
+def claims_in(values: Mapping[str, object]) -> list[Claim]:
+    return [Claim(kind_of(name), Secret(value), name) for name, value in values.items() if type(value) is str]
 
 
 def masked_before(turn: Assistant) -> list[Claim]:
     if turn.records is EMPTY or MASKED not in turn.records:
         return []
     try:
-        entries = turn.records[MASKED].items()
-        return [Claim(kind_of(name), Secret(value), name) for name, value in entries if type(value) is str]
+        return claims_in(turn.records[MASKED])
     except (AttributeError, *_DAMAGED):
         return []
 

@@ -46,28 +46,28 @@ class Vault:
         self._state = sha256()
         self._positions, self._versions, self._counts = [-1], [b""], [0]
         for position, source in sources:
-            self._position, before = position, len(self._by_value)
+            before = len(self._by_value)
             if isinstance(source, Survey):
-                self._add(source)
+                self._add(source, position)
             elif source.claim.value.reveal() not in self._by_value:
-                self._enter(source, spreads=True)
+                self._enter(source, position, spreads=True)
             if len(self._by_value) > before:
                 self._positions.append(position)
                 self._versions.append(self._state.digest())
                 self._counts.append(len(self._spreading))
 
-    def _add(self, survey: Survey) -> None:
+    def _add(self, survey: Survey, position: int) -> None:
         for name in survey.foreign:
             self._taken.setdefault(name, None)
             if name in self._from_places:  # another conversation's, where it stands for another value
-                self._learn(Found(kind_of(name), Secret(name), False, None, "a placeholder"))
+                self._learn(Found(kind_of(name), Secret(name), False, None, "a placeholder"), position)
         for found in survey.found:
-            self._learn(found)
+            self._learn(found, position)
             if found.spreads and not found.value.reveal().isalnum():
                 for relative in _relatives(found):
-                    self._learn(relative)
+                    self._learn(relative, position)
 
-    def _learn(self, found: Found) -> None:
+    def _learn(self, found: Found, position: int) -> None:
         value = found.value.reveal()
         self.given.add(found.value)
         if value in self._by_value:
@@ -82,16 +82,16 @@ class Vault:
                 found.kind, sha256(jsonio.utf8(f"{found.place} {self._tries[found.place]}")).hexdigest()
             )
         claim = Claim(found.kind, found.value, name)
-        self._enter(Known(claim, name != found.placeholder, found.spelling), spreads=found.spreads)
+        self._enter(Known(claim, name != found.placeholder, found.spelling), position, spreads=found.spreads)
 
-    def _enter(self, known: Known, *, spreads: bool) -> None:
+    def _enter(self, known: Known, position: int, *, spreads: bool) -> None:
         claim, value = known.claim, known.claim.value.reveal()
         self._by_value[value], self._taken[claim.placeholder] = claim, value
         if known.is_named_by_place:
             self._from_places.add(claim.placeholder)
         self._state.update(jsonio.utf8(f"{claim.placeholder} {spreads} {value}\0"))
         if spreads:
-            self.known.append((self._position, known))
+            self.known.append((position, known))
             self._spreading += ((spelling, claim) for spelling in known.spellings())
 
     def claim_of(self, value: str) -> Claim | None:

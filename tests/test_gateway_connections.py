@@ -4,7 +4,6 @@ import datetime
 import gc
 import gzip
 import json
-import logging
 import socket
 import ssl
 import struct
@@ -124,7 +123,7 @@ async def test_a_reset_of_an_idle_connection_is_not_logged(caplog):
             assert "[DONE]" in (await gateway.post(PATH, json=STREAMED)).text
             await anyio.sleep(0.3)
     gc.collect()
-    assert [record.message for record in caplog.records if record.levelno >= logging.WARNING] == []
+    assert caplog.messages == []
 
 
 @pytest.mark.anyio

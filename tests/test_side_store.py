@@ -11,7 +11,6 @@ import pytest
 import time_machine
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from plain_client import LABELLED, MESSAGES, turn, user
 
 import midline
 from midline import StoreError
@@ -19,6 +18,7 @@ from midline.middlewares import AmbientContext
 from midline.testing import Call, FakeProvider, MemoryStore, Say
 
 from deployment import PASSWORD, policy
+from plain_client import LABELLED, MESSAGES, turn, user
 from sdks import client_on
 from support import CREDENTIAL
 

@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from plain_client import LABELLED, turn, user
 
 import midline
 from midline.middlewares import Redact
 from midline.testing import Call, FakeProvider, MemoryStore, Say
 
 from deployment import PASSWORD
+from plain_client import LABELLED, turn, user
 from sdks import client_on
 
 SAMPLES = Path(__file__).with_name("samples")

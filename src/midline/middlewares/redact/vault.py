@@ -1,6 +1,5 @@
 """The second pass: one placeholder for each value of a conversation, and from where on it is known."""
 
-import html
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -129,6 +128,8 @@ class Vault:
 
 def _relatives(found: Found) -> Iterator[Found]:
     """A password is spelled anew in a URL or in XML, and may have been found with a comma after it."""
+    import html
+
     value = found.value.reveal()
     if len(value) <= 256:
         in_url, in_xml = quote(jsonio.utf8(value), safe=""), html.escape(value, quote=False)

@@ -21,6 +21,8 @@ class Finding(NamedTuple):
     """The text of the span with its escapes undone, where that is something else."""
     bare: bool = False
     """Whether it is a number in JSON, where anything that takes its place needs quotes."""
+    doubtful: bool = False
+    """Whether the evidence is thin. Such a value is masked where it stands, and nowhere else."""
 
     def value_in(self, text: str) -> str:
         return text[self.start : self.end] if self.value is None else self.value
@@ -63,7 +65,9 @@ def joined(findings: Iterable[Finding], rank: Callable[[str], int]) -> list[Find
             last = last._replace(end=finding.end, value=None)
         elif finding[:2] == last[:2] and last.value is None:
             last = last._replace(value=finding.value)
-        result[-1] = last._replace(kind=min(last.kind, finding.kind, key=rank))
+        result[-1] = last._replace(
+            kind=min(last.kind, finding.kind, key=rank), doubtful=last.doubtful and finding.doubtful
+        )
     return result
 
 

@@ -56,7 +56,7 @@ class _Layer:
         end = self._place(finding.end - 1)[1]
         value = finding.value_in(self.text) if end <= span_end else None
         label_at = finding.label_at and self._place(finding.label_at)[0]
-        return Finding(start, min(end, span_end), finding.kind, finding.label, label_at, value)
+        return finding._replace(start=start, end=min(end, span_end), label_at=label_at, value=value)
 
 
 def _escaped_pieces(text: str) -> Iterator[tuple[Span, bool]]:

@@ -7,13 +7,17 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
+from midline.sensitive.credentials.outputs import find_in_output
 from midline.sensitive.credentials.rules import RULES
-from midline.sensitive.credentials.tokens import TOKENS
+from midline.sensitive.credentials.tokens import TOKENS, issuers_of
+from midline.sensitive.credentials.values import might_be_ordinary
 from midline.sensitive.findings import Finding
 from midline.sensitive.layers import search_strings
 
 if TYPE_CHECKING:
     from ahocorasick_rs import BytesAhoCorasick
+
+__all__ = ["KNOWN_BY_CONTEXT", "KNOWN_BY_SHAPE", "find_credentials", "find_in_output", "issuers_of"]
 
 KNOWN_BY_SHAPE = ("private_key", *dict.fromkeys(token.kind for token in TOKENS))
 """Kinds that are long, random and recognised wherever they stand."""
@@ -49,4 +53,10 @@ def _in_one_layer(text: str) -> list[Finding]:
     if not hinted:
         return []
     text = _LONE_RETURN.sub("\n", text)
-    return [finding for number in sorted(hinted) for finding in RULES[number].find(text)]
+    return [
+        finding._replace(
+            doubtful=finding.kind in KNOWN_BY_CONTEXT and might_be_ordinary(finding.value_in(text))
+        )
+        for number in sorted(hinted)
+        for finding in RULES[number].find(text)
+    ]

@@ -11,16 +11,29 @@ _EDGE = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
 
 
 class Token(NamedTuple):
+    """The published shape of one service's tokens."""
+
     kind: str
     prefixes: Sequence[str]
     rest: str
     """The pattern of what follows a prefix."""
+    issuers: tuple[str, ...] = ()
+    """The domains that the token is meant for. Their subdomains count too, so a domain is left out if
+    customers get subdomains under it, as under `amazonaws.com`, `slack.com` and `sentry.io`."""
     lead: str = ""
-    """The pattern of what comes before it, for the few that have their mark in the middle."""
+    """The pattern of what comes before the prefix, for the few that have their mark in the middle."""
 
     def detector(self) -> Detector:
         prefixes = "|".join(map(re.escape, self.prefixes))
         return Shape(f"(?a){_EDGE}{self.lead}(?:{prefixes})(?:{self.rest})", _is_generated)
+
+
+def issuers_of(value: str) -> tuple[str, ...]:
+    """The domains of the service that issued a token, or none if its shape does not say."""
+    rows = (token for token in TOKENS if any(prefix in value for prefix in token.prefixes))
+    return next(
+        (token.issuers for token in rows if any(start == 0 for start, _ in token.detector()(value))), ()
+    )
 
 
 def _is_generated(value: str) -> bool:
@@ -30,34 +43,167 @@ def _is_generated(value: str) -> bool:
     return any(map(str.isdigit, value)) or (value != value.lower() and value != value.upper())
 
 
+def _key(prefixes: str, rest: str, issuers: str = "", *, kind: str = "api_key", lead: str = "") -> Token:
+    """A row. Its prefixes and its issuers are separated by spaces."""
+    return Token(kind, prefixes.split(), rest, tuple(issuers.split()), lead)
+
+
+_ALNUM, _HEX, _URL_SAFE, _BASE64 = "[A-Za-z0-9]", "[0-9a-f]", r"[\w-]", "[A-Za-z0-9+/]"
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_END = r"(?![\w-])"
+_AWS = "sts.amazonaws.com iam.amazonaws.com"
+_GOOGLE = " ".join(
+    f"{service}.googleapis.com"
+    for service in ("generativelanguage", "aiplatform", "maps", "places", "oauth2", "translation", "youtube")
+)
+_GITHUB = "github.com githubusercontent.com ghcr.io"
+
+# Where two rows match one token, the earlier one names its issuer.
 TOKENS = (
-    Token("api_key", ["sk-"], r"(?:ant|proj|svcacct|admin|or)-[\w-]{16,}|[A-Za-z0-9]{20,}[\w-]*"),
-    Token("api_key", ["sk-"], r"(?=[\w-]{0,40}?[A-Za-z]\d|[\w-]{0,40}?\d[A-Za-z])[\w-]{32,}"),
-    Token(
-        "api_key", ["gsk_", "xai-", "pplx-", "hf_", "r8_", "csk-", "ntn_", "lin_api_"], r"[A-Za-z0-9]{30,}"
+    # Models, search and vector stores
+    _key("sk-ant-", _URL_SAFE + "{16,}", "api.anthropic.com"),
+    _key("sk-proj- sk-svcacct- sk-admin- sk-None-", _URL_SAFE + "{16,}", "api.openai.com"),
+    _key("sk-", _ALNUM + "{20}T3BlbkFJ" + _ALNUM + "{20}", "api.openai.com"),
+    _key("sk-or-", _URL_SAFE + "{16,}", "openrouter.ai"),
+    _key("sk-lf-", _UUID, "cloud.langfuse.com"),
+    _key("sk-", r"[A-Za-z0-9]{20,}[\w-]*|(?=[\w-]{0,40}?(?:[A-Za-z]\d|\d[A-Za-z]))[\w-]{32,}"),
+    _key("sk_", _HEX + "{48}" + _END, "api.elevenlabs.io"),
+    _key("sk_car_", _URL_SAFE + "{20,}", "api.cartesia.ai"),
+    _key("gsk_", _ALNUM + "{30,}", "api.groq.com"),
+    _key("xai-", _ALNUM + "{30,}", "api.x.ai"),
+    _key("pplx-", _ALNUM + "{30,}", "api.perplexity.ai"),
+    _key("hf_ api_org_", _ALNUM + "{30,}", "huggingface.co"),
+    _key("r8_", _ALNUM + "{30,}", "api.replicate.com"),
+    _key("csk-", _ALNUM + "{30,}", "api.cerebras.ai"),
+    _key("fw_", _ALNUM + "{22,}", "api.fireworks.ai"),
+    _key("tgp_v1_", _URL_SAFE + "{40,}", "api.together.xyz api.together.ai"),
+    _key("nvapi-", _URL_SAFE + "{30,}", "api.nvidia.com"),
+    _key("lsv2_pt_ lsv2_sk_", _URL_SAFE + "{30,}", "api.smith.langchain.com"),
+    _key("pcsk_", _URL_SAFE + "{30,}", "api.pinecone.io"),
+    _key("tvly-", _URL_SAFE + "{30,}", "api.tavily.com"),
+    _key("jina_", _URL_SAFE + "{56,}", "api.jina.ai"),
+    _key("fc-", _HEX + "{32}" + _END, "api.firecrawl.dev"),
+    _key("llx-", _ALNUM + "{44,}", "api.cloud.llamaindex.ai"),
+    _key("rpa_", _ALNUM + "{40,}", "api.runpod.io api.runpod.ai"),
+    _key("e2b_", _HEX + "{40}", "api.e2b.dev"),
+    _key("wandb_v1_", r"\w{60,}", "api.wandb.ai"),
+    _key("apify_api_", _ALNUM + "{30,}", "api.apify.com"),
+    # Clouds and hosting
+    _key("AKIA ASIA", "[A-Z0-9]{16}(?![A-Za-z0-9])", _AWS, kind="aws_key"),
+    _key("ABSKQmVkcm9ja0FQSUtleS bedrock-api-key-", _BASE64 + "{60,}=*", kind="aws_key"),
+    _key("IQoJb3JpZ2luX2Vj FwoGZXIvYXdzE", _BASE64 + "{60,}=*", _AWS, kind="aws_key"),
+    _key("AIza", _URL_SAFE + "{35,}", _GOOGLE, kind="google_key"),
+    _key("ya29.", r"(?:[a-z]\.)?[\w-]{30,}", _GOOGLE, kind="google_key"),
+    _key("1//0", _URL_SAFE + "{30,}", "oauth2.googleapis.com", kind="google_key"),
+    _key("GOCSPX-", _URL_SAFE + "{24,}", "oauth2.googleapis.com accounts.google.com", kind="google_key"),
+    _key(":APA91b", _URL_SAFE + "{130,}", "fcm.googleapis.com", kind="google_key", lead=r"AAAA[\w-]{7}"),
+    _key("7Q~ 8Q~", r"[\w.~-]{31,34}(?![\w.~-])", "login.microsoftonline.com", lead=r"[\w.~-]{3}"),
+    _key("JQQJ99", _ALNUM + "{26,30}=*", lead=_ALNUM + "{52}"),  # Azure's services, and Azure DevOps
+    _key("+ASt +ACR +ABa ACDb", _BASE64 + "{6}={0,2}(?![A-Za-z0-9+/])", lead=_BASE64 + "{76}"),  # Azure
+    _key("LTAI", _ALNUM + "{12,20}" + _END),  # Alibaba Cloud
+    _key("AKID", _ALNUM + "{32}" + _END, "tencentcloudapi.com"),
+    _key("AQVN", _URL_SAFE + "{35,38}" + _END, "api.cloud.yandex.net"),
+    _key("dop_v1_ doo_v1_ dor_v1_", _HEX + "{32,}", "api.digitalocean.com"),
+    _key("cfut_ cfat_ cfk_", _ALNUM + "{40,}", "api.cloudflare.com"),
+    _key("HRKU-", _URL_SAFE + "{36,}", "api.heroku.com"),
+    _key("nfp_ nfc_ nfo_ nfu_", _ALNUM + "{36,}", "api.netlify.com"),
+    _key("vcp_ vci_ vca_ vcr_ vck_", _ALNUM + "{40,}", "api.vercel.com ai-gateway.vercel.sh"),
+    _key("vercel_blob_rw_", r"\w{30,}", "api.vercel.com"),
+    _key("rnd_", _ALNUM + "{28,}", "api.render.com"),
+    _key("fo1_", _URL_SAFE + "{40,}", "api.fly.io api.machines.dev"),
+    _key("fm1r_ fm1a_ fm2_", r"[\w+/-]{80,}=*", "api.fly.io api.machines.dev"),
+    _key("tskey-", _URL_SAFE + "{24,}", "api.tailscale.com"),
+    _key("sha256~", _URL_SAFE + "{43}" + _END),  # OpenShift
+    _key("SWMTKN-1-", "[a-z0-9-]{60,}"),  # Docker Swarm
+    # Databases
+    _key("dapi", _HEX + r"{32,}(?:-\d)?"),  # Databricks
+    _key("sbp_", "(?:v0_|oauth_)?" + _HEX + "{32,}", "api.supabase.com"),
+    _key("sb_secret_", _URL_SAFE + "{24,}"),
+    _key("pscale_tkn_ pscale_pw_ pscale_oauth_", _URL_SAFE + "{32,}", "api.planetscale.com"),
+    _key("napi_", "[a-z0-9]{60,}", "console.neon.tech"),
+    _key("npg_", _ALNUM + "{12}" + _END),  # Neon's passwords
+    _key("AVNS_", _URL_SAFE + "{16,}"),  # Aiven's passwords
+    _key("AstraCS:", _ALNUM + "{24}:" + _HEX + "{64}"),
+    # Code, builds and packages
+    _key("ghp_ gho_ ghu_ ghs_ ghr_", _ALNUM + "{30,}", _GITHUB, kind="github_token"),
+    _key("github_pat_", r"\w{40,}", _GITHUB, kind="github_token"),
+    _key(
+        "glpat- glrt- gldt- glptt- glcbt- glft- glimt- gloas- glsoat- glagent- GR1348941",
+        r"[\w-]{20,}(?:\.\w\w\.\w{9})?",
+        "gitlab.com",
+        kind="gitlab_token",
     ),
-    Token("api_key", ["lsv2_pt_", "lsv2_sk_", "nvapi-", "pcsk_", "tvly-", "glsa_", "PMAK-"], r"[\w-]{30,}"),
-    Token("api_key", ["dop_v1_", "doo_v1_", "shpat_", "shpss_", "dapi", "sbp_"], r"[0-9a-f]{32,}"),
-    Token("api_key", ["hvs.", "hvb.", "dp.st.", "dp.pt.", "tskey-", "ATATT3", "sntrys_"], r"[\w.=+/-]{24,}"),
-    Token("api_key", [".atlasv1."], r"[\w-]{50,}", lead=r"[A-Za-z0-9]{14}"),  # Terraform
-    Token("api_key", [":AA"], r"[\w-]{33}(?![\w-])", lead=r"(?:bot)?\d{8,10}"),  # Telegram
-    Token("api_key", ["7Q~", "8Q~"], r"[\w.~-]{31,34}(?![\w.~-])", lead=r"[\w.~]{3}"),  # Microsoft Entra
-    Token("api_key", ["discord.com/api/webhooks/"], r"\d{17,20}/[\w-]{60,}"),
-    Token("aws_key", ["AKIA", "ASIA"], r"[A-Z0-9]{16}(?![A-Za-z0-9])"),
-    Token("aws_key", ["ABSKQmVkcm9ja0FQSUtleS", "IQoJb3JpZ2luX2Vj"], r"[A-Za-z0-9+/]{60,}=*"),
-    Token("google_key", ["AIza"], r"[\w-]{35,}"),
-    Token("google_key", ["ya29.", "1//0"], r"[\w-]{30,}"),
-    Token("google_key", ["GOCSPX-"], r"[\w-]{24,}"),
-    Token("github_token", ["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], r"[A-Za-z0-9]{30,}"),
-    Token("github_token", ["github_pat_"], r"\w{40,}"),
-    Token("gitlab_token", ["glpat-", "glrt-", "gldt-", "glptt-"], r"[\w-]{20,}"),
-    Token("slack_token", ["xoxa-", "xoxb-", "xoxe-", "xoxp-", "xoxr-", "xoxs-", "xapp-"], r"[\w-]{20,}"),
-    Token("slack_token", ["hooks.slack.com/services/"], r"[\w/]{30,}"),
-    Token("stripe_key", ["sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"], r"[A-Za-z0-9]{20,}"),
-    Token("sendgrid_key", ["SG."], r"[\w-]{20,30}\.[\w-]{40,}"),
-    Token("registry_token", ["npm_"], r"[A-Za-z0-9]{36,}"),
-    Token("registry_token", ["pypi-AgE"], r"[\w-]{50,}"),
-    Token("registry_token", ["dckr_pat_"], r"[\w-]{24,}"),
-    Token("private_key", ["AGE-SECRET-KEY-1"], r"[A-Z0-9]{58}"),
-    Token("jwt", ["eyJ"], r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{16,}", lead=r"(?<![_-])"),
+    _key("ATATT3 ATCTT3", r"[\w.=+/-]{24,}", "api.atlassian.com api.bitbucket.org"),
+    _key("ATBB", _ALNUM + "{32}" + _END, "bitbucket.org"),
+    _key("npm_", _ALNUM + "{36,}", "registry.npmjs.org", kind="registry_token"),
+    _key("pypi-AgE", _URL_SAFE + "{50,}", "pypi.org", kind="registry_token"),
+    _key("dckr_pat_ dckr_oat_", _URL_SAFE + "{24,}", "docker.io hub.docker.com", kind="registry_token"),
+    _key("rubygems_", _HEX + "{48}", "rubygems.org", kind="registry_token"),
+    _key("oy2", "[a-z0-9]{43}" + _END, "nuget.org", kind="registry_token"),
+    _key("cio", r"(?=[a-zA-Z]{0,31}\d)[A-Za-z0-9]{32}" + _END, "crates.io", kind="registry_token"),
+    _key("AKCp", _ALNUM + "{60,}", kind="registry_token"),  # Artifactory
+    _key("cmVmdGtu", _ALNUM + "{50,}", kind="registry_token"),
+    _key("CCIPAT_ CCIPRJ_", r"\w{40,}", "circleci.com"),
+    _key("bkua_ bkct_", _URL_SAFE + "{40,}", "api.buildkite.com agent.buildkite.com"),
+    _key("sqp_ squ_ sqa_", _HEX + "{40}"),  # SonarQube
+    _key("sgp_", r"\w{40,}"),  # Sourcegraph
+    _key(".atlasv1.", _URL_SAFE + "{50,}", "app.terraform.io", lead=_ALNUM + "{14}"),
+    _key("pul-", _HEX + "{40}", "api.pulumi.com"),
+    _key("pnu_ pnb_", _ALNUM + "{36}", "api.prefect.cloud"),
+    _key("PMAK-", _URL_SAFE + "{30,}", "api.getpostman.com api.postman.com"),
+    # Secret stores
+    _key("hvs. hvb. hvr.", r"[\w.=+/-]{24,}"),  # Vault
+    _key("dp.st. dp.pt. dp.ct. dp.sa. dp.scim.", r"[\w.-]{24,}", "api.doppler.com"),
+    _key("ops_eyJ", r"[\w+/-]{100,}=*"),  # 1Password
+    _key("AGE-SECRET-KEY-1", "[A-Z0-9]{58}", kind="private_key"),
+    # Monitoring
+    _key("sntrys_ sntryu_ sntrya_", r"[\w.=+/-]{24,}"),
+    _key("glsa_", _URL_SAFE + "{30,}"),  # Grafana
+    _key("glc_ eyJrIjoi", _BASE64 + "{32,}=*"),
+    _key("NRAK- NRAA- NRII- NRIQ-", _URL_SAFE + "{25,}", "api.newrelic.com"),
+    _key("dt0c01. dt0s01. dt0s02. dt0s16.", r"[A-Z0-9]{8,24}\.[A-Z0-9]{64}"),  # Dynatrace
+    _key("phx_", _ALNUM + "{40,}"),  # PostHog
+    # Messages and mail
+    _key("xoxa- xoxb- xoxc- xoxe- xoxp- xoxr- xoxs- xapp-", _URL_SAFE + "{20,}", kind="slack_token"),
+    _key("xoxd-", r"[\w%+/-]{40,}=*", kind="slack_token"),
+    _key("hooks.slack.com/", r"(?:services|workflows|triggers)/[\w/]{30,}", kind="slack_token"),
+    _key("discord.com/api/webhooks/ discordapp.com/api/webhooks/", r"\d{17,20}/[\w-]{60,}"),
+    _key(":AA", _URL_SAFE + "{32,33}" + _END, "api.telegram.org", lead=r"(?:bot)?\d{8,10}"),
+    _key(".G", r"[\w-]{5}\.[\w-]{27,38}" + _END, lead=r"[MNO][DTjz][\w-]{22,24}"),  # Discord's bots
+    _key("EAA", r"(?=\w{0,200}Z[ABCD])[A-Za-z0-9]{90,}(?![\w+/=-])", "graph.facebook.com", lead="(?<![+/])"),
+    _key("AAAAAAAAAAAAAAAAAAAAA", r"[A-Za-z0-9%]{20,70}%3D[A-Za-z0-9]{40,}", "api.x.com api.twitter.com"),
+    _key("SK", _HEX + "{32}" + _END, "api.twilio.com"),
+    _key("SG.", r"[\w-]{20,30}\.[\w-]{40,}", "api.sendgrid.com", kind="sendgrid_key"),
+    _key("-us", r"\d{1,2}" + _END, "api.mailchimp.com", lead=_HEX + "{32}"),
+    _key("key-", _HEX + "{32}" + _END, "api.mailgun.net api.eu.mailgun.net", lead="(?<![_-])"),
+    _key("xkeysib- xsmtpsib-", _HEX + r"{64}-\w{16}", "api.brevo.com"),
+    _key("re_", r"(?=\w{0,32}\d)[A-Za-z0-9]{8}_[A-Za-z0-9]{24}" + _END, "api.resend.com"),
+    _key("mlsn.", _HEX + "{64}", "api.mailersend.com"),
+    # Payments and shops
+    _key("sk_live_ sk_test_ rk_live_ rk_test_", _ALNUM + "{20,}", "stripe.com", kind="stripe_key"),
+    _key("whsec_", _BASE64 + "{20,}=*", kind="stripe_key"),
+    _key("shpat_ shpss_ shpca_ shppa_", "[0-9a-fA-F]{32,}"),  # Shopify
+    _key("sq0atp- sq0csp-", _URL_SAFE + "{22,}", "connect.squareup.com"),
+    _key("EAAA", _URL_SAFE + "{60}(?![\\w+/=-])", "connect.squareup.com", lead="(?<![+/])"),
+    _key("access_token$production$", r"[a-z0-9]{16}\$" + _HEX + "{32}", "braintreegateway.com"),
+    _key("access-production- access-development- access-sandbox-", _UUID, "plaid.com"),
+    _key("APP_USR-", r"\d{10,20}-\d{6}-[0-9a-f]{32}-\d{6,12}", "api.mercadopago.com"),
+    _key("pdl_live_apikey_ pdl_sdbx_apikey_", r"\w{40,}", "api.paddle.com sandbox-api.paddle.com"),
+    _key("FLWSECK- FLWSECK_TEST-", _HEX + "{32}-X", "api.flutterwave.com"),
+    _key("shippo_live_ shippo_test_", _HEX + "{40}", "api.goshippo.com"),
+    _key("EZAK EZTK", _ALNUM + "{54}", "api.easypost.com"),
+    # Documents and work
+    _key("ntn_", _ALNUM + "{30,}", "api.notion.com"),
+    _key("secret_", _ALNUM + "{43}" + _END, "api.notion.com"),
+    _key("lin_api_ lin_oauth_", _ALNUM + "{30,}", "api.linear.app"),
+    _key("pat-na1- pat-na2- pat-na3- pat-eu1- pat-ap1-", _UUID, "api.hubapi.com"),
+    _key("pat", _ALNUM + r"{14}\.[0-9a-f]{64}", "api.airtable.com"),
+    _key("figd_ figu_", _URL_SAFE + "{38,}", "api.figma.com"),
+    _key("sl.u. sl.A sl.B", _URL_SAFE + "{120,}", "dropboxapi.com"),
+    _key("CFPAT-", _URL_SAFE + "{40,}", "api.contentful.com"),
+    _key("tfp_", r"\w{50,}", "api.typeform.com"),
+    _key("ATTA", "[0-9a-fA-F]{64,}", "api.trello.com"),
+    _key("sk.eyJ", r"[\w-]{20,}\.[\w-]{20,}", "api.mapbox.com"),
+    _key("!AQ !AR", r"[\w.]{80,}", lead="00D" + _ALNUM + "{12}"),  # Salesforce
+    _key("eyJ", r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{16,}", kind="jwt", lead="(?<![_-])"),
 )

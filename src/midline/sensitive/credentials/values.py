@@ -114,3 +114,27 @@ def is_a_small_word(value: str) -> bool:
 
 def mentions_a_secret(name: str) -> bool:
     return _SECRET_WORD.search(name) is not None
+
+
+_CHOSEN = re.compile(r"(?=.*[^\W\d_])(?=.*(?:\d|[!@#$%^&*+?~].|\w[!@#$%^&*]\Z))\S{6,}")
+_NAME_OR_NUMBER = re.compile(
+    r"[a-z]+\d?(?:[-_./:]+(?:[a-z]+\d?|v?\d{1,3}))+|[A-Z]+(?:_[A-Z\d]+)+|[\d.,]{1,7}|[\w-]+\.[a-z]{1,4}"
+)
+_CODE_LIKE = re.compile(
+    r"[\w$.]+(?:[(\[<].*[)\]>(\[]|\?\.\S+)?!?[;,]|[\w$.]+[(\[<].*[)\]>]|[\w$]+(?:\.[\w$]+)+!?"
+)
+
+
+def looks_chosen(value: str) -> bool:
+    """Whether it is built as people build passwords, of letters with digits or symbols: `Kumo4821x`."""
+    return _CHOSEN.fullmatch(value[:256]) is not None and not _NAME_OR_NUMBER.fullmatch(value[:256])
+
+
+def might_be_ordinary(value: str) -> bool:
+    """Whether it could also be a word, a name, a number or code, and so mean something else elsewhere."""
+    value = value[:256]
+    if re.fullmatch(r"[a-z]+(?:[ -][a-z]+){3,}|\d{8,}", value):  # a passphrase, or a long number
+        return False
+    if looks_chosen(value) and not _CODE_LIKE.fullmatch(value):
+        return False
+    return reads_as_words(value)

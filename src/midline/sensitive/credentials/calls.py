@@ -1,0 +1,180 @@
+"""What a tool call prints, for the calls that print a secret with no label beside it."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from midline.basics import jsonio
+from midline.sensitive.credentials.labels import Label, label_of
+from midline.sensitive.words import word_set, words_of
+
+_LONGEST_CALL = 4096
+_HINTS = ("pass", "pw", "secret", "token", "key", "cred", "op read", "op://", "decrypt", "whoami")
+_compiled = cache(re.compile)
+
+
+class Printed(NamedTuple):
+    """One line that a call is expected to print."""
+
+    pattern: re.Pattern[str]
+    secrets: list[tuple[str, Label]]
+    """The name and the label of each of the pattern's groups."""
+
+
+_ANY_LINE = Printed(re.compile(".*"), [])
+_WHOLE_LINE = re.compile(r"""["']?(.+?)["'%]?""")  # `jq` quotes a string, and zsh marks a missing line break
+
+# Commands that print a secret whatever their arguments are, by the label that it would have.
+_PRINTS_A_SECRET = {
+    "access_token": r"(?:gh|glab|fly|flyctl|heroku) auth[ :]token|gcloud .*print-(?:access|identity)-token"
+    r"|kubectl create token|oc whoami (?:-t|--show-token)|vault print token|(?:kubeadm|vault) token create",
+    "password": r"aws .*get-login-password|(?:go)?pass (?:show |(?=[\w.-]+/))|security find-\w+-password .*-w"
+    r"|(?:bw|rbw) get password|secret-tool lookup|keyring get|lpass show .*--password",
+    "secret": r"op read|aws .*get-secret-value|gcloud secrets versions access|az keyvault secret show"
+    r"|aws ssm get-parameter .*--with-decryption|az .*(?:keys? (?:list|show)|list-keys) .*--query"
+    r"|kubectl .*get secrets?\b.*(?:jsonpath|template).*\.data(?!\.user)"
+    r"|doppler secrets get .*--plain|Get-(?:AzKeyVault)?Secret .*-AsPlainText",
+}
+# Commands that print what they are asked for. The group is its name, or several names.
+_PRINTS_BY_NAME = (
+    r"(?:printenv|cat|type|Get-Content|gc|head|tail|base64|xxd|strings) (?P<names>.*)",
+    r"(?:jq|yq) (?:-\S+ |e |eval )*['\"]?[^\s'\"]*\.(?P<names>[\w-]+)['\"]?(?: |\Z)",
+    r".*(?:--query|-field|--fields?|--format|jsonpath|template)[ =]"
+    r"\S{0,80}?(?P<names>[\w-]{1,80})[)}\]'\"]*(?: |\Z)",
+    r"(?:terraform|tofu|terragrunt|pulumi stack) output (?:-\S+ )*(?P<names>\w+)",
+    r"(?:aws configure|\w+ config|dotenv|azd env)[ :](?:--?)?get(?:-value)? (?:-\S+ )*(?P<names>[\w.:/-]+)",
+    r"git config (?:--\S+ )*(?P<names>[\w.-]+)\Z",
+    r"(?:grep|rg|awk|sed) (?:-[^\slcL]+ )*['\"]?(?:s?/)?\^?(?P<names>\w+)",
+    r"(?:\$env:|\[(?:System\.)?Environment\]::GetEnvironmentVariable\(['\"])(?P<names>\w+)['\")]*\Z",
+    r".*(?:print|console\.log|puts)[( ][\w.]*(?i:env)\w*(?:\.get)?[.(\[]\\?['\"]?(?P<names>\w+)",
+)
+# What runs another command: `sudo`, `docker exec web`, `kubectl exec pod --`, `ssh host`, `bash -c`.
+_RUNNER = re.compile(
+    r"(?:sudo|command|then|do|else|[A-Z_]+=\S*|kubectl .*?exec .*?--|heroku run|ssh \S+"
+    r"|(?:docker|podman)(?:[ -]compose)? exec (?:-\S+ )*\S+"
+    r"|(?:ba|z)?sh -\w*c|(?:pwsh|powershell)(?: -\w+)*|cmd /c) +"
+)
+_SILENT = re.compile(r"(?:cd|export|source|\.|set|unset|test|\[\[?|if|fi|done|true|mkdir)(?: |\Z)|\w+=")
+_PASSES_ON = word_set("base64 tr head tail cat cut xargs tee xxd awk sed grep jq yq sort uniq echo")
+_ECHO = re.compile(
+    r"(?:echo|Write-(?:Output|Host))(?: -[neE]+)* (?P<text>.*)"
+    r"|printf (?P<format>'.*?'|\".*?\"|\S+) ?(?P<rest>.*)"
+)
+_VARIABLE = re.compile(
+    r"\$\((?P<command>[^()]*)\)|\$\{(?P<braced>\w+)(?::?[-?][^}]*)?\}"
+    r"|\$(?:env:)?(?P<plain>\w+)|%(?P<dos>\w+)%|\$\{[^}]*\}"
+)
+_PART = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\$\([^()]*\)|[0-9]>&\d|[^{}])+"""
+_STATEMENT, _STAGE = re.compile(_PART.format(r";&\n")), re.compile(_PART.format("|"))
+_REDIRECTED = re.compile(r"(?<!2)>\s*[\w/.$~]")
+_COMMAND_KEYS = word_set("command cmd commands script code input chars")
+_NAME_KEYS = word_set(
+    "name path file file_path filepath filename absolute_path target_file key id "
+    "secret_id secretid secret_name variable field"
+)
+_HOLDS_ONE_VALUE = word_set("txt secret key token pass pw pwd password")
+_READS = re.compile(r"(?i)read|get|view|cat|show|fetch|open|access|reveal|lookup|env|editor")
+
+
+def printed_by(call: str) -> list[Printed]:
+    """The lines that `call` prints, or none if no secret is among them."""
+    if len(call) > _LONGEST_CALL or not any(map(call.lower().__contains__, _HINTS)):
+        return []
+    tool, _, written = call.partition(" ")
+    try:
+        arguments = jsonio.parse(written)
+    except ValueError:
+        arguments = written
+    printed = list(_by_arguments(tool, arguments if isinstance(arguments, dict) else {"command": arguments}))
+    return printed if any(item.secrets for item in printed) else []
+
+
+def _by_arguments(tool: str, arguments: dict[str, object]) -> Iterator[Printed]:
+    names = [
+        value for key, value in arguments.items() if key.lower() in _NAME_KEYS and isinstance(value, str)
+    ]
+    if _READS.search(tool) and (secret := next(filter(None, map(_named, [*names, tool])), None)):
+        yield Printed(_WHOLE_LINE, [secret])
+        return
+    for key in _COMMAND_KEYS.intersection(arguments):
+        command = arguments[key]
+        if isinstance(command, list):
+            command = ("\n" if key == "commands" else " ").join(map(str, command))
+        if isinstance(command, str):
+            yield from _by_script(command)
+
+
+def _named(path: str) -> tuple[str, Label] | None:
+    """The label of a variable, a field or a file. `token.ts` is about a secret, and `token.txt` holds one."""
+    folder, _, name = path.strip("'\"").replace("\\", "/").rpartition("/")
+    stem, _, ending = name.rpartition(".")
+    name = "_".join(
+        word for word in words_of(stem if ending == "txt" else name) if word not in ("get", "read")
+    )
+    label = label_of(name[-80:]) or label_of(name[-80:].removesuffix("_value"))
+    if stem and ending not in _HOLDS_ONE_VALUE and not label_of(ending):
+        return None
+    if label is None and folder.endswith("/secrets") and name not in ("user", "username"):
+        label = Label("secret", False)
+    return (name, label) if label else None
+
+
+def _by_script(script: str) -> Iterator[Printed]:
+    for statement in _STATEMENT.findall(script.replace("\\\n", " ").replace("||", ";")):
+        statement = statement.strip()
+        if runner := _RUNNER.match(statement):
+            inner = statement[runner.end() :]
+            yield from _by_script(inner[1:-1] if inner[:1] in "'\"" and inner[:1] == inner[-1:] else inner)
+        elif statement and not _SILENT.match(statement) and not _REDIRECTED.search(statement):
+            yield from _by_pipeline([stage.strip() for stage in _STAGE.findall(statement)])
+
+
+def _by_pipeline(stages: list[str]) -> list[Printed]:
+    """The last stage that names a secret says what is printed, if the later ones only pass it on."""
+    for stage in reversed(stages):
+        printed = _by_command(re.sub(r" 2>\S+", "", stage))
+        if any(item.secrets for item in printed):
+            return printed
+        if stage.partition(" ")[0] not in _PASSES_ON:
+            break
+    return [] if stages == ["echo"] else [_ANY_LINE]
+
+
+def _by_command(command: str) -> list[Printed]:
+    if echo := _ECHO.fullmatch(command):
+        return [_by_template(echo["text"] or _filled(echo["format"], echo["rest"]))]
+    for pattern in _PRINTS_BY_NAME:
+        if found := _compiled(pattern).match(command):
+            secrets = [_named(name) for name in found["names"].split() if not re.match(r"[-<]|\d+\Z", name)]
+            if any(secrets):
+                return [Printed(_WHOLE_LINE, [secret]) if secret else _ANY_LINE for secret in secrets]
+    for name, pattern in _PRINTS_A_SECRET.items():
+        if _compiled(pattern).match(command) and (label := label_of(name)):
+            # A store also holds names and hosts, so there the value has to look like a secret.
+            return [Printed(_WHOLE_LINE, [(name, label if name != "secret" else Label(name, False))])]
+    return []
+
+
+def _filled(template: str, arguments: str) -> str:
+    """What `printf` prints, as the argument of `echo`."""
+    for argument in arguments.split():
+        template = template.replace("%s", argument, 1)
+    return template.replace("\\n", "")
+
+
+def _by_template(template: str) -> Printed:
+    """The line that `echo` prints: its text as it is, and anything at all for each variable."""
+    pattern, secrets, done = "", [], 0
+    template = re.sub("[\"']", "", template)
+    for variable in list(_VARIABLE.finditer(template))[:4]:  # each one multiplies the ways to match
+        if variable["command"]:
+            inner = [secret for item in _by_script(variable["command"]) for secret in item.secrets]
+        else:
+            inner = list(
+                filter(None, [_named(variable["braced"] or variable["plain"] or variable["dos"] or "")])
+            )
+        pattern += re.escape(template[done : variable.start()]) + ("(.+)" if inner else r"\S{0,256}?")
+        secrets += inner[:1]
+        done = variable.end()
+    return Printed(re.compile(pattern + re.escape(template[done:])), secrets)

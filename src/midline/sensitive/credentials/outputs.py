@@ -1,0 +1,93 @@
+"""Credentials in a tool's result whose label is only in its call, as after `echo $DB_PASSWORD`."""
+
+import re
+
+from midline.sensitive.credentials.calls import Printed, printed_by
+from midline.sensitive.credentials.values import is_stand_in, looks_chosen, might_be_ordinary
+from midline.sensitive.findings import Finding
+from midline.sensitive.layers import search_strings
+from midline.sensitive.words import looks_random
+
+_LONGEST_OUTPUT = 2**14  # anything longer is a document, which has labels of its own
+_MOST_LINES = 12
+
+# What agents put around a command's output.
+_DRESSING = re.compile(
+    r"""(?ix)
+      (?:chunk\ id|wall\ time|original\ token\ count|total\ output\ lines|command|directory|exit[\ _]code
+        |error|signal|background\ pids|process\ group\ pgid|stderr|warning):\ .*
+    | (?:process|command)\ (?:exited|finished|completed|running)\b.* | exit\ code\ \d+ | ```\w* | \$\ .*
+    | shell\ cwd\ was\ reset.* | \(end\ of\ file.* | <(?:path|type|returncode|exit_code)>.* | </?[\w-]+>
+    | <system-reminder>.* | \[.*\ .*\] | here's\ the\ result\ of.* | (?:output|stdout|stderr):
+    """
+)
+_LINE = re.compile(
+    r"(?im)^(?:(?:output|stdout|result): |<(?:stdout|output|content)>| *\d{1,5}(?:\t|→|[:|] )|L\d+: )?"
+    r"[ \t]*+(?P<line>[^\r\n]*?)(?:</\w+>)?\r?$"
+)
+_FIELD = re.compile(
+    r"""(?i)["'](?:stdout|(?:aggregated_|formatted_)?output|result|text|content|(?:secret_?)?value|data)"""
+    r"""["']: ?(?P<quote>["'])(?P<string>(?:(?!(?P=quote))[^\\]|\\.)*+)"""
+)
+_STATUS = re.compile(
+    r"(?i)\(?(?:(?:not[ _-]?|un|is[ _-])?(?:set|found|defined|present|configured)|ok|done|exists|missing"
+    r"|empty|success\w*|fail\w*|error|denied|forbidden|unauthorized|no output|\d{1,3})[.!)]?"
+)
+_MESSAGE = re.compile(
+    r"(?i): |\b(?:no|not|cannot|error|denied|failed|is|was|with|does|please|unable)\b|[.:]\Z"
+)
+_STRUCTURE = re.compile(r"""[A-Za-z_][\w.-]*(?:=[^=]|: )|[{\[<#](?:["'\s]|\Z)|-----""")
+
+
+def find_in_output(call: str, output: str) -> list[Finding]:
+    """The credentials in a tool's `output` that only its `call` gives away.
+
+    `call` is the tool's name, a space and the arguments as the model wrote them.
+    """
+    if len(output) > _LONGEST_OUTPUT or not (printed := printed_by(call)):
+        return []
+    if not output.lstrip().startswith(("{", "[")) or not (fields := list(_FIELD.finditer(output))):
+        return _in_strings(output, 0, printed)
+    return [
+        finding
+        for field in fields
+        for finding in _in_strings(field["string"], field.start("string"), printed)
+    ]
+
+
+def _in_strings(text: str, offset: int, printed: list[Printed]) -> list[Finding]:
+    """Read through colours and, if `text` is the inside of a string, its escapes."""
+    is_string = offset > 0 and "\\" in text
+    if is_string:
+        text, offset = f'"{text}"', offset - 1
+    found = search_strings(
+        text, lambda layer: [] if is_string and layer is text else _in_lines(layer, printed)
+    )
+    return [item._replace(start=item.start + offset, end=item.end + offset) for item in found]
+
+
+def _in_lines(text: str, printed: list[Printed]) -> list[Finding]:
+    lines = [line for line in _LINE.finditer(text) if line["line"] and not _DRESSING.fullmatch(line["line"])]
+    if len(lines) > _MOST_LINES:
+        return []
+    # With a line for each thing that was printed, it is clear which line is the secret.
+    in_step = len(lines) == len(printed)
+    pairs = (
+        zip(printed, lines, strict=True) if in_step else ((item, line) for item in printed for line in lines)
+    )
+    found = []
+    for item, line in pairs:
+        match = item.pattern.fullmatch(text, *line.span("line"))
+        for group, (name, label) in enumerate(item.secrets, 1) if match else ():
+            if match and _is_secret(match[group], surely=in_step and label.certain):
+                doubtful = might_be_ordinary(match[group])
+                found.append(Finding(*match.span(group), label.kind, name, doubtful=doubtful))
+    return found
+
+
+def _is_secret(value: str, *, surely: bool) -> bool:
+    if is_stand_in(value[:256]) or _STATUS.fullmatch(value) or _STRUCTURE.match(value):
+        return False
+    if " " in value:
+        return surely and not _MESSAGE.search(value)
+    return surely or looks_random(value, 12) or looks_chosen(value)

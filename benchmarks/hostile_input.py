@@ -34,13 +34,17 @@ def seconds(action, *arguments) -> float:
     return time.process_time() - begun
 
 
-def linearity() -> None:
+def hostile_texts(size: int) -> dict[str, str]:
     rng = random.Random(0)
-    texts = {repr(unit): unit * (2**20 // len(unit)) for unit in ADVERSARIAL} | {
-        "distinct tokens": "".join(f"token={rng.randbytes(16).hex()} " for _ in range(30_000))[: 2**20],
-        "distinct passwords": "".join(f"password=a{number}!b\n" for number in range(70_000))[: 2**20],
-        "shared starts": "".join(f"pwd='{'a1 ' * length}b'\n" for length in range(900))[: 2**20],
+    return {repr(unit): unit * (size // len(unit)) for unit in ADVERSARIAL} | {
+        "distinct tokens": "".join(f"token={rng.randbytes(16).hex()} " for _ in range(30_000))[:size],
+        "distinct passwords": "".join(f"password=a{number}!b\n" for number in range(70_000))[:size],
+        "shared starts": "".join(f"pwd='{'a1 ' * length}b'\n" for length in range(900))[:size],
     }
+
+
+def linearity() -> None:
+    texts = hostile_texts(2**20)
     pipeline = midline.standard(Redact(key="k"))
     print(len(texts), "kinds of text")
     for label, action in ("Redact", lambda text: render(pipeline, text)), ("scrub", midline.scrub):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from midline.basics import jsonio
 from midline.sensitive.credentials import find_credentials
-from midline.sensitive.credentials.labels import label_of
+from midline.sensitive.credentials.labels import VAGUE, label_of
 from midline.sensitive.findings import Finder, Finding, Shape, joined, of_kind, replaced
 from midline.sensitive.layers import search
 from midline.sensitive.literals import Literals
@@ -85,7 +85,7 @@ def _kind_of_key(key: str) -> str | None:
     if re.fullmatch(_STATE_KEYS, key, re.IGNORECASE):
         return "state"
     label = label_of(key[-80:])
-    return "credential" if (label and label.certain) or key.lower().endswith("cookie") else None
+    return "credential" if (label and label.strength > VAGUE) or key.lower().endswith("cookie") else None
 
 
 def _hide(kind: str, text: str) -> str:
@@ -168,7 +168,7 @@ class Scrubber:
             else:
                 clean = self._walk(held, depth + 1)
                 return text if clean is held else json.dumps(clean, ensure_ascii=False)
-        found = [*find_credentials(text), *_state(text), *of_kind("credential", _HEADER_PAIR)(text)]
+        found = [*find_credentials(text, wary=True), *_state(text), *of_kind("credential", _HEADER_PAIR)(text)]
         found += search(text, self._known) if self._known else ()
         findings = joined(found, rank=lambda kind: kind != "state")
         return replaced(

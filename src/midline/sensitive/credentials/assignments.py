@@ -1,28 +1,24 @@
 """Values that follow a label: `name = value` in all its spellings."""
 
 import re
-import string
 from collections.abc import Iterator
 
 from midline.sensitive.credentials.code import Source
 from midline.sensitive.credentials.collections import in_collection
-from midline.sensitive.credentials.labels import KEYWORDS, label_of
+from midline.sensitive.credentials.hints import Hits
+from midline.sensitive.credentials.labels import VAGUE
 from midline.sensitive.credentials.lines import PREFIX
+from midline.sensitive.credentials.looks import looks_secret
 from midline.sensitive.credentials.mention import Mention
+from midline.sensitive.credentials.mentions import mentions
 from midline.sensitive.credentials.operands import operand
 from midline.sensitive.credentials.values import is_a_small_word
 from midline.sensitive.findings import Finding, Span
 from midline.sensitive.words import looks_random, spoken_share
 
-_LONGEST_NAME = 80
-_NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
-_KEYWORD = re.compile(f"(?:{'|'.join(KEYWORDS).replace('=', '(?==)')})[a-z0-9_.-]{{0,60}}")
-
-_GREP_CONTEXT = re.compile(r"[\w.-]*?-\d+-")
-
 _OPERATOR = re.compile(
     r"""(?x)
-    (?:["'`][\])]?|\*\*)?                                          # the end of a quoted key, or of bold text
+    (?:\]?["'`][\])]?|\*\*)?                                       # the end of a quoted key, or of bold text
     (?: (?: [?!]?:\ ?[\w.\[\]<>&|?',\ ]{1,40}? | \ string | \ As\ String | \[\w{0,8}\]
           | \ \{\ get;\ (?:set;\ |init;\ )?\} )
         (?=\ ?=\ ?[\w(=]{0,16}["'`]) )?                             # a type, if a string is assigned
@@ -37,7 +33,7 @@ _REPLACEMENT = re.compile(r"""["']?(?: -> |\r?\n\+[ \t]*"?value"?: )""")  # a pl
 _ELEMENT = re.compile(
     r"(?: [^<>]{0,200})?(?<!/)>\s{0,80}(?:<!\[CDATA\[(?P<data>.{1,4096}?)\]\]>|(?P<text>[^<]{1,16384}+)</)"
 )
-_NAMING = re.compile(r"""(?i)(?:name|key|variable|id)["']?[ \t]*[:=> ][ \t]*["']?[\w/:]*\Z""")
+_NAMING = re.compile(r"""(?i)(?:name|key|variable|id)["']?[ \t]*[:=> ][ \t]*["']?[\w/:\[]*\Z""")
 _VALUE_KEY = re.compile(
     r"""(?i)\b(?:(?:parameter|secret|string)?value|default)(?P<operator>["']?[ \t]*[:=][ \t]*)"""
     r"|<(?:value|string)\b"
@@ -54,36 +50,23 @@ _SETTER = re.compile(
 )
 
 _GAP = re.compile(
-    r"""["'`]?(?:[ \t]{0,120}(?P<bar>[|│])[ \t]+|\r?\n[^\n]{0,40}? - |[ \t]+(?P<verb>(?:is|to):? )?)"""
+    r"""["'`]?(?:[ \t]{0,120}(?P<bar>[|│])[ \t]+|\r?\n[^\n]{0,40}? - |[ \t]+)"""
 )
 _FIRST_CELL = re.compile(rf"{PREFIX.pattern}\s*[|│][\w ]*")
 _ENDS_LINE = re.compile(r"""["']?[ \t]*(?:[;|│][ \t]*)?(?:#|\r?\n|\Z)""")
-_NETRC = re.compile(r"(?:machine|login|user|username) +(?!and |or )\S+\s+(?:[^\n]{0,80}[\t:→|)Z+-]\s*)?\Z")
-_SETS_VARIABLE = re.compile(r"\b(?:setenv|setx|set -[gxU]+|configure set) \Z")
+_NETRC = re.compile(r"(?:machine|login|(?<![a-z] )user(?:name)?) +(?!and |or )\S+\s+(?:[^\n]{0,80}[\t:→|)Z+-]\s*)?\Z")
+_SETS_VARIABLE = re.compile(r"\b(?:setenv|setx|set -[gxU]+|configure set|env) \Z")
 _NAMES_FIRST = re.compile(r"(?:#define|setenv|setx|set -[gxU]+|_header|secret set)\s+\Z")
-_PERCENT_ENCODED = re.compile(r"""%3D((?:(?!%26)[^\s&"'])++)""")
+_WORD_OF_A_SENTENCE = re.compile(r"[^\W\d]{1,3}\s|[^\W\d]++(?:[.,\\]|(?: [^\W\d]++){2})|[^\0-\x7f]|\\u")
+_PERCENT_ENCODED = re.compile(r"""(?:%3D|%5D=)((?:(?!%26)[^\s&"'])++)""")
 
 
-def after_labels(text: str) -> Iterator[Finding]:
-    lowered = text.encode("ascii", "replace").lower().decode()  # unlike str.lower, this keeps positions
-    source, position = Source(text), 0
-    while keyword := _KEYWORD.search(lowered, position):
-        position = keyword.end()
-        reach = max(0, keyword.start() - _LONGEST_NAME)
-        start = reach + len(text[reach : keyword.start()].rstrip(_NAME_CHARACTERS))
-        if start and text[start - 1] == "\\" and text[start] in "nrt":
-            start += 1
-        elif start and text[start - 1] == "%" and text.startswith(("3F", "26"), start):
-            start += 2
-        elif in_context := _GREP_CONTEXT.match(text, start, keyword.start()):
-            start = in_context.end()
-        name = text[start:position]
-        if (start == reach > 0) or (label := label_of(name)) is None:
-            continue
-        mention = Mention(source, start, name, label)
-        for first, last in _values(mention):
-            yield Finding(first, last, mention.label.kind, name, start)
-            position = max(position, last)
+def after_labels(source: Source, hits: Hits) -> Iterator[Finding]:
+    done = 0
+    for mention in mentions(source, hits):
+        for start, end in _values(mention) if mention.end > done else ():
+            yield Finding(start, end, mention.label.kind, mention.name, mention.start)
+            done = max(done, end)
 
 
 def _values(mention: Mention) -> list[Span]:
@@ -96,7 +79,7 @@ def _values(mention: Mention) -> list[Span]:
 
 
 def _in_encoded_query(mention: Mention) -> list[Span]:
-    """`?next=%2Fapi%3Ftoken%3Dvalue`: a URL inside a URL."""
+    """`?next=%2Fapi%3Ftoken%3Dvalue`: a URL inside a URL. Also a form's `user%5Bpassword%5D=value`."""
     found = _PERCENT_ENCODED.match(mention.text, mention.end, mention.end + 2048)
     return mention.literal(*found.span(1)) if found else []
 
@@ -115,6 +98,8 @@ def _assigned(mention: Mention) -> list[Span]:
         return []
     if found[0] in ("==", "===") and mention.line.is_blank and mention.head(found.end())[:1] not in "\"'":
         return operand(mention, mention.end + 1, "=")  # a value that starts with `=`
+    if operator == "or" and found[0][0] in "\"'`":  # a choice in a sentence
+        return []
     if operator in ("==", "===") and not mention.is_password:  # parsers compare tokens all the time
         return []
     if operator in ("=", ":", "\uff1a", ":-", "?=") or (
@@ -149,7 +134,7 @@ def _element_at(mention: Mention, position: int) -> list[Span]:
 
 def _in_pair(mention: Mention) -> list[Span]:
     """`{"name": "DB_PASSWORD", "value": "x"}` and `"password": {"value": "x"}`, also in YAML, XML and HCL."""
-    text, end = mention.text, mention.end
+    text, end = mention.text, mention.end + mention.text.startswith("]", mention.end)  # `user[password]`
     named = _NAMING.search(mention.line.text[-60:])
     opens = re.match(r"""["']?(?::\s*\{| = \{|(?P<below>:\r?\n))""", text[end : end + 12])
     if not (named or opens):
@@ -185,7 +170,7 @@ def _as_argument(mention: Mention) -> list[Span]:
 
 
 def _after_gap(mention: Mention) -> list[Span]:
-    """`--password x`, `requirepass x`, `PASSWORD 'x'`, `| password | x |`, `the password is x`."""
+    """`--password x`, `requirepass x`, `PASSWORD 'x'`, `| password | x |`."""
     text, name = mention.text, mention.name
     gap = _GAP.match(text, mention.end)
     if gap is None or (
@@ -207,27 +192,27 @@ def _after_gap(mention: Mention) -> list[Span]:
 def _belongs_to_flag(mention: Mention, gap: re.Match[str], value: str) -> bool:
     """`--password PASSWORD` is a usage line, and `--token to use` a sentence."""
     described = value.startswith(("-", "[")) or re.fullmatch(r"[A-Z_]+\]?", value) or gap[0].startswith("  ")
-    return looks_random(value) or not (described or mention.starts_prose(gap.end()))
+    in_sentence = mention.starts_prose(gap.end()) or _WORD_OF_A_SENTENCE.match(mention.text, gap.end())
+    return looks_random(value) or not (described or in_sentence)
 
 
 def _belongs_to_name(mention: Mention, gap: re.Match[str], value: str) -> bool:
     text, name, password = mention.text, mention.name, _says_password(mention)
     if password and not gap["bar"] and _NETRC.search(text, max(0, mention.start - 160), mention.start):
         return not mention.starts_prose(gap.end())
-    if gap["verb"] and password and len(value) >= 6 and re.search(r"\d", value):
-        return True
     if _SETS_VARIABLE.search(mention.line.text[-40:]):
         return not value.startswith("-")
     first = mention.line.is_blank or (gap["bar"] and _FIRST_CELL.fullmatch(mention.line.text))
-    alone = first and not gap["verb"] and _ENDS_LINE.match(text, gap.end() + len(value))
+    alone = first and _ENDS_LINE.match(text, gap.end() + len(value))
     if alone and (password or gap[0] != " " or "_" in name or name == "masterauth"):
-        directive = (name.islower() and password) or mention.line.text.endswith("ENV ")
-        plain_word = value.isalpha() and not directive and not looks_random(value)
-        declaration = value.endswith((";", "*")) and not name.islower()
+        is_sentence = name == "password" and gap[0] == " "  # `# password reset`
+        directive = (name.islower() and password and not is_sentence) or mention.line.text.endswith("ENV ")
+        plain_word = value.strip("().,").isalpha() and not directive and not looks_random(value)
+        declaration = (value.endswith((";", "*")) and not name.islower()) or value[0] in "(["
         return not (plain_word or declaration or (not directive and mention.is_expression(gap.end())))
-    if not mention.label.certain or "#define" in mention.line.text:
+    if mention.label.strength == VAGUE or "#define" in mention.line.text:
         return False
-    return _is_generated(value) and not mention.is_expression(gap.end())
+    return _is_generated(value) and looks_secret(value) and not mention.is_expression(gap.end())
 
 
 def _says_password(mention: Mention) -> bool:

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
 from typing import NamedTuple
 
 from midline.basics import jsonio
-from midline.sensitive.credentials.labels import Label, label_of
+from midline.sensitive.credentials.hints import compiled
+from midline.sensitive.credentials.labels import WEAK, Label, label_of
 from midline.sensitive.words import word_set, words_of
 
 _LONGEST_CALL = 4096
 _HINTS = ("pass", "pw", "secret", "token", "key", "cred", "op read", "op://", "decrypt", "whoami")
-_compiled = cache(re.compile)
 
 
 class Printed(NamedTuple):
@@ -116,7 +115,7 @@ def _named(path: str) -> tuple[str, Label] | None:
     if stem and ending not in _HOLDS_ONE_VALUE and not label_of(ending):
         return None
     if label is None and folder.endswith("/secrets") and name not in ("user", "username"):
-        label = Label("secret", False)
+        label = Label("secret", WEAK)
     return (name, label) if label else None
 
 
@@ -145,14 +144,14 @@ def _by_command(command: str) -> list[Printed]:
     if echo := _ECHO.fullmatch(command):
         return [_by_template(echo["text"] or _filled(echo["format"], echo["rest"]))]
     for pattern in _PRINTS_BY_NAME:
-        if found := _compiled(pattern).match(command):
+        if found := compiled(pattern).match(command):
             secrets = [_named(name) for name in found["names"].split() if not re.match(r"[-<]|\d+\Z", name)]
             if any(secrets):
                 return [Printed(_WHOLE_LINE, [secret]) if secret else _ANY_LINE for secret in secrets]
     for name, pattern in _PRINTS_A_SECRET.items():
-        if _compiled(pattern).match(command) and (label := label_of(name)):
+        if compiled(pattern).match(command) and (label := label_of(name)):
             # A store also holds names and hosts, so there the value has to look like a secret.
-            return [Printed(_WHOLE_LINE, [(name, label if name != "secret" else Label(name, False))])]
+            return [Printed(_WHOLE_LINE, [(name, label if name != "secret" else Label(name, WEAK))])]
     return []
 
 

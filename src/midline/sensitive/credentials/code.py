@@ -12,6 +12,7 @@ _CODE = re.compile(
       \b(?:def|func|fn|function)\ [\w(] | \b(?:const|let|var|val)\ \w+\ ?[=:] | \b(?:self|this)\.\w
     | \b(?:class|interface|struct|type|enum)\ [A-Z]\w*\ ?[({:=<se] | \bimport\ [\w{(] | \bawait\ \w
     | (?:\ \ |\t)return\b | \w\(\) | \)(?:[;:]|\ \{)\r?$ | [=:]\ [\w.]{1,80}[(\[] | \w\(\r?$
+    | [\w\]>];\r?$ | \bpub\ \w | \w::\w | \bfunction\( | [;{}]return\b | \)=> | \bvoid\ 0 | \bnil\b | \)\{
     | \ :=\  | \ =>\  | \bNone\b | :param\  | \"\"\"
     | \.(?:py|[jt]sx?|go|rs|java|rb|cs|php|kt)[:-]\d   # grep's line of a source file
     """
@@ -21,20 +22,32 @@ _OWNERS = re.compile(
     r"(?i)(?:self|this|cls|os|process|settings|config|cfg|conf|env|var|local|data|module|args|opts|options"
     r"|params|props|req|request|ctx|secrets|user|each|random_\w+|aws_\w+|azurerm_\w+|google_\w+)(?:\.|::|->)"
 )
-_KEYWORDS = frozenset({"await", "new", "not", "lambda", "function", "async", "typeof", "yield", "if", "try"})
+_KEYWORDS = frozenset({"await", "new", "not", "lambda", "function", "async", "typeof", "yield", "if", "try", "void", "match"})
 _TELLING_WORDS = frozenset({"password", "secret", "token", "key", "auth", "credential", "credentials"})
 _NO_SYNTAX = re.compile(r"[\w)\]][@#$%^&*+!]+[\w(]|[(\[][@#%^+=]|(?<!\[)[)\]][\w!@#$%^&]")
+# How an expression starts that is more than a name: a cast, a list, a call, a member. No password's symbols follow.
+_STRUCTURE = re.compile(
+    r"""(?x) (?![^"'`]*?[@\#%^~]) (?: [&*]?[(\[{] | ![\w(] | /.*/\. | \$?[A-Za-z_]\w*+ (?:!?[(\[]|[<>]|::|\?\.|->)
+                                 | [A-Za-z_]\w{0,24}+\.[A-Za-z_][A-Za-z]{2}\w{0,24}+(?![\w+/=-]) )"""
+)
+# A type or a variable that ends a declaration, which shows that it is code where nothing else can be seen.
+_ENDS_A_DECLARATION = re.compile(
+    r"(?:(?:[A-Za-z][a-z]{0,20}+(?:\d{1,3}(?=[A-Z]))?+|_)++(?:(?<=[UIF])\d{1,2}|(?<=int|oat)\d\d?)?|[uif]\d{1,3})"
+    r"(?:\[\])*+[?!]?[;,)]++"
+)
 _CMDLET = re.compile(r"(?:Get|Read|New|Convert(?:To|From))-[A-Z]")
 _TYPE = re.compile(
     r"(?:Secret|Option|Union|Annotated|Mapped|Maybe|List|Dict|Callable|Literal)(?:Str|[a-z]*[\[<])|\w+Array\b"
+    r"|&?\[(?:\](?:byte|string|rune)|[ui]8\b)|&(?:'\w+|mut|str)\b"
 )
 
 
 class Source:
     """A text, which may be source code in some stretches and not in others."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, wary: bool = False) -> None:
+        """With `wary`, a weak label counts as a clear one."""
+        self.text, self.wary = text, wary
         self._is_code: dict[int, bool] = {}
 
     def is_code_near(self, position: int) -> bool:
@@ -45,9 +58,16 @@ class Source:
         return self._is_code[start]
 
 
+def ends_a_declaration(word: str) -> bool:
+    """Whether it is a name before a comma or a semicolon, as in `token: Uint8Array;`."""
+    return _ENDS_A_DECLARATION.fullmatch(word) is not None and spoken_share(re.sub(r"[UIF]?\d", "", word)) > 0.3
+
+
 def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
     """Whether `word`, a run without spaces, starts an expression. `in_code` settles the doubtful ones."""
     if word in _KEYWORDS or _TYPE.match(word) or _CMDLET.match(word):
+        return True
+    if _STRUCTURE.match(word) and in_code():
         return True
     if _is_jumble(word):
         return False
@@ -82,6 +102,7 @@ def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
     if (
         not compound
         and re.search(r"\D{4}\d|\d\D", name)
+        and not re.fullmatch(r"(?:[A-Za-z][a-z]++\d{0,3}+)+[A-Z][a-z]{2,}", name)  # `Web3Provider`
         and not (rest and _TELLING_WORDS.intersection(words_of(name)))
     ):
         return False  # `hunter2` is far more often a password than a variable

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from midline.sensitive.credentials.labels import PLURALS, Label, label_of
+from midline.sensitive.credentials.labels import CLEAR, PLURALS, VAGUE, Label, Strength, label_of
 from midline.sensitive.credentials.lines import PREFIX
 from midline.sensitive.credentials.mention import Mention
 from midline.sensitive.findings import Span
@@ -32,7 +32,7 @@ def in_collection(mention: Mention, position: int) -> list[Span]:
     harmless = 0
     for item in _items(mention, position, is_plural):
         key, group = item["key"], "string" if item["quote"] else "bare"
-        label = Label(mention.label.kind, mention.is_password and is_plural and not key)
+        label = Label(mention.label.kind, _strength(mention) if is_plural and not key else VAGUE)
         listed = Mention(mention.source, mention.start, mention.name, label)
         is_meant = not key or (is_plural and key not in _PINS and label_of(f"{mention.name[:-1]}_{key}"))
         is_literal = item[group] and (item["quote"] or not mention.is_expression(item.start(group)))
@@ -41,6 +41,10 @@ def in_collection(mention: Mention, position: int) -> list[Span]:
         if (harmless := 0 if found else harmless + 1) > _MOST_HARMLESS:
             break
     return spans
+
+
+def _strength(plural: Mention) -> Strength:
+    return CLEAR if plural.is_password else plural.label.strength
 
 
 def _items(mention: Mention, position: int, is_plural: bool) -> Iterator[re.Match[str]]:

@@ -4,13 +4,21 @@ import re
 from collections.abc import Iterator
 
 from midline.sensitive.credentials.code import Source
-from midline.sensitive.credentials.labels import label_of
+from midline.sensitive.credentials.evidence import is_secret
+from midline.sensitive.credentials.hints import Hits, compiled, in_any_case
+from midline.sensitive.credentials.labels import VAGUE, label_of
 from midline.sensitive.credentials.lines import PREFIX
-from midline.sensitive.credentials.values import is_prose, is_stand_in
+from midline.sensitive.credentials.values import is_prose
 from midline.sensitive.findings import Finding, Span
 
 _LONGEST_HEADINGS = 600
-_KEYWORD = re.compile(r'(?i)(?:pass(?:word|wd)?|pwd|secret|token|key)"?(?=[,;\t|│]|  | [|│]|\r?\n)')
+HEADING_HINTS = [
+    keyword + end
+    for keyword in in_any_case("pass", "password", "passwd", "pwd", "secret", "token", "key")
+    for end in (*",;\t|│\r\n", "  ", " |", " │", '",', '";', '"\r', '"\n')
+]
+# A line of headings has two names or more and no code, and a row follows it.
+_NAMES = r"""(?=[^\n(){}\[\]=:]*+\n).*?\w"?(?:[,;\t|│]|  | [|│])[ "|│\t]*+[A-Za-z_#]"""
 _QUOTED_OR_PLAIN = r' *+(?:"((?:[^"]|""){{0,4096}}+)"|([^{0}\r\n]*+)){0}?'
 _CELLS = {  # by delimiter, in the order in which they are tried
     "|": re.compile(r"[ \t]*+([^|│\r\n]*+)[|│]?"),
@@ -23,12 +31,15 @@ _HEADING = re.compile(r"(?:[A-Za-z_#][\w.-]*(?: [\w-]+){0,3})?")
 _RULE = re.compile(r"[^\w\n]*[-=─━+┼|:]{3}[^\w\n]*")
 
 
-def under_headings(text: str) -> Iterator[Finding]:
-    source, position = Source(text), 0
-    while keyword := _KEYWORD.search(text, position):
-        start = text.rfind("\n", position, keyword.start()) + 1 or position
-        position = _line_end(text, keyword.end())
-        if position - start <= _LONGEST_HEADINGS:
+def under_headings(source: Source, hits: Hits) -> Iterator[Finding]:
+    text, position, names_at = source.text, 0, compiled(_NAMES).match
+    for hit in hits:
+        if hit < position:
+            continue
+        start = text.rfind("\n", position, hit) + 1 or position
+        position = _line_end(text, hit)
+        past_prefix = text.rfind(":", start, hit) + 1 or start
+        if position - start <= _LONGEST_HEADINGS and names_at(text, past_prefix):
             findings, position = _Table(source, start, position).read()
             yield from findings
 
@@ -55,7 +66,7 @@ class _Table:
         headings = self._cells(self._start)[0] if self._delimiter else []
         names = [text[first:last].lstrip("\ufeff") for first, last in headings]
         labels = {column: label_of(name[-80:]) for column, name in enumerate(names)}
-        columns = {column: label.kind for column, label in labels.items() if label and label.certain}
+        columns = {column: label for column, label in labels.items() if label and label.strength > VAGUE}
         if not columns or not self._are_headings(names, min(columns)):
             return [], end
 
@@ -69,12 +80,14 @@ class _Table:
                 ragged = self._delimiter in ",;" and max(1, *columns) < len(cells) < len(names)
                 if len(cells) != len(names) and not ragged:
                     break
-                for column, kind in columns.items():
+                for column, label in columns.items():
                     first, last = cells[column]
                     aligned = self._delimiter != "  " or first - start == headings[column][0] - self._start
                     value = text[first:last][:256]
-                    if aligned and not is_stand_in(value) and not is_prose(value, quoted=False):
-                        findings.append(Finding(first, last, kind, names[column][-80:], first))
+                    name = names[column][-80:]
+                    counts = aligned and is_secret(value, name, label, self._source, first)
+                    if counts and not is_prose(value, quoted=False):
+                        findings.append(Finding(first, last, label.kind, name, first))
             end = row_end
         return findings, end
 
@@ -112,21 +125,30 @@ class _Table:
         return cells, _line_end(self._text, position)
 
 
-_INSERT = re.compile(r"(?i)insert into [^\s(]{1,128} ?\(([^()]{1,1000})\)\s+values\s*")
+_INSERT = re.compile(r"(?i)insert into [^\s(]{1,128}(?: ?\(([^()]{1,1000})\))?\s+values\s*")
+_SETTING = re.compile(r"[A-Za-z]{1,30}[_./-][A-Za-z_./-]{1,50}")
 _SQL_VALUE = re.compile(
     r"\s*(?:'((?:[^'\\]|''|\\.){0,4096}+)'|(?:[^,'()]|\([^()]{0,200}\)){1,200}+)\s*([,)])"
 )
 
 
-def in_insert_statements(text: str) -> Iterator[Finding]:
-    for statement in _INSERT.finditer(text):
-        names = [name.strip(' \n`"[]') for name in statement[1].split(",")]
+def in_insert_statements(source: Source, hits: Hits) -> Iterator[Finding]:
+    """A value in a column that is a label, or right after a label, as in a table of settings."""
+    text, position = source.text, 0
+    for hit in hits:
+        if hit < position or (statement := _INSERT.match(text, hit)) is None:
+            continue
+        names = [name.strip(' \n`"[]') for name in (statement[1] or "").split(",")]
         position = statement.end()
         while row := re.match(r",?\s{0,80}\(", text[position : position + 84]):
             position += row.end()
-            for name in names:
-                if (value := _SQL_VALUE.match(text, position)) is None:
+            previous, headings = "", iter(names)
+            while value := _SQL_VALUE.match(text, position):
+                position, string, name = value.end(), (value[1] or "")[:256], next(headings, "")[-80:]
+                if _SETTING.fullmatch(previous) and label_of(previous):
+                    name = previous
+                if (label := label_of(name)) and is_secret(string, name, label, source, value.start()):
+                    yield Finding(*value.span(1), label.kind, name, hit)
+                previous = string
+                if value[2] == ")":
                     break
-                position, label = value.end(), label_of(name[-80:])
-                if label and label.certain and value[1] and not is_stand_in(value[1][:256]):
-                    yield Finding(*value.span(1), label.kind, name[-80:], statement.start())

@@ -1,35 +1,38 @@
 """Which names say that a secret follows."""
 
 import re
+from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
 from midline.sensitive.words import word_set, words_of
 
 KEYWORDS = (
-    *("pass", "pw", "secret", "token", "auth", "key", "cred", "bearer"),
-    *(
-        "sig=",
-        "signature=",
-        "sessid",
-        "sessionid",
-        "salt",
-        "hub_pat",
-        "lab_pat",
-        "ops_pat",
-        "_pin",
-        "pin=",
-        "psk",
-    ),
+    *("pass", "pw", "psw", "psk", "secret", "token", "auth", "key", "cred", "bearer", "mnemonic"),
+    *("sig=", "signature=", "sessid", "salt", "pepper", "hub_pat", "lab_pat", "ops_pat", "_pin", "pin="),
+    *("seed_phrase", "seedPhrase", "recovery_codes", "backup_codes"),
 )
 """Every label has one of these in it."""
-PLURALS = ("passwords", "secrets", "tokens", "keys")
+PLURALS = ("passwords", "secrets", "tokens", "keys", "codes")
+
+
+class Strength(IntEnum):
+    """How much a name says, and so how much its value has to look like a secret."""
+
+    VAGUE = 0
+    """Mostly used for harmless things, as `MAPS_KEY` and `salt` are. The value has to be long and random."""
+    WEAK = 1
+    """Also used for harmless things, as `token` and `pass` are. The value has to look generated."""
+    CLEAR = 2
+    """Means a secret, as `password` and `api_key` do. Any literal counts that is no name and no wording."""
+
+
+VAGUE, WEAK, CLEAR = Strength.VAGUE, Strength.WEAK, Strength.CLEAR
 
 
 class Label(NamedTuple):
     kind: str
-    certain: bool
-    """If not, the name is also used for harmless things, and only a random value after it counts."""
+    strength: Strength
 
 
 _PASSWORD = re.compile(r"pass(?:word|wd|phrase|code|wort)|(?<!old)pwd|pswd|psw|psk|(?:root|bind)pw")
@@ -63,13 +66,38 @@ _HARMLESS = {
 }
 _SECRET_KEYS = word_set(
     "api secret private priv access account app application auth authentication encryption encrypt "
-    "decryption signing master license licence subscription client consumer hmac jwt session shared "
+    "decryption signing master license licence subscription client consumer hmac jwt shared "
     "preshared admin service role deploy webhook crypto cipher aes ssh tls ssl server write ingest "
     "ingestion integration security recovery unseal root functions pass"
 )
-_NAMES_A_SECRET = word_set("existing pull tls password ref")  # Kubernetes refers to a Secret by its name
-_DOUBTFUL = word_set("sig signature salt pat creds")
+# What makes a weak word clear when it comes first: `DB_PASS`, `accessToken`.
+_OWNERS = {
+    "token": word_set(
+        "api access auth oauth refresh bearer session secret private personal security bot app admin root "
+        "service deploy registry runner agent webhook vault github gitlab gh npm slack discord telegram"
+    ),
+    "pass": word_set(
+        "db database mysql pg postgres mongo redis rabbit rabbitmq mq default smtp mail email imap ftp sftp "
+        "ssh ldap bind admin root user login auth basic key store keystore require wifi vpn sudo become "
+        "srcstore deststore srckey destkey"
+    ),
+    "auth": word_set("master redis basic"),
+}
+_NAMES_A_SECRET = word_set("existing pull tls password ref")  # Kubernetes refers to a Secret by name
+_VAGUE = word_set("sig signature salt pepper pat")
 _SESSIONS = word_set("phpsessid jsessionid")
+# A name with one of these belongs to a button or a message: `forgotPassword`, `errors.invalidApiKey`.
+_WORDING = word_set(
+    "change reset forgot forgotten enter update create generate copy delete remove edit add save toggle "
+    "invalid wrong incorrect missing expired weak label labels button btn title placeholder error errors "
+    "err msg message messages hint tooltip link without hashed"
+)
+
+
+def is_harmless_pair(text: str) -> bool:
+    """Whether its last two words name something that is no secret: `primary key`, `page token`."""
+    *_, before, last = ["", "", *text.lower().split()]
+    return before in _HARMLESS.get(last, ())
 
 
 @lru_cache(maxsize=4096)
@@ -84,7 +112,10 @@ def label_of(name: str) -> Label | None:
     if label and len(words) > 1 and words_of(name.rpartition(".")[2] or name)[:1] in ([w] for w in _ABOUT):
         return None
     # Other things can be named after the secret: `PASSWORD_ADMIN`, `TOKEN_GITHUB`, `secret_id`.
-    return label or _by_earlier_word(words)
+    label = label or _by_earlier_word(words)
+    if label and not _WORDING.isdisjoint(words):
+        return Label(label.kind, min(label.strength, WEAK))
+    return label
 
 
 def _by_last_word(name: str, last: str, before: str) -> Label | None:
@@ -92,41 +123,51 @@ def _by_last_word(name: str, last: str, before: str) -> Label | None:
     before = last.removesuffix(stem) or before
     if before in _HARMLESS.get(stem, ()):
         # Storage accounts have a primary key, and Vault's is no pagination token.
-        return Label("secret", False) if before == "primary" else None
+        return Label("secret", VAGUE) if before == "primary" else None
     if (found := _PASSWORD.search(last)) and found.end() == len(last):
-        return Label("password", True)
-    if stem in ("pass", "pw", "pin") and last not in _ENDS_IN_PASS:
-        return Label("password", True) if stem != "pin" or name.isupper() else None
+        return Label("password", CLEAR)
+    by_owner = CLEAR if before in _OWNERS.get(stem, ()) else WEAK
+    if stem in ("pass", "pw") and last not in _ENDS_IN_PASS:
+        is_variable = (name.isupper() and bool(before)) or last != stem  # `NAS_PASS`, `controlpass`
+        return Label("password", CLEAR if is_variable or before in _OWNERS["pass"] else WEAK)
+    if (stem == "pin" and name.isupper()) or last == "mnemonic" or (before, last) == ("seed", "phrase"):
+        return Label("password", WEAK)
     if stem == "token":
         idempotency = before == "client" and not name.islower() and "_" not in name  # AWS's `ClientToken`
-        return None if idempotency else Label("secret", True)
+        return None if idempotency else Label("secret", by_owner)
     if stem == "key":
-        return Label("secret", before in _SECRET_KEYS)
+        return Label("secret", CLEAR if before in _SECRET_KEYS else WEAK if before == "session" else VAGUE)
     if stem == "secret":
-        return Label("secret", before not in _NAMES_A_SECRET)
+        is_a_reference = before in _NAMES_A_SECRET or name == "--secret"
+        return Label("secret", VAGUE if is_a_reference else CLEAR)
     if last in ("authorization", "bearer"):
-        return Label("bearer_token", True)
-    if last in ("credential", "credentials") or (stem == "auth" and before not in ("o", "un", "re", "no")):
-        return Label("secret", True)
+        return Label("bearer_token", CLEAR)
+    if last in ("credential", "credentials", "creds"):
+        return Label("secret", WEAK)
+    if stem == "auth" and before not in ("o", "un", "re", "no"):
+        return Label("secret", by_owner)
     if last in _SESSIONS:
-        return Label("cookie", True)
-    return Label("secret", False) if last in _DOUBTFUL else None
+        return Label("cookie", CLEAR)
+    return Label("secret", VAGUE) if last in _VAGUE else None
 
 
 _ACCOUNTS = word_set("admin root readonly ro rw app master replica db ci")
 _DESCRIBES = word_set(
     "id ids hash hashed digest sha md checksum fingerprint name names file path dir url uri endpoint arn ref "
-    "type kind version accessor prefix hint length len count pattern regex re policy field header uuid etag"
+    "type kind version accessor prefix hint length len count pattern regex re policy field header uuid etag "
+    "address addr mint contract program hashers"
 )
 
 
 def _by_earlier_word(words: list[str]) -> Label | None:
     if words[-2:] == ["secret", "id"]:  # Vault's is a secret, and AWS's is a name
-        return Label("secret", False)
+        return Label("secret", VAGUE)
+    if words[-1] == "codes":
+        return Label("secret", WEAK) if words[-2:-1] in (["recovery"], ["backup"]) else None
     if words[-1] in PLURALS:
         label = label_of("_".join(words).removesuffix("s"))
-        return (label and label.certain and Label(label.kind, False)) or None
+        return Label(label.kind, VAGUE) if label and label.strength > VAGUE else None
     if _DESCRIBES.isdisjoint(words) and len(words) > 1 and (label := label_of("_".join(words[:-1]))):
-        certain = words[-1] in _ACCOUNTS
-        return Label(label.kind, certain) if label.certain and words[-2] != "auth" else None
+        strength = label.strength if words[-1] in _ACCOUNTS else VAGUE
+        return Label(label.kind, strength) if label.strength > VAGUE and words[-2] != "auth" else None
     return None

@@ -4,11 +4,12 @@ import re
 from functools import cached_property
 
 from midline.sensitive.credentials import code
+from midline.sensitive.credentials.evidence import is_secret
 from midline.sensitive.credentials.labels import Label
 from midline.sensitive.credentials.lines import LineStart
-from midline.sensitive.credentials.values import is_a_name, is_an_example, is_prose, is_stand_in
+from midline.sensitive.credentials.values import is_prose, is_stand_in
 from midline.sensitive.findings import Span
-from midline.sensitive.words import is_scrambled, is_uuid, looks_random
+from midline.sensitive.words import is_scrambled
 
 HEAD = 256
 """A value is judged by its start, and read to its end only if it is kept. That keeps the search linear."""
@@ -33,7 +34,7 @@ _BODY = {
     "'''": re.compile(r"(?:[^']++|'(?!'')){0,64}+"),
 }
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token|api-?key|bot|key|ssws|negotiate|ntlm|splunk|oauth) +(?=\S)")
-_CONCATENATION = re.compile(r"""\s*[+.,%&)]\s|\s*\+\s*[a-z][\w.]{0,30}\s*\+\s*["']|[,)\]};]+(?:\s|\Z)""")
+_CONCATENATION = re.compile(r"""\s*[+.,%&)]\s|\+[a-z][\w.]{0,30}\)|\s*\+\s*[a-z][\w.]{0,30}\s*\+\s*["']|[,)\]};]+(?:\s|\Z)""")
 _RUN = re.compile(r"[^\s\0]*+")
 _NEXT_FIELD = re.compile(
     r"""[;&,](?:(?:id|v|[A-Za-z_][a-z_.]{2,})(?: ?[A-Z][a-z]*){0,2}=|["'])|</\w|\\[n"]|\\\Z"""
@@ -79,23 +80,13 @@ class Mention:
         return "".join(words).isalpha() and is_prose(" ".join(words), quoted=False)
 
     def can_be_secret(self, value: str) -> bool:
-        value = value[:HEAD]
-        if is_stand_in(value.strip()):
-            return False
-        if self.label.certain:
-            too_plain = is_an_example(value) or value[0] == " " or (len(value) < 4 and not value.isalnum())
-            return self.is_password or not (too_plain or (value.isdigit() and len(value) < 4))
-        if self.name.lower().lstrip("-") in ("key", "sig", "signature"):  # any map has keys
-            if self.in_query or self.name.isupper():
-                return looks_random(value, 16)
-            return looks_random(value, 32) and not is_uuid(value)
-        return looks_random(value, 12) and "(" not in value
+        return is_secret(value[:HEAD], self.name, self.label, self.source, self.start)
 
     def literal(self, start: int, end: int) -> list[Span]:
         """Text whose ends are marked."""
         start = self._past_scheme(start)
         value = self.text[start : min(end, start + HEAD)]
-        if not self.can_be_secret(value) or is_a_name(value, self.name) or is_prose(value, quoted=True):
+        if not self.can_be_secret(value) or is_prose(value, quoted=True):
             return []
         if self.label.kind == "bearer_token" and (" " in value or value.lower() in ("token", "secret")):
             return []

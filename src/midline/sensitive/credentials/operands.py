@@ -5,7 +5,7 @@ import re
 from midline.sensitive.credentials import code
 from midline.sensitive.credentials.lines import PREFIX
 from midline.sensitive.credentials.mention import HEAD, OPENING, Mention
-from midline.sensitive.credentials.values import is_a_name, is_prose, mentions_a_secret
+from midline.sensitive.credentials.values import is_prose, mentions_a_secret
 from midline.sensitive.findings import Span
 from midline.sensitive.words import looks_random, reads_as_words
 
@@ -21,11 +21,12 @@ _CONNECTION_VALUE = re.compile(r"""\{(?:[^}\n]|\}\}){1,200}\}(?=;|\s|\Z|")|[^;\n
 _NUMBER = re.compile(r"\d{4,64}(?=\s*(?:[,}\]]|\Z)|\s*\n)")
 _REST_OF_LINE = re.compile(r"(?:[ \t](?![#;]|//)[^\s\0]{1,64}+){1,12}(?=[ \t]*(?:[#;\n]|\r\n|\Z))")
 
+_END_OF_CODE = re.compile(r"[ \t]*(?:[\r\n{]|//|/\*|\Z)")
 _COMMAND = re.compile(r"\s(?:-|\.?/|\\|&&|psql|mysql|python|node|npm|docker|make|go|java|ba?sh|curl|pg_)|=")
 _PLAIN = re.compile(r"[\W_]*(?:[A-Za-z][a-z]*(?:[-_.][a-z]+)*|[A-Z_]+|\d{1,3})\W*")
 _CLAUSE_END = re.compile(r"""[,;)}"']|\s*(?:\n|\Z)|\s+\w+[:=]""")
 _OUTCOME = re.compile(
-    r"(?i)(?:\w{3,}(?:ed|ing)|ok|\w*valid|\w*correct|wrong|unknown|error|success|failure)\W*"
+    r"(?i)(?:\w{3,}(?:ed|ing)|ok|\w*valid|\w*correct|wrong|unknown|error|success|failure)\W*|[a-z]+[!?]+"
 )
 
 
@@ -99,23 +100,26 @@ def _bare(mention: Mention, position: int, operator: str) -> list[Span]:
     ((start, end),) = spans
     value = mention.text[start : min(end, start + HEAD)]
     if start > position:  # after a scheme, such as `Bearer`
-        named = value.lower() in ("token", "secret", "key") or is_a_name(value, mention.name)
+        named = value.lower() in ("token", "secret", "key")
         return [] if named or mention.starts_prose(start) or mention.is_expression(start) else spans
-    if code.is_expression(mention.head(start).split(None, 1)[0], lambda: _is_code(mention, value, operator)):
+    word = mention.head(start).split(None, 1)[0]
+    if operator.endswith(" ") and code.ends_a_declaration(word) and _ends_in_code(mention, start + len(word)):
         return []
-    if mention.name == "pass" and value.isdigit() and len(value) < 4:  # a count of tests
+    if code.is_expression(word, lambda: _is_code(mention, value, operator)):
         return []
     if operator == "=":
-        return [(start, _end_of_variable(mention, value, end))]
+        last = _end_of_variable(mention, value, end)
+        return [(start, last)] if last == end or mention.can_be_secret(mention.text[start:last]) else []
     if operator == ": " and _ANNOTATION.match(mention.text, start):
-        return []
-    if is_a_name(value, mention.name) and not value.islower():
-        return []
-    if mention.name.lstrip("-") in ("PASS", "Pass") and reads_as_words(value):  # a test's result
         return []
     if mention.line.is_blank:
         return _setting(mention, value, start, end)
     return spans if _stands_out(mention, value, end, operator) else []
+
+
+def _ends_in_code(mention: Mention, end: int) -> bool:
+    """A log line or a sentence goes on after `password: letmein,`."""
+    return _END_OF_CODE.match(mention.text, end) is not None or mention.text[end - 1] == ";" or mention.in_code()
 
 
 def _is_code(mention: Mention, value: str, operator: str) -> bool:
@@ -146,7 +150,9 @@ def _setting(mention: Mention, value: str, start: int, end: int) -> list[Span]:
     if is_prose(value + following, quoted=False) and reads_as_words(value):
         return [(start, end)] if re.search(r"[a-z]\d", value) else []
     more = _REST_OF_LINE.match(mention.text, end)
-    return [(start, more.end() if more and not re.search(r"[:=(|]", more[0]) else end)]
+    if more is None or re.search(r"[:=(|]", more[0]):
+        return [(start, end)]
+    return [(start, more.end())] if mention.can_be_secret(value + more[0]) else []
 
 
 def _stands_out(mention: Mention, value: str, end: int, operator: str) -> bool:

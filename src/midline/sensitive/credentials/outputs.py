@@ -3,7 +3,9 @@
 import re
 
 from midline.sensitive.credentials.calls import Printed, printed_by
-from midline.sensitive.credentials.values import is_stand_in, looks_chosen, might_be_ordinary
+from midline.sensitive.credentials.labels import CLEAR
+from midline.sensitive.credentials.looks import looks_chosen, might_be_ordinary
+from midline.sensitive.credentials.values import is_stand_in
 from midline.sensitive.findings import Finding
 from midline.sensitive.layers import search_strings
 from midline.sensitive.words import looks_random
@@ -79,7 +81,7 @@ def _in_lines(text: str, printed: list[Printed]) -> list[Finding]:
     for item, line in pairs:
         match = item.pattern.fullmatch(text, *line.span("line"))
         for group, (name, label) in enumerate(item.secrets, 1) if match else ():
-            if match and _is_secret(match[group], surely=in_step and label.certain):
+            if match and _is_secret(match[group], surely=in_step and label.strength == CLEAR):
                 doubtful = might_be_ordinary(match[group])
                 found.append(Finding(*match.span(group), label.kind, name, doubtful=doubtful))
     return found

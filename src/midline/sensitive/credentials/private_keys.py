@@ -2,9 +2,11 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from midline.sensitive.findings import Shape, Span
+from midline.sensitive.credentials.code import Source
+from midline.sensitive.credentials.hints import Hits
+from midline.sensitive.findings import Finding, Shape, Span
 from midline.sensitive.words import looks_random
 
 _NAME = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
@@ -21,9 +23,32 @@ _WHOLE = Shape(
 _LINE = rf"""(?<!{_BASE64})(?P<line>{_BASE64}++)(?=(?:\\++[nr])*+(?:["'`]|[ \t\r\\|]*+(?:\n|\Z)))"""
 _PIECE = re.compile(rf"(?P<header>\+?{_HEADER})|(?P<footer>\+?{_FOOTER})|{_LINE}")
 _LONGEST_GAP = 240
+_REACH = 2**15  # more than the longest key, with each of its lines dressed
+
+PEM_MARKS = ["PRIVATE KEY-----", "PRIVATE KEY BLOCK-----"]
 
 
-def in_pem(text: str) -> Iterator[Span]:
+def in_pem(source: Source, hits: Hits) -> Iterator[Finding]:
+    return _near(hits, source.text, _in_pem)
+
+
+def in_base64(source: Source, hits: Hits) -> Iterator[Finding]:
+    return _near(hits, source.text, _in_base64)
+
+
+def _near(hits: Hits, text: str, detect: Callable[[str], Iterator[Span]]) -> Iterator[Finding]:
+    """What `detect` finds in each stretch of the text that is within reach of a hit."""
+    stretches: list[list[int]] = []
+    for hit in hits:
+        if not stretches or hit - _REACH > stretches[-1][1]:
+            stretches.append([max(0, hit - _REACH), 0])
+        stretches[-1][1] = hit + _REACH
+    for first, last in stretches:
+        for start, end in detect(text[first:last]):
+            yield Finding(first + start, first + end, "private_key")
+
+
+def _in_pem(text: str) -> Iterator[Span]:
     """A plain key is one finding. Any other is one for each line, so that what dresses them stays."""
     yield from _WHOLE(text)
     lines: list[Span] = []
@@ -68,7 +93,7 @@ BASE64_MARKS = [
 _BLOCK = re.compile(r"(?<![A-Za-z0-9+/])(?:[A-Za-z0-9+/]{64,76}+\r?\n)*+[A-Za-z0-9+/]*+=*")
 
 
-def in_base64(text: str) -> Iterator[Span]:
+def _in_base64(text: str) -> Iterator[Span]:
     for block in _BLOCK.finditer(text):
         if len(block[0]) >= 60:
             encoded = block[0].rstrip()

@@ -1,30 +1,34 @@
 """Every way of finding a credential. Where two find the same text, the earlier one names its kind."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from midline.sensitive.credentials import assignments, columns, labels, private_keys
-from midline.sensitive.credentials.places import PLACES, in_cookie_headers, in_kubernetes_secrets
+from midline.sensitive.credentials import assignments, columns, cookies, labels, private_keys
+from midline.sensitive.credentials.code import Source
+from midline.sensitive.credentials.commands import COMMANDS
+from midline.sensitive.credentials.hints import Hits, in_any_case
+from midline.sensitive.credentials.kubernetes import in_kubernetes_secrets
+from midline.sensitive.credentials.places import PLACES
+from midline.sensitive.credentials.sentences import SUBJECTS
 from midline.sensitive.credentials.tokens import TOKENS
-from midline.sensitive.findings import Finder, of_kind
+from midline.sensitive.findings import Finding
 
 
 class Rule(NamedTuple):
-    find: Finder
+    find: Callable[[Source, Hits], Iterable[Finding]]
     hints: Sequence[str]
-    """Text without any of these, in any case, has nothing to find. Looking for them is far faster."""
+    """The rule looks only where one of these stands, in exactly this spelling."""
 
 
-def _rules() -> Iterator[Rule]:
-    yield Rule(of_kind("private_key", private_keys.in_pem), ["PRIVATE KEY"])
-    yield Rule(of_kind("private_key", private_keys.in_base64), private_keys.BASE64_MARKS)
-    yield from (Rule(of_kind(token.kind, token.detector()), token.prefixes) for token in TOKENS)
-    yield Rule(assignments.after_labels, labels.KEYWORDS)
-    yield from (Rule(place.find, place.hints) for place in PLACES)
-    yield Rule(in_cookie_headers, ["cookie", "curl "])
-    yield Rule(columns.under_headings, ["pass", "pwd", "secret", "token", "key"])
-    yield Rule(columns.in_insert_statements, ["insert into"])
-    yield Rule(in_kubernetes_secrets, ["kind: secret", '"secret"'])
-
-
-RULES = tuple(_rules())
+def rules() -> Iterator[Rule]:
+    yield Rule(private_keys.in_pem, private_keys.PEM_MARKS)
+    yield Rule(private_keys.in_base64, private_keys.BASE64_MARKS)
+    yield from (Rule(token.find, token.prefixes) for token in TOKENS)
+    yield Rule(assignments.after_labels, in_any_case(*labels.KEYWORDS))
+    yield from (Rule(place.find, place.hints) for place in (*PLACES, *COMMANDS))
+    yield from (Rule(subject.find, subject.hints) for subject in SUBJECTS)
+    yield Rule(cookies.in_headers, cookies.HEADER_HINTS)
+    yield Rule(cookies.in_objects, cookies.OBJECT_HINTS)
+    yield Rule(columns.under_headings, columns.HEADING_HINTS)
+    yield Rule(columns.in_insert_statements, in_any_case("insert into"))
+    yield Rule(in_kubernetes_secrets, ["kind: Secret", '"Secret"'])

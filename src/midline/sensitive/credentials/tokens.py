@@ -1,13 +1,16 @@
 """Tokens whose issuers give them a prefix, so that they can be recognised anywhere."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from midline.sensitive.findings import Detector, Shape
+from midline.sensitive.credentials.code import Source
+from midline.sensitive.credentials.hints import Hits, compiled
+from midline.sensitive.findings import Finding
 
 # A token starts at a word's edge, or after an escape as logs and URLs write them.
 _EDGE = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+_LONGEST_LEAD = 80
 
 
 class Token(NamedTuple):
@@ -23,23 +26,38 @@ class Token(NamedTuple):
     lead: str = ""
     """The pattern of what comes before the prefix, for the few that have their mark in the middle."""
 
-    def detector(self) -> Detector:
+    def find(self, source: Source, hits: Hits) -> Iterator[Finding]:
+        text, done = source.text, 0
         prefixes = "|".join(map(re.escape, self.prefixes))
-        return Shape(f"(?a){_EDGE}{self.lead}(?:{prefixes})(?:{self.rest})", _is_generated)
+        from_prefix = compiled(f"(?a){'' if self.lead else _EDGE}(?:{prefixes})(?:{self.rest})").match
+        for hit in hits:
+            if hit >= done and (found := from_prefix(text, hit)):
+                start, done = self._start(text, hit), found.end()
+                if start is not None and _is_generated(text[start:done]):
+                    yield Finding(start, done, self.kind)
+
+    def _start(self, text: str, prefix: int) -> int | None:
+        if not self.lead:
+            return prefix
+        lead = compiled(rf"(?a){_EDGE}{self.lead}\Z").search(text, max(0, prefix - _LONGEST_LEAD), prefix)
+        return lead.start() if lead else None
 
 
 def issuers_of(value: str) -> tuple[str, ...]:
     """The domains of the service that issued a token, or none if its shape does not say."""
-    rows = (token for token in TOKENS if any(prefix in value for prefix in token.prefixes))
-    return next(
-        (token.issuers for token in rows if any(start == 0 for start, _ in token.detector()(value))), ()
-    )
+    for token in TOKENS:
+        hits = [value.find(prefix) for prefix in token.prefixes if prefix in value]
+        if hits and any(finding.start == 0 for finding in token.find(Source(value), hits)):
+            return token.issuers
+    return ()
 
 
 def _is_generated(value: str) -> bool:
     """Tell a token from an identifier, or from an example such as `sk-xxxxxxxx`."""
     if value.startswith(("AKIA", "ASIA")):
         return True
+    if re.fullmatch(r"[a-z_.-]*+(?:[A-Z][a-z]{2,}+){3,}+\d*", value):
+        return False
     return any(map(str.isdigit, value)) or (value != value.lower() and value != value.upper())
 
 
@@ -170,12 +188,12 @@ TOKENS = (
     _key("discord.com/api/webhooks/ discordapp.com/api/webhooks/", r"\d{17,20}/[\w-]{60,}"),
     _key(":AA", _URL_SAFE + "{32,33}" + _END, "api.telegram.org", lead=r"(?:bot)?\d{8,10}"),
     _key(".G", r"[\w-]{5}\.[\w-]{27,38}" + _END, lead=r"[MNO][DTjz][\w-]{22,24}"),  # Discord's bots
-    _key("EAA", r"(?=\w{0,200}Z[ABCD])[A-Za-z0-9]{90,}(?![\w+/=-])", "graph.facebook.com", lead="(?<![+/])"),
-    _key("AAAAAAAAAAAAAAAAAAAAA", r"[A-Za-z0-9%]{20,70}%3D[A-Za-z0-9]{40,}", "api.x.com api.twitter.com"),
+    _key("EAA", r"(?<![+/]EAA)(?=\w{0,200}Z[ABCD])[A-Za-z0-9]{90,400}+(?![\w+/=-])", "graph.facebook.com"),
+    _key("AAAAAAAAAAAAAAAAAAAAA", r"(?!A{20})[A-Za-z0-9%]{20,70}%3D[A-Za-z0-9]{40,}", "api.x.com api.twitter.com"),
     _key("SK", _HEX + "{32}" + _END, "api.twilio.com"),
     _key("SG.", r"[\w-]{20,30}\.[\w-]{40,}", "api.sendgrid.com", kind="sendgrid_key"),
     _key("-us", r"\d{1,2}" + _END, "api.mailchimp.com", lead=_HEX + "{32}"),
-    _key("key-", _HEX + "{32}" + _END, "api.mailgun.net api.eu.mailgun.net", lead="(?<![_-])"),
+    _key("key-", "(?<![_-]key-)" + _HEX + "{32}" + _END, "api.mailgun.net api.eu.mailgun.net"),
     _key("xkeysib- xsmtpsib-", _HEX + r"{64}-\w{16}", "api.brevo.com"),
     _key("re_", r"(?=\w{0,32}\d)[A-Za-z0-9]{8}_[A-Za-z0-9]{24}" + _END, "api.resend.com"),
     _key("mlsn.", _HEX + "{64}", "api.mailersend.com"),
@@ -184,7 +202,7 @@ TOKENS = (
     _key("whsec_", _BASE64 + "{20,}=*", kind="stripe_key"),
     _key("shpat_ shpss_ shpca_ shppa_", "[0-9a-fA-F]{32,}"),  # Shopify
     _key("sq0atp- sq0csp-", _URL_SAFE + "{22,}", "connect.squareup.com"),
-    _key("EAAA", _URL_SAFE + "{60}(?![\\w+/=-])", "connect.squareup.com", lead="(?<![+/])"),
+    _key("EAAA", r"(?<![+/]EAAA)(?!A)[\w-]{60}(?![\w+/=-])", "connect.squareup.com"),
     _key("access_token$production$", r"[a-z0-9]{16}\$" + _HEX + "{32}", "braintreegateway.com"),
     _key("access-production- access-development- access-sandbox-", _UUID, "plaid.com"),
     _key("APP_USR-", r"\d{10,20}-\d{6}-[0-9a-f]{32}-\d{6,12}", "api.mercadopago.com"),
@@ -203,7 +221,7 @@ TOKENS = (
     _key("CFPAT-", _URL_SAFE + "{40,}", "api.contentful.com"),
     _key("tfp_", r"\w{50,}", "api.typeform.com"),
     _key("ATTA", "[0-9a-fA-F]{64,}", "api.trello.com"),
-    _key("sk.eyJ", r"[\w-]{20,}\.[\w-]{20,}", "api.mapbox.com"),
+    _key("sk.eyJ", r"[\w-]{20,400}+\.[\w-]{20,}", "api.mapbox.com"),
     _key("!AQ !AR", r"[\w.]{80,}", lead="00D" + _ALNUM + "{12}"),  # Salesforce
-    _key("eyJ", r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{16,}", kind="jwt", lead="(?<![_-])"),
+    _key("eyJ", r"(?<![_-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{16,}", kind="jwt"),
 )

@@ -16,6 +16,8 @@ _STAND_IN = re.compile(
     r"""(?x)
     # Blanked out or shortened
       [\W_]{0,3}\Z | :?[*•●.#_xX-]{3,}\Z | [\w.-]{0,16}?(?:\*{3,}|\.\.\.|…|x{5,}|X{5,})[\w-]{0,8}[,`]?\Z
+    | \\(?:0|[nrt])\Z | <[A-Za-z][a-z]+\Z | \d+/[smhd]\b | (?i:abcdefghijklmnop) | (?P<same>\w)(?P=same){11,}\Z
+    | &lt;.*&gt;\Z | your[a-z]*(?:key|token|secret|password)\Z | -----BEGIN[A-Z\ ]+-----[\\n\s]*(?:[<.\[$]|\Z)
     | REDACTED_ | \[(?i:hidden|redacted|filtered|masked|\w+\ removed) | \((?:sensitive|known\ after|not\ set)
     # To be filled in
     | (?i: (?:\w{1,8}[-_])?(?:your|insert|replace)[-_\ ][a-z_\ -]+\Z | [a-z_\ -]+[-_\ ]here\Z )
@@ -25,7 +27,7 @@ _STAND_IN = re.compile(
     # Where the secret is kept
     | (?:https?|file|op|vault|s3|gs|ref\+\w+):// | (?:arn|env|file|vault|secret|ssm|kms): | ENC[\[(]
     | os\.environ/ | projects/[\w-]+/ | @Microsoft\.KeyVault
-    | !(?:Ref|Sub|GetAtt|Join|ImportValue|vault|secret|env)\b
+    | !(?:Ref|Sub|GetAtt|Join|ImportValue|vault|secret|env|unsafe)\b
     # A version, a colour, a module, a constant or a rule, under a name that only sounds secret
     | [\^~<>=]{0,2}\d{1,3}(?:\.[\dx]{1,6}){2,}(?:-[a-z]+[.\d]*)?\Z
     | [\^~<>=]{0,2}\d\.\d+\Z | \#[0-9A-Fa-f]{6}\Z
@@ -36,10 +38,10 @@ _STAND_IN = re.compile(
 # Random symbols can form any of these by chance, so the rest of the value has to read as words.
 _TEMPLATE = re.compile(
     r"""(?x)
-      \$\{\w | \$\([\w<] | \{\{.*\}\} | \A\$?\{\{ | \{% | <%= | \#\{\w | \{[\w.\[\]()'":!]*\} | =[{%]
+      \$\{\w | \$\([\w<] | \{\{.*\}\} | \A\$?\{\{ | \{\{\Z | \{% | <%= | \#\{\w | \{[\w.\[\]()'":!]*\} | =[{%]
     | \A<[^<>]+>\Z | \A<[a-z]+(?:\Z|>) | \A\{[a-z_]+[\w.(\[]*(?:\Z|[(\[])
     | \A\$(?:[A-Z_][A-Z0-9_]*|[A-Za-z_]+|\d)(?:\Z|[\s:/\["',;)$]|->|\.[a-z])
-    | \A%(?:\(\w+\))?[sdrvq]\Z | \A%\w+\( | \A(?P<mark>[%@]|__)\w+(?P=mark)\Z
+    | \A%(?:\(\w+\))?[sdrvq]\Z | \A%\w+\( | \A(?P<mark>[%@$]|__)\w+(?P=mark)\Z
     | \A(?:~|\.{1,2})?/[\w.-] | \A[A-Z]:\\ | \A[\w./-]+\.(?:pem|key|json|txt|p12|crt|ya?ml)\Z
     """
 )
@@ -47,6 +49,9 @@ _SECRET_WORD = re.compile(r"(?i)pass|pwd|secret|token|key|auth|cred")
 _INSTRUCTION = re.compile(
     r"(?i)\b(?:pass(?:word|phrase|wort|e)s?|contraseña|token|secret|key|required|invalid|must|characters)\b"
 )
+_NAME = re.compile(r"[A-Za-z_$@#][A-Za-z_.:/-]*+(?:\d{1,3}[A-Z_.-][A-Za-z_.-]++|(?:(?<=[_.-])|(?<=[_.-]v))\d)?")
+_BOASTS = word_set("super very top strong secure my not change")  # as in `my-super-secret`
+_MADE_UP = word_set("secret jwt signing encryption hmac")
 _EXAMPLE_WORDS = word_set("dummy example fake mock placeholder sample stub test")
 _WORDS_FOR_A_TOKEN = word_set("access api auth client key refresh secret token value")
 _FUNCTION_WORDS = word_set(
@@ -56,7 +61,7 @@ _FUNCTION_WORDS = word_set(
 
 def is_stand_in(value: str) -> bool:
     """Whether it is nothing, a mask, an example, a hash or a reference to where the secret is kept."""
-    if is_scrambled(value) and not value.startswith(("${", "http")) and not re.match(r"\$\w+\$", value):
+    if is_scrambled(value) and not value.startswith(("${", "#{", "http")) and not re.match(r"\$\w+\$", value):
         return False
     if value.lower() in _NOTHING or _STAND_IN.match(value):
         return True
@@ -65,7 +70,7 @@ def is_stand_in(value: str) -> bool:
 
 
 def _is_spoken(value: str, template: re.Match[str]) -> bool:
-    if template[0].startswith(("${", "$(", "{{")) and template.start() == 0:
+    if template[0].startswith(("${", "$(", "{{", "#{")) and template.start() == 0:
         return True
     words = re.findall(r"[^\W_]+", value)
     return reads_as_words(value) and (
@@ -73,20 +78,26 @@ def _is_spoken(value: str, template: re.Match[str]) -> bool:
     )
 
 
-def is_a_name(value: str, label: str) -> bool:
-    """Whether it is what a field, header or variable is called: `TOKEN_HEADER = "x-auth-token"`."""
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z_.:-]*", value) or not _SECRET_WORD.search(value):
+def is_a_name(value: str, label: str, *, is_password: bool = False) -> bool:
+    """Whether it is what a field, a header or an event is called: `TOKEN_HEADER = "x-auth-token"`."""
+    if not _NAME.fullmatch(value) or not reads_as_words(value):
         return False
     words, own = words_of(value), words_of(label.rpartition(".")[2])
-    if len(words) == 1:
-        return words == own and not (label.islower() and value.islower())
-    return reads_as_words(value) and (
-        value.isupper() or words[0] == "x" or words[-2:] == own[-2:] or _has_run(words, own)
-    )
+    if len(words) < 2:
+        return words == own or (not is_password and set(words) <= set(own))
+    if value.isupper() or words[0] == "x" or words[-2:] == own[-2:]:
+        return True
+    if not _BOASTS.isdisjoint(words):
+        return False
+    if is_password or (len(own) > 1 and is_made_up(label)):
+        is_variable = label.isupper() and not re.search(r"\.|[a-z][A-Z]", value)
+        return mentions_a_secret(value) and not is_variable
+    return True
 
 
-def _has_run(words: list[str], run: list[str]) -> bool:
-    return len(run) > 1 and " ".join(run) in " ".join(words)
+def is_made_up(label: str) -> bool:
+    """Whether people invent such a secret, often out of words. An API's key is issued to them."""
+    return not _MADE_UP.isdisjoint(words_of(label))
 
 
 def is_prose(value: str, *, quoted: bool) -> bool:
@@ -114,27 +125,3 @@ def is_a_small_word(value: str) -> bool:
 
 def mentions_a_secret(name: str) -> bool:
     return _SECRET_WORD.search(name) is not None
-
-
-_CHOSEN = re.compile(r"(?=.*[^\W\d_])(?=.*(?:\d|[!@#$%^&*+?~].|\w[!@#$%^&*]\Z))\S{6,}")
-_NAME_OR_NUMBER = re.compile(
-    r"[a-z]+\d?(?:[-_./:]+(?:[a-z]+\d?|v?\d{1,3}))+|[A-Z]+(?:_[A-Z\d]+)+|[\d.,]{1,7}|[\w-]+\.[a-z]{1,4}"
-)
-_CODE_LIKE = re.compile(
-    r"[\w$.]+(?:[(\[<].*[)\]>(\[]|\?\.\S+)?!?[;,]|[\w$.]+[(\[<].*[)\]>]|[\w$]+(?:\.[\w$]+)+!?"
-)
-
-
-def looks_chosen(value: str) -> bool:
-    """Whether it is built as people build passwords, of letters with digits or symbols: `Kumo4821x`."""
-    return _CHOSEN.fullmatch(value[:256]) is not None and not _NAME_OR_NUMBER.fullmatch(value[:256])
-
-
-def might_be_ordinary(value: str) -> bool:
-    """Whether it could also be a word, a name, a number or code, and so mean something else elsewhere."""
-    value = value[:256]
-    if re.fullmatch(r"[a-z]+(?:[ -][a-z]+){3,}|\d{8,}", value):  # a passphrase, or a long number
-        return False
-    if looks_chosen(value) and not _CODE_LIKE.fullmatch(value):
-        return False
-    return reads_as_words(value)

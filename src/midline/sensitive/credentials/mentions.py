@@ -1,0 +1,72 @@
+"""Finding the labels in a text that may have a value.
+
+Nearly every keyword is part of code or of a sentence, and a glance at what follows it shows that. So one pattern
+sorts those out before any syntax is read. It has to let through all that the readers in `assignments` accept.
+"""
+
+import re
+import string
+from collections.abc import Iterator
+
+from midline.sensitive.credentials.code import Source
+from midline.sensitive.credentials.hints import Hits, compiled
+from midline.sensitive.credentials.labels import CLEAR, WEAK, Label, label_of
+from midline.sensitive.credentials.mention import Mention
+
+_LONGEST_NAME = 80
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
+# What is made of a name's characters and is no part of it: an escape, or `grep`'s file and line.
+_GLUED = re.compile(r"(?<=\\)[nrt]|(?<=%)(?:3F|26|5B)|[\w.-]*?-\d+-")
+
+_CLOSER = r"""["'`\]*]{0,3}+[ \t]{0,120}+"""  # of a quoted key, a subscript or bold text
+_PLAIN_CODE = r"""[ =]{0,3}+(?:[Ss]tring\b|str\b|await |new |this\.|self\.|[a-zA-Z_.]++\()(?![^\n]{0,40}["'`\d])"""
+_RANDOM_RUN = r"""(?:[^\s"',;\d]{0,40}+\d(?:(?<=[^\s"'(=]{4})|[^\s,;)]{3})|(?![A-Z]?[a-z]++[A-Z_./-][a-z]{2})[\w+/-]{16})"""
+
+# After any label: something that may be generated, at most two words on, or a structure that may hold it.
+_FOR_ANY_LABEL = (
+    rf"(?:%[35]D|{_CLOSER}(?:[:=?+|<>,(\uff1a\u2502]|(?<=[ \t])))"
+    rf"(?:[^\w\n]{{0,130}}+[A-Za-z]{{1,12}}+){{0,2}}?[^\w\n]{{0,130}}+{_RANDOM_RUN}",
+    r"""["']? ?[:=] ?[\[({]\s{0,80}+(?:["'#]|[\w-]++[:,\]]|[^\n]{0,60}[\t:→|+])""",  # a list or a map
+    r"""["']?: ?[|>]?[+-]?\r?\n""",  # YAML's lines below
+    r"""(?:\]?["'](?!:)(?: \{)?|</|\r?\n)(?=[^{}]{0,160}?(?:[vV]alue|default)|["']? ?[}/])""",  # a name with its value
+)
+# After a clear label, where any word can be the value.
+_FOR_A_CLEAR_LABEL = (
+    rf"{_CLOSER}(?:[?!]?[:=]|[?+|]=|\|\||\?\?|<-|[>|\uff1a\u2502]|or [\"']|%[35]D)(?!{_PLAIN_CODE})",
+    r"""(?:["'],\s{0,40}+(?:[^\n]{0,40}? - |default=)?|\()b?["']""",  # an argument
+    r"""(?:\[\w{0,8}\]| string| As String| \{ get;[ a-z;]{1,8}\}| \w++) ?=""",  # a type, or an attribute
+    r"""["']?[ \t]{1,120}+[NE]?["'`]""",  # a string after a space
+    r"""[ \t]{1,120}+[^\s-]\S{0,256}+(?:[ \t]*+(?:[\r\n#;|]|\Z)| (?:machine|account|login))""",  # a last word
+    r"""(?:(?<=-password)|(?<=-passwd)|(?<=pass)|(?<=-secret)|(?<=-key)|(?<=-token))\s++(?:[^\s-]|- )""",  # a flag
+)
+_REST_OF_NAME = (
+    rf"(?a)[\w.-]{{1,70}}+(?=(?P<any>{'|'.join(_FOR_ANY_LABEL)})|(?P<clear>{'|'.join(_FOR_A_CLEAR_LABEL)})|)"
+)
+
+
+def mentions(source: Source, hits: Hits) -> Iterator[Mention]:
+    """A mention for each name with a keyword at one of the hits, if it is a label and a value may follow."""
+    text, done, rest_of_name = source.text, 0, compiled(_REST_OF_NAME).match
+    for hit in hits:
+        if hit < done or (rest := rest_of_name(text, hit)) is None:
+            continue
+        done = rest.end()
+        if rest.lastgroup is None:
+            continue
+        start = _start_of_name(text, hit)
+        name = text[start:done]
+        if len(name) >= _LONGEST_NAME or (label := label_of(name)) is None:
+            continue
+        if rest.lastgroup == "any" or source.wary or _takes_words(name, label):
+            yield Mention(source, start, name, label)
+
+
+def _takes_words(name: str, label: Label) -> bool:
+    return label.strength == CLEAR or (label.strength == WEAK and (label.kind == "password" or name.isupper()))
+
+
+def _start_of_name(text: str, keyword: int) -> int:
+    reach = keyword - _LONGEST_NAME if keyword > _LONGEST_NAME else 0
+    start = reach + len(text[reach:keyword].rstrip(_NAME_CHARACTERS))
+    glued = _GLUED.match(text, start, keyword) if start < keyword else None
+    return glued.end() if glued else start

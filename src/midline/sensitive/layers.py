@@ -10,6 +10,7 @@ from midline.sensitive.escapes import COLOUR, DEEPEST, ESCAPE, STRING_BODY, has_
 from midline.sensitive.findings import Finder, Finding, Span
 
 _BETWEEN = "\n\0\n"  # no value runs across it
+_SHORTEST_PIECE = 3  # an escape by itself hides nothing
 _PIECE = re.compile(
     rf""""(?P<double>{STRING_BODY['"']})"?|(?<!\w)b?'(?P<single>{STRING_BODY["'"]})'?"""
     r"""|(?P<bare>(?:[^"'\\b]++|\\.|(?<=\w)['b]|b(?!'))++)"""
@@ -67,7 +68,7 @@ def _escaped_pieces(text: str) -> Iterator[tuple[Span, bool]]:
         line_end = text.find("\n", escape.end()) % (len(text) + 1)
         for piece in _PIECE.finditer(text, line_start, line_end):
             group = piece.lastgroup or 0
-            if ESCAPE.search(text, *piece.span(group)):
+            if "\\" in piece[group] and len(piece[group]) >= _SHORTEST_PIECE and ESCAPE.search(piece[group]):
                 yield piece.span(group), group != "bare"
 
 

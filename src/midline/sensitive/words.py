@@ -21,6 +21,8 @@ _SHORT_WORDS = word_set(
 )
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _IDENTIFIER = re.compile(r"_*[a-z]{1,14}(?:[_.][a-z]{1,14})+")
+_CHUNK = re.compile(r"[^\W_]+")
+_TWO_NUMBERS = re.compile(r"[^0-9]*+[0-9]++[^0-9]++[0-9]")
 _RARE_SYMBOLS = frozenset("!@#$%^&*+?~;{}<>")
 _SAMPLE = 256
 
@@ -39,12 +41,14 @@ def spoken_share(text: str) -> float:
     if _IDENTIFIER.fullmatch(text[:_SAMPLE]):
         return 1
     spoken = total = 0
-    for chunk in re.findall(r"[^\W_]+", text[:_SAMPLE]):
-        runs = words_of(chunk)
+    for chunk in _CHUNK.findall(text[:_SAMPLE]):
         total += len(chunk)
+        if len(chunk) > 4 and _TWO_NUMBERS.match(chunk):
+            continue
+        runs = words_of(chunk)
         if len(chunk) <= 4 or (chunk.isdigit() and len(chunk) <= 8):
             spoken += len(chunk) * (len(runs) <= 2)
-        elif sum(map(str.isdigit, runs)) <= 1 and len(chunk) >= 3.4 * len(runs) - 1:
+        elif len(chunk) >= 3.4 * len(runs) - 1:
             spoken += sum(len(run) for run in runs if _is_word(run))
     return spoken / total if total else 1
 
@@ -67,7 +71,7 @@ def looks_random(text: str, shortest: int = 8) -> bool:
 def is_scrambled(text: str) -> bool:
     """Whether it is a password generator's mix of symbols, which can look like any syntax by chance."""
     text = text[:_SAMPLE]
-    if len(text) < 16 or re.search(r"""[\s"'\\]|\A[$#]?[{<][\w.-]+[}>]\W?\Z""", text):
+    if len(text) < 16 or text.isalnum() or re.search(r"""[\s"'\\]|\A[$#]?[{<][\w.-]+[}>]\W?\Z""", text):
         return False
     symbols = len(_RARE_SYMBOLS.intersection(text))
     if symbols < 2 and not re.search(r"[(\[{]", text):

@@ -28,6 +28,7 @@ _OPERATOR = re.compile(
     (?:\*\*(?=\ ))? [ \t]{0,120}+
     """
 )
+_OPENS_A_COLLECTION = ("[", "(", "{", "\r", "\n", "#", "//")
 _REPLACEMENT = re.compile(r"""["']?(?: -> |\r?\n\+[ \t]*"?value"?: )""")  # a plan or a diff has old and new
 
 _ELEMENT = re.compile(
@@ -89,7 +90,7 @@ def _assigned(mention: Mention) -> list[Span]:
     found = _OPERATOR.match(mention.text, mention.end)
     if found is None:
         return []
-    if listed := in_collection(mention, found.end()):
+    if mention.text.startswith(_OPENS_A_COLLECTION, found.end()) and (listed := in_collection(mention, found.end())):
         return listed
     operator = found["operator"]
     if found[0] == ":" and re.search(r"[\w/][/:]\Z", mention.line.text[-2:]) and not mention.line.is_blank:

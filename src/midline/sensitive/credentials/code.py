@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from midline.sensitive.credentials.values import mentions_a_secret
-from midline.sensitive.words import is_scrambled, looks_random, reads_as_words, spoken_share, words_of
+from midline.sensitive.words import is_scrambled, looks_random, reads_as_words, spoken_share
 
 _STRETCH = _NEARBY = 256
 _CODE = re.compile(
@@ -23,8 +23,10 @@ _OWNERS = re.compile(
     r"|params|props|req|request|ctx|secrets|user|each|random_\w+|aws_\w+|azurerm_\w+|google_\w+)(?:\.|::|->)"
 )
 _KEYWORDS = frozenset({"await", "new", "not", "lambda", "function", "async", "typeof", "yield", "if", "try", "void", "match"})
-_TELLING_WORDS = frozenset({"password", "secret", "token", "key", "auth", "credential", "credentials"})
-_NO_SYNTAX = re.compile(r"[\w)\]][@#$%^&*+!]+[\w(]|[(\[][@#%^+=]|(?<!\[)[)\]][\w!@#$%^&]")
+_TELLING = re.compile(r"[Pp]assword|[Ss]ecret|[Tt]oken|[Cc]redential|(?:\b|_)(?:key|auth)(?![a-z])|(?:Key|Auth)(?![a-z])")
+_NO_SYNTAX = re.compile(  # before any string
+    r"""[^"'`]*?(?:[\w)\]][@#$%^&*+!]+[\w(]|[(\[][@#%^+=]|(?<!\[)[)\]][\w!@#$%^&])"""
+)
 # How an expression starts that is more than a name: a cast, a list, a call, a member. No password's symbols follow.
 _STRUCTURE = re.compile(
     r"""(?x) (?![^"'`]*?[@\#%^~]) (?: [&*]?[(\[{] | ![\w(] | /.*/\. | \$?[A-Za-z_]\w*+ (?:!?[(\[]|[<>]|::|\?\.|->)
@@ -35,10 +37,10 @@ _ENDS_A_DECLARATION = re.compile(
     r"(?:(?:[A-Za-z][a-z]{0,20}+(?:\d{1,3}(?=[A-Z]))?+|_)++(?:(?<=[UIF])\d{1,2}|(?<=int|oat)\d\d?)?|[uif]\d{1,3})"
     r"(?:\[\])*+[?!]?[;,)]++"
 )
-_CMDLET = re.compile(r"(?:Get|Read|New|Convert(?:To|From))-[A-Z]")
 _TYPE = re.compile(
     r"(?:Secret|Option|Union|Annotated|Mapped|Maybe|List|Dict|Callable|Literal)(?:Str|[a-z]*[\[<])|\w+Array\b"
     r"|&?\[(?:\](?:byte|string|rune)|[ui]8\b)|&(?:'\w+|mut|str)\b"
+    r"|(?:Get|Read|New|Convert(?:To|From))-[A-Z]"  # PowerShell's commands
 )
 
 
@@ -65,7 +67,7 @@ def ends_a_declaration(word: str) -> bool:
 
 def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
     """Whether `word`, a run without spaces, starts an expression. `in_code` settles the doubtful ones."""
-    if word in _KEYWORDS or _TYPE.match(word) or _CMDLET.match(word):
+    if word in _KEYWORDS or _TYPE.match(word):
         return True
     if _STRUCTURE.match(word) and in_code():
         return True
@@ -84,9 +86,9 @@ def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
             return True
         return (len(word) < 4 or (word[0] in "-/*" and reads_as_words(word))) and in_code()
     name, rest = found[0], word[found.end() :]
-    compound = re.search(r"[._]|::|->", name) is not None
+    compound = not name.lstrip("&*!@:").isalnum()
     generated = spoken_share(name) < 0.3 if compound else not reads_as_words(name)
-    generated &= _TELLING_WORDS.isdisjoint(words_of(name))
+    generated = generated and not _TELLING.search(name)
     if rest[:1] not in "([<{,;:)]}!?|." or (generated and len(name) >= 12):
         return False
     if rest.startswith(("(", "[", "<", "{", "!(")):
@@ -103,7 +105,7 @@ def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
         not compound
         and re.search(r"\D{4}\d|\d\D", name)
         and not re.fullmatch(r"(?:[A-Za-z][a-z]++\d{0,3}+)+[A-Z][a-z]{2,}", name)  # `Web3Provider`
-        and not (rest and _TELLING_WORDS.intersection(words_of(name)))
+        and not (rest and _TELLING.search(name))
     ):
         return False  # `hunter2` is far more often a password than a variable
     return in_code() or (rest[:1] in (",", ")", ";") and mentions_a_secret(name))
@@ -111,5 +113,4 @@ def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
 
 def _is_jumble(word: str) -> bool:
     """Random symbols can begin as a call or a subscript does, but do not go on like one."""
-    code = re.split("[\"'`]", word, maxsplit=1)[0]
-    return is_scrambled(word) or _NO_SYNTAX.search(code) is not None
+    return not word.isalnum() and (_NO_SYNTAX.match(word) is not None or is_scrambled(word))

@@ -80,7 +80,7 @@ COMMANDS = (
         ["echo ", "printf "],
         rf"""\w+ (?:-n |['"]?%s['"]? )?{_value()} ?\|[^\n|]{{0,120}}?(?:{_READS_A_SECRET})""",
     ),
-    Place("password", ["<<<"], rf"<<< ?{_value()}", before=rf"(?:{_READS_A_SECRET})[^\n|]{{0,80}}"),
+    Place("password", [" <<<"], rf" <<< ?{_value()}", before=rf"(?:{_READS_A_SECRET})[^\n|]{{0,80}}"),
     Place("password", ["echo "], rf"""echo ["']?{_USER}([^\s'"|]{{1,256}})["']? ?\| ?(?:sudo )?chpasswd"""),
     Place(
         "password",

@@ -10,7 +10,7 @@ from midline.sensitive.findings import Finding
 _SECRET_KIND = re.compile(r"""\bkind"?: ?"?Secret\b""")
 _DATA = re.compile(r"""\bdata"?: ?\{?""")
 _DATA_ENTRY = re.compile(
-    r"""(?:[^\n"]{0,8}\n[^\n]{0,120}?[ \t]|,? ?)"?([\w.-]{1,128})"?: ?"?"""
+    r"""(?:[^\n"]{0,8}+\n[^\n]{0,120}?[ \t]|,? ?)"?([\w.-]{1,128}+)"?: ?"?"""
     r"""((?:[A-Za-z0-9+/]{4})++(?:[A-Za-z0-9+/]{2,3}=+)?)"""
     r"""(?:"|(?=\r?\n|\Z))"""
 )

@@ -1,7 +1,6 @@
 """What stands before a label on its line."""
 
 import re
-from functools import cached_property
 
 _REACH = 160
 # Time stamps, `git blame`, `grep`'s file names, line numbers, `docker compose`'s services, a diff's signs.
@@ -17,37 +16,32 @@ _OPENS_STRING = re.compile(r"""(?:^|[\s(\[{,:=+])[fbrFBR$@]{0,2}(["'`])(?![,:;)\
 class LineStart:
     """The text of a line up to some position."""
 
+    __slots__ = ("is_blank", "is_indented", "open_quote", "text")
+
     def __init__(self, text: str, position: int) -> None:
-        window = text[max(0, position - _REACH) : position]
+        window = text[position - _REACH if position > _REACH else 0 : position]
         _, line_break, self.text = window.rpartition("\n")
-        self._whole = bool(line_break) or position <= _REACH
-
-    @cached_property
-    def _lead(self) -> str:
-        prefix = PREFIX.match(self.text)
-        return self.text[prefix.end() if prefix else 0 :]
-
-    @property
-    def is_blank(self) -> bool:
-        """Whether only a prefix, a comment sign, a bullet or a word such as `export` is there."""
-        return self._whole and self._lead.lstrip(" \t#;/*-\ufeff").strip() in _OPENERS
-
-    @property
-    def is_indented(self) -> bool:
-        return self._whole and self._lead.startswith(("  ", "\t"))
+        self.open_quote = _open_quote(self.text) if self.text else None
+        """The quote of the string that is open here."""
+        self.is_blank = self.is_indented = False
+        """`is_blank`: only a prefix, a comment sign, a bullet or a word such as `export` is there."""
+        if line_break or position <= _REACH:
+            prefix = PREFIX.match(self.text) if self.text else None
+            lead = self.text[prefix.end() if prefix else 0 :]
+            self.is_blank = lead.lstrip(" \t#;/*-\ufeff").strip() in _OPENERS
+            self.is_indented = lead.startswith(("  ", "\t"))
 
     @property
     def is_at_margin(self) -> bool:
         return self.is_blank and not self.is_indented
 
-    @cached_property
-    def open_quote(self) -> str | None:
-        """The quote of the string that is open here."""
-        for position in sorted((self.text.rfind(quote) for quote in "\"'`"), reverse=True):
-            if position < 0:
-                break
-            nearby = self.text[max(0, position - 3) : position + 2]
-            opener = _OPENS_STRING.search(nearby if position < 3 else "_" + nearby)
-            if opener and opener[1] == self.text[position]:
-                return opener[1]
-        return None
+
+def _open_quote(line: str) -> str | None:
+    for position in sorted((line.rfind('"'), line.rfind("'"), line.rfind("`")), reverse=True):
+        if position < 0:
+            break
+        nearby = line[max(0, position - 3) : position + 2]
+        opener = _OPENS_STRING.search(nearby if position < 3 else "_" + nearby)
+        if opener and opener[1] == line[position]:
+            return opener[1]
+    return None

@@ -10,7 +10,7 @@ _NAME_OR_NUMBER = re.compile(
     r"[a-z]++\d?(?:[-_./:]++(?:[a-z]++\d?|v?\d{1,3}+))++|[A-Z]++(?:_[A-Z\d]++)++|[\d.,]{1,7}|[\w-]++\.[a-z]{1,4}"
 )
 _CODE_LIKE = re.compile(r"[\w$.]++(?:[(\[<].*[)\]>(\[]|\?\.\S+)?!?[;,]|[\w$.]++[(\[<].*[)\]>]|[\w$]++(?:\.[\w$]++)++!?")
-_TOKEN_ALPHABET = re.compile(r"(?a)[\w+/=.~:|%!@#*-]+")
+_TOKEN_ALPHABET = re.compile(r"(?a)[\w+/.~:|%!@#*-]++(?:=++[\w+/.~:|%!@#*-]*+){0,2}")
 _PUBLIC = re.compile(r"0x[0-9a-fA-F]{40}|[A-Z]{1,4}[-\d]{1,10}[A-Z]?|[\d.:,/+-]+[A-Za-z%]{0,3}")
 _THING = r"""(?x)
     # A standard or a product
@@ -39,7 +39,7 @@ def looks_generated(value: str) -> bool:
     value = value[:256]
     if not _TOKEN_ALPHABET.fullmatch(value):
         return is_scrambled(value)
-    return not _PUBLIC.fullmatch(value) and looks_random(value, 16 if value.isalpha() else 8)
+    return not _PUBLIC.fullmatch(value) and looks_random(value[:64], 16 if value.isalpha() else 8)
 
 
 def looks_secret(value: str) -> bool:

@@ -1,7 +1,6 @@
 """One label in a text, and how to read a string or a word that belongs to it."""
 
 import re
-from functools import cached_property
 
 from midline.sensitive.credentials import code
 from midline.sensitive.credentials.evidence import is_secret
@@ -51,15 +50,8 @@ class Mention:
         self.source, self.text = source, source.text
         self.start, self.name, self.label = start, name, label
         self.end = start + len(name)
-        self._line_at = start if line_at is None else line_at
-
-    @cached_property
-    def line(self) -> LineStart:
-        return LineStart(self.text, self._line_at)
-
-    @property
-    def is_password(self) -> bool:
-        return self.label.kind == "password"
+        self.line = LineStart(self.text, start if line_at is None else line_at)
+        self.is_password = label.kind == "password"
 
     @property
     def in_query(self) -> bool:
@@ -68,12 +60,16 @@ class Mention:
     def head(self, position: int) -> str:
         return self.text[position : position + HEAD]
 
+    def run_at(self, position: int) -> str:
+        """The head, up to its first space."""
+        return self._match(_RUN, position, position + HEAD)
+
     def in_code(self) -> bool:
         return not self.line.open_quote and self.source.is_code_near(self.start)
 
     def is_expression(self, position: int) -> bool:
-        words = self.head(position).split(None, 1)
-        return bool(words) and code.is_expression(words[0], self.in_code)
+        run = self.run_at(position)
+        return bool(run) and code.is_expression(run, self.in_code)
 
     def starts_prose(self, position: int) -> bool:
         words = self.head(position).partition("\n")[0].split()[:2]
@@ -114,16 +110,16 @@ class Mention:
         if self.text[position : position + 1] in "\"'`":
             return []
         start = self._past_scheme(position)
-        word = self.word_in(self.head(start))
-        if not self.can_be_secret(word) or is_stand_in(self.head(start)[: len(word) + 1].strip()):
+        run = self.run_at(start)
+        word = self.word_in(run)
+        if not self.can_be_secret(word) or (word != run and is_stand_in(run[: len(word) + 1])):
             return []
         if len(word) > HEAD // 2:
             word = self.word_in(self._match(_RUN, start))
         return [(start, start + len(word))]
 
-    def word_in(self, text: str) -> str:
-        """The start of `text`, up to a space or to where the surrounding syntax takes over again."""
-        word = re.split(r"[\s\0]", text, maxsplit=1)[0]
+    def word_in(self, word: str) -> str:
+        """The start of a run, up to where the surrounding syntax takes over again."""
         if quote := self.line.open_quote:
             word = word.partition(quote)[0]
         if self.line.is_blank and self.name.isupper():

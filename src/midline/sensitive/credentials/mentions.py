@@ -17,17 +17,19 @@ _LONGEST_NAME = 80
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
 # What is made of a name's characters and is no part of it: an escape, or `grep`'s file and line.
 _GLUED = re.compile(r"(?<=\\)[nrt]|(?<=%)(?:3F|26|5B)|[\w.-]*?-\d+-")
+_NEXT_NAME = re.compile(r"""(?:[^\w%-]|%[0-9A-F]{2}){1,8}+([\w.-]{1,80}+)(?![!@#$^&*+?])""")
 
 _CLOSER = r"""["'`\]*]{0,3}+[ \t]{0,120}+"""  # of a quoted key, a subscript or bold text
-_PLAIN_CODE = r"""[ =]{0,3}+(?:[Ss]tring\b|str\b|await |new |this\.|self\.|[a-zA-Z_.]++\()(?![^\n]{0,40}["'`\d])"""
+_PLAIN_CODE = r"""[ =]{0,3}+(?:\[[a-z]{1,3},|[Ss]tring\b|str\b|await |new |this\.|self\.|[a-zA-Z_.]++\()(?![^\n]{0,40}["'`\d])"""
 _RANDOM_RUN = r"""(?:[^\s"',;\d]{0,40}+\d(?:(?<=[^\s"'(=]{4})|[^\s,;)]{3})|(?![A-Z]?[a-z]++[A-Z_./-][a-z]{2})[\w+/-]{16})"""
+_HAS_A_DIGIT = r"(?=[^0-9]{0,200}+[0-9]|[^\n]{0,20}+\n?+[\W]{0,40}+[A-Za-z]{16})"
 
 # After any label: something that may be generated, at most two words on, or a structure that may hold it.
 _FOR_ANY_LABEL = (
     rf"(?:%[35]D|{_CLOSER}(?:[:=?+|<>,(\uff1a\u2502]|(?<=[ \t])))"
     rf"(?:[^\w\n]{{0,130}}+[A-Za-z]{{1,12}}+){{0,2}}?[^\w\n]{{0,130}}+{_RANDOM_RUN}",
-    r"""["']? ?[:=] ?[\[({]\s{0,80}+(?:["'#]|[\w-]++[:,\]]|[^\n]{0,60}[\t:→|+])""",  # a list or a map
-    r"""["']?: ?[|>]?[+-]?\r?\n""",  # YAML's lines below
+    rf"""["']? ?[:=] ?[\[({{]{_HAS_A_DIGIT}\s{{0,80}}+(?:["'#]|[\w-]++[:,\]]|[^\n]{{0,60}}[\t:→|+])""",  # a list
+    rf"""["']?: ?[|>]?[+-]?\r?\n{_HAS_A_DIGIT}""",  # YAML's lines below
     r"""(?:\]?["'](?!:)(?: \{)?|</|\r?\n)(?=[^{}]{0,160}?(?:[vV]alue|default)|["']? ?[}/])""",  # a name with its value
 )
 # After a clear label, where any word can be the value.
@@ -57,12 +59,15 @@ def mentions(source: Source, hits: Hits) -> Iterator[Mention]:
         name = text[start:done]
         if len(name) >= _LONGEST_NAME or (label := label_of(name)) is None:
             continue
-        if rest.lastgroup == "any" or source.wary or _takes_words(name, label):
+        if rest.lastgroup != "any" and not (source.wary or _takes_words(name, label)):
+            continue
+        following = _NEXT_NAME.match(text, done)
+        if following is None or following[1] != name:  # `password=password` only hands it on
             yield Mention(source, start, name, label)
 
 
 def _takes_words(name: str, label: Label) -> bool:
-    return label.strength == CLEAR or (label.strength == WEAK and (label.kind == "password" or name.isupper()))
+    return label.strength == CLEAR or label.kind == "password" or (label.strength == WEAK and name.isupper())
 
 
 def _start_of_name(text: str, keyword: int) -> int:

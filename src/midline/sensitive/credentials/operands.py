@@ -22,6 +22,7 @@ _NUMBER = re.compile(r"\d{4,64}(?=\s*(?:[,}\]]|\Z)|\s*\n)")
 _REST_OF_LINE = re.compile(r"(?:[ \t](?![#;]|//)[^\s\0]{1,64}+){1,12}(?=[ \t]*(?:[#;\n]|\r\n|\Z))")
 
 _END_OF_CODE = re.compile(r"[ \t]*(?:[\r\n{]|//|/\*|\Z)")
+_AFTER_A_FIELD = re.compile(r"=[^\s,]++ \Z")  # `user=x password=y`
 _COMMAND = re.compile(r"\s(?:-|\.?/|\\|&&|psql|mysql|python|node|npm|docker|make|go|java|ba?sh|curl|pg_)|=")
 _PLAIN = re.compile(r"[\W_]*(?:[A-Za-z][a-z]*(?:[-_.][a-z]+)*|[A-Z_]+|\d{1,3})\W*")
 _CLAUSE_END = re.compile(r"""[,;)}"']|\s*(?:\n|\Z)|\s+\w+[:=]""")
@@ -45,13 +46,12 @@ def operand(mention: Mention, position: int, operator: str) -> list[Span]:
     if operator == "=" and (field := _field(mention, position)):
         return [field.span()] if mention.can_be_secret(field[0]) else []
 
-    word = mention.word_in(mention.head(position))
     if operator[0] in "\"'":  # JSON or a subscript, where strings have quotes
         if number := _NUMBER.match(text, position):
             return [number.span()] if mention.can_be_secret(number[0]) else []
-        if not looks_random(word, 12):
+        if not looks_random(mention.word_in(mention.run_at(position)), 12):
             return []
-    if operator == "= " and "=" in word.rstrip("="):  # `password= user=x`
+    if operator == "= " and "=" in mention.word_in(mention.run_at(position)).rstrip("="):  # `password= user=x`
         return []
     return _bare(mention, position, operator)
 
@@ -70,7 +70,7 @@ def _field(mention: Mention, position: int) -> re.Match[str] | None:
         return _QUERY_VALUE.match(mention.text, position)
     if mention.name.isupper() and before.endswith('"'):  # "NAME=two words"
         return _REST_OF_STRING.match(mention.text, position)
-    if re.search(r"=[^;=]*; ?(?:\w+ )?\Z", before):
+    if ";" in before and re.search(r"=[^;=]*; ?(?:\w+ )?\Z", before):
         return _CONNECTION_VALUE.match(mention.text, position)
     return None
 
@@ -102,7 +102,7 @@ def _bare(mention: Mention, position: int, operator: str) -> list[Span]:
     if start > position:  # after a scheme, such as `Bearer`
         named = value.lower() in ("token", "secret", "key")
         return [] if named or mention.starts_prose(start) or mention.is_expression(start) else spans
-    word = mention.head(start).split(None, 1)[0]
+    word = mention.run_at(start)
     if operator.endswith(" ") and code.ends_a_declaration(word) and _ends_in_code(mention, start + len(word)):
         return []
     if code.is_expression(word, lambda: _is_code(mention, value, operator)):
@@ -125,8 +125,7 @@ def _ends_in_code(mention: Mention, end: int) -> bool:
 def _is_code(mention: Mention, value: str, operator: str) -> bool:
     line = mention.line
     if operator == "=":
-        among_fields = re.search(r"=[^\s,]+ \Z", line.text[-60:])  # `user=x password=y`
-        if mention.name.isupper() or line.is_at_margin or among_fields:
+        if mention.name.isupper() or line.is_at_margin or _AFTER_A_FIELD.search(line.text[-60:]):
             return False
     elif line.is_at_margin and value.isalnum() and not mentions_a_secret(value):
         return False

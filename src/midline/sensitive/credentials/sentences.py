@@ -8,7 +8,7 @@ later in the same sentence after a linking word, a colon or a quote.
 import re
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from midline.sensitive.credentials import languages
@@ -26,7 +26,7 @@ _LETTER = r"A-Za-z\u00c0-\u024f\u0400-\u04ff\u1e00-\u1eff"  # of scripts that pa
 _QUOTES = "\"'`“”„‘’«»「」『』"
 
 # Most sentences about a password end, or turn out to be code, before anything that could be part of one.
-_GOES_ON = rf"(?=[^\n\d{_QUOTES}:：!@#$%&*(){{}};-]{{0,100}}+(?:[^\n){{}};(]|(?<= )\(|\n\s{{0,4}}```))"
+_GOES_ON = rf"(?![ \W]{{1,4}}+(?P=name)\b)(?=[^\n\d{_QUOTES}:：!@#$%&*(){{}};-]{{0,100}}+(?:[^\n){{}};(]|(?<= )\(|\n\s{{0,4}}```))"
 _SENTENCE = (
     r"(?:[^\n\0.!?。！？;{}]|[.!?;](?=\S)|\.(?= It(?:'s| is) )){0,100}+"
     r"(?:(?:(?<=[:：])|(?<=[:：]\r)|(?=\s{1,4}```))\s{1,4}(?:```\w{0,10}\s{1,4})?)?"  # or the line below
@@ -35,7 +35,7 @@ _ALONE = r"(?<![:,;)])[ \t]*+(?:[\r\n]|\Z)"  # a value on the line below has tha
 _CANDIDATE = (
     rf"(?<![{_LETTER}])[{_QUOTES}] ?(?P<quoted>[^\s{_QUOTES}]{{4,}}+) ?[{_QUOTES}]"
     rf"|(?<![\d{_LETTER}])(?:\*\*)?(?P<bare>(?:(?=[{_LETTER}._-]{{0,40}}+(?:\d|[!@#$%&*+][^\s*]|[!#$]))"
-    rf"|(?=(?:[a-z]{{3,12}}-){{3}})|(?<=[:：] )|(?<=：))[\d{_LETTER}!@#$](?:(?!\*\*)[!#-&(-_a-~{_LETTER}])*+)"
+    rf"|(?=(?:[a-z]{{3,12}}-){{3}})|(?:(?<=[:：] )|(?<=：))(?=\w++(?:[\r\n]|\Z)))[\d{_LETTER}!@#$](?:(?!\*\*)[!#-&(-_a-~{_LETTER}])*+)"
 )
 
 
@@ -119,26 +119,27 @@ class Subject:
         # German and Dutch join nouns, as in `Datenbankpasswort`, and some scripts have no spaces.
         edge = rf"(?:(?<![{_LETTER}])|(?![{_LETTER}])|(?=passwort|kennwort|schlüssel|wachtwoord|sleutel))"
         names = (re.escape(name) + (r"(?! ?[!=+<>|&?]\W)" if name in _ENGLISH else "") for name in self._names)
-        return re.compile(rf"{edge}(?i:{'|'.join(names)}){_GOES_ON}")
+        return re.compile(rf"{edge}(?P<name>(?i:{'|'.join(names)})){_GOES_ON}")
 
     def find(self, source: Source, hits: Hits) -> Iterator[Finding]:
         text, name_at, done = source.text, self._name.match, 0
-        for hit in hits:
+        for hit, next_hit in pairwise(chain(hits, [len(text)])):
             name = name_at(text, hit)
             if name is None or hit < done or is_harmless_pair(text[max(0, hit - 16) : name.end()]):
                 continue
-            for claim in _claims(text, name):
+            # If the secret is named again, that mention is nearer to the value.
+            for claim in _claims(text, name, next_hit if next_hit > name.end() else len(text)):
                 if self._accepts(claim) and not is_stand_in(claim.value[:256]):
                     done = claim.start + len(claim.value)
                     yield Finding(claim.start, done, self._kind, name[0], hit)
                     break
 
 
-def _claims(text: str, name: re.Match[str]) -> Iterator[Claim]:
+def _claims(text: str, name: re.Match[str], limit: int) -> Iterator[Claim]:
     """The first few runs in the rest of the sentence that are tied to the name."""
-    sentence = compiled(_SENTENCE).match(text, name.end())
+    sentence = compiled(_SENTENCE).match(text, name.end(), limit)
     end = sentence.end() if sentence else name.end()
-    last_word = compiled(r"\S{0,2048}(?: »)?").match(text, end)
+    last_word = compiled(rf"[!-~{_LETTER}]{{0,2048}}+ ?[{_QUOTES}]?").match(text, end)
     candidates = compiled(_CANDIDATE).finditer(text, name.end(), last_word.end() if last_word else end)
     for candidate in islice(candidates, _MOST_CANDIDATES):
         tie = _tie().fullmatch(text, name.end(), candidate.start())

@@ -84,7 +84,7 @@ TOKENS = (
     _key("sk-", _ALNUM + "{20}T3BlbkFJ" + _ALNUM + "{20}", "api.openai.com"),
     _key("sk-or-", _URL_SAFE + "{16,}", "openrouter.ai"),
     _key("sk-lf-", _UUID, "cloud.langfuse.com"),
-    _key("sk-", r"[A-Za-z0-9]{20,}[\w-]*|(?=[\w-]{0,40}?(?:[A-Za-z]\d|\d[A-Za-z]))[\w-]{32,}"),
+    _key("sk-", r"[A-Za-z0-9]{20,}[\w-]*|(?=[A-Za-z_-]{0,40}+\d)(?=[\w-]{0,40}?(?:[A-Za-z]\d|\d[A-Za-z]))[\w-]{32,}"),
     _key("sk_", _HEX + "{48}" + _END, "api.elevenlabs.io"),
     _key("sk_car_", _URL_SAFE + "{20,}", "api.cartesia.ai"),
     _key("gsk_", _ALNUM + "{30,}", "api.groq.com"),

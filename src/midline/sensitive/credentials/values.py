@@ -61,12 +61,11 @@ _FUNCTION_WORDS = word_set(
 
 def is_stand_in(value: str) -> bool:
     """Whether it is nothing, a mask, an example, a hash or a reference to where the secret is kept."""
-    if is_scrambled(value) and not value.startswith(("${", "#{", "http")) and not re.match(r"\$\w+\$", value):
-        return False
-    if value.lower() in _NOTHING or _STAND_IN.match(value):
-        return True
-    template = _TEMPLATE.search(value)
-    return template is not None and _is_spoken(value, template)
+    if value.lower() not in _NOTHING and not _STAND_IN.match(value):
+        template = None if value.isalnum() else _TEMPLATE.search(value)
+        if template is None or not _is_spoken(value, template):
+            return False
+    return not is_scrambled(value) or re.match(r"[$#]\{|http|\$\w+\$", value) is not None
 
 
 def _is_spoken(value: str, template: re.Match[str]) -> bool:

@@ -1,24 +1,26 @@
 """How many credentials the default pipeline masks, and how much else, beside detect-secrets.
 
     python benchmarks/credentials.py [SET.json ...]
+    python benchmarks/credentials.py --suffixes .ts,.tsx [--show] FOLDER ...
+
+The second form counts the masks in the files of each folder, and with `--show` prints them, to be read.
 
 midline is credited only if no eight characters of a value are sent where it stood. detect-secrets is credited
 if it flags any line of the value, since it reports lines and masks nothing.
 """
 
+import argparse
 import json
-import sys
 import sysconfig
 import tempfile
 import time
 from pathlib import Path
 
-from detect_secrets.core.scan import scan_file
-from detect_secrets.settings import default_settings
-
 import midline
 from midline import Request, User
 from midline.middlewares import Redact
+from midline.sensitive.findings import joined
+from midline.toolkit import find_credentials
 
 PIPELINE = midline.Pipeline([Redact()])
 
@@ -42,6 +44,8 @@ def is_masked(value: str, text: str, sent: str) -> bool:
 
 
 def flagged_lines(path: Path) -> set[int]:
+    from detect_secrets.core.scan import scan_file
+
     return {secret.line_number for secret in scan_file(str(path))}
 
 
@@ -93,9 +97,35 @@ def installed_libraries() -> None:
             )
 
 
-if __name__ == "__main__":
+def in_folder(folder: Path, suffixes: list[str], show: bool) -> None:
+    lines = count = 0
+    for path in sorted(path for path in folder.rglob("*") if path.suffix in suffixes and path.is_file()):
+        text = path.read_text("utf-8", "replace")
+        findings = joined(find_credentials(text), rank=len)
+        lines, count = lines + text.count("\n"), count + len(findings)
+        for start, end, *_ in findings if show else ():
+            before = text[max(0, start - 60) : start].rpartition("\n")[2].lstrip()
+            print(f"  {path.name}: {before!r} {text[start:end][:60]!r}")
+    print(f"{folder}: {count} masks in {lines:,} lines, {count / max(lines, 1) * 1e4:.2f} in 10,000")
+
+
+def beside_detect_secrets(sets: list[Path]) -> None:
+    from detect_secrets.settings import default_settings
+
     with default_settings() as settings:
         settings.disable_filters("detect_secrets.filters.common.is_ignored_due_to_verification_policies")
-        for source in map(Path, sys.argv[1:] or [Path(__file__).with_suffix(".json")]):
+        for source in sets:
             recall(source)
         installed_libraries()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", nargs="*", type=Path, default=[Path(__file__).with_suffix(".json")])
+    parser.add_argument("--suffixes", default=".ts,.tsx,.go,.rs,.java,.py,.yml,.yaml,.json,.po,.properties")
+    parser.add_argument("--show", action="store_true")
+    options = parser.parse_args()
+    for folder in filter(Path.is_dir, options.paths):
+        in_folder(folder, options.suffixes.split(","), options.show)
+    if sets := [path for path in options.paths if not path.is_dir()]:
+        beside_detect_secrets(sets)

@@ -21,6 +21,8 @@ ADVERSARIAL = [
     "tokens:[", 'tokens=[",",', "tokens:\n- ", "- tokens:\n",
     "passwords:[a,", "tokens:{a: ", "tokens:[\n1 \n1 \n1 ",
 ]
+# The slowest that a random search for such units found. Each has a label every few characters.
+DENSE = ["pw=|.", "fo1_passwords:[a,", "sPassword=<password>", "pass:token=", "password=A ", "senha1 "]
 # fmt: on
 
 
@@ -36,7 +38,7 @@ def seconds(action, *arguments) -> float:
 
 def hostile_texts(size: int) -> dict[str, str]:
     rng = random.Random(0)
-    return {repr(unit): unit * (size // len(unit)) for unit in ADVERSARIAL} | {
+    return {repr(unit): unit * (size // len(unit)) for unit in (*ADVERSARIAL, *DENSE)} | {
         "distinct tokens": "".join(f"token={rng.randbytes(16).hex()} " for _ in range(30_000))[:size],
         "distinct passwords": "".join(f"password=a{number}!b\n" for number in range(70_000))[:size],
         "shared starts": "".join(f"pwd='{'a1 ' * length}b'\n" for length in range(900))[:size],

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
-from hostile_input import hostile_texts
+from hostile_input import DENSE, hostile_texts
 
 SIZE = 4 * 2**20
 HOSTILE_SIZE = 2**17
@@ -46,10 +46,17 @@ def logs() -> list[str]:
 
     def line() -> str:
         stamp = f"2026-03-{draw.randint(10, 28)}T{draw.randint(10, 23)}:{draw.randint(10, 59)}:07.123Z"
-        host, trace, number = f"192.0.2.{draw.randint(1, 254)}", draw.randbytes(8).hex(), draw.randint(1, 9999)
-        path = draw.choice(["/api/orders", "/api/cart", "/static/app.js", "/health", "/auth/login", "/search"])
+        host, trace, number = (
+            f"192.0.2.{draw.randint(1, 254)}",
+            draw.randbytes(8).hex(),
+            draw.randint(1, 9999),
+        )
+        path = draw.choice(
+            ["/api/orders", "/api/cart", "/static/app.js", "/health", "/auth/login", "/search"]
+        )
+        request = f'"GET {path}?page={number} HTTP/1.1"'
         kinds = {
-            f'{host} - - [{stamp}] "GET {path}?page={number} HTTP/1.1" 200 {number} "https://shop.example/"': 400,
+            f'{host} - - [{stamp}] {request} 200 {number} "https://shop.example/"': 400,
             f"{stamp} INFO  [worker-3] OrderService: order {number} saved in 12 ms trace={trace}": 300,
             json.dumps({"time": stamp, "level": "info", "path": path, "status": 200, "trace_id": trace}): 200,
             f"{stamp} DEBUG cache miss key=orders:{number} ttl=60": 50,
@@ -92,13 +99,21 @@ def seconds(scan: Callable[[str], object], texts: list[str], runs: int = 3) -> f
 def measure(name: str, options: argparse.Namespace) -> None:
     scan = scanner(name)
     print(name, flush=True)
-    for kind, texts in ("source", source(options.source)), ("logs", logs()), ("minified", minified(options.minified)):
+    for kind, texts in (
+        ("source", source(options.source)),
+        ("logs", logs()),
+        ("minified", minified(options.minified)),
+    ):
         print(f"  {kind}: {seconds(scan, texts) / sum(map(len, texts)) * 2**20 * 1000:.1f} ms a MiB")
     for message in MESSAGES:
         print(f"  {message[:28]}...: {seconds(scan, [message] * 1000) * 1000:.1f} µs")
     hostile = {kind: seconds(scan, [text], 1) for kind, text in hostile_texts(HOSTILE_SIZE).items()}
-    for kind in sorted(hostile, key=hostile.__getitem__)[:-4:-1]:
-        print(f"  hostile, {kind}: {hostile[kind] / HOSTILE_SIZE * 2**20:.2f} s a MiB", flush=True)
+    dense = {kind: hostile.pop(kind) for kind in map(repr, DENSE)}
+    for group, timings in ("hostile", hostile), ("dense", dense):
+        worst = max(timings, key=timings.__getitem__)
+        print(
+            f"  {group}, at worst: {timings[worst] / HOSTILE_SIZE * 2**20:.2f} s a MiB ({worst})", flush=True
+        )
 
 
 if __name__ == "__main__":

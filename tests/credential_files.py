@@ -18,7 +18,7 @@ FILES = {
     "properties": "spring.datasource.username=app\nspring.datasource.password=§\n",
     "python": 'def connect():\n    return Client(host="db", api_key="§")\n',
     "python, a default": 'PASSWORD: str = os.getenv("DB_PASSWORD", "§")\n',
-    "typescript": 'const token: string = "§";\n',
+    "typescript": 'const apiToken: string = "§";\n',
     "go": 'func main() {\n\tdbPassword := "§"\n}\n',
     "java": 'source.setPassword("§");\n',
     "php": "define('DB_PASSWORD', '§');\n",
@@ -62,7 +62,7 @@ WRAPPINGS = {
 
 # Each takes a long random value.
 TOOL_OUTPUT = [
-    '"cookies": [\n  {"name": "lang", "value": "en"},\n  {"name": "connect.sid", "value": "§", "path": "/"}\n]',
+    '"cookies": [\n  {"name": "lang", "value": "en"},\n  {"name": "connect.sid", "value": "§"}\n]',
     '[{"domain": "a.example", "httpOnly": true, "name": "SID", "value": "§"}]',
     '{"name": "cookie",\n "value": "lang=en; _shop_session=§"}',
     '{"name": "set-cookie", "value": "sid=§; Path=/; HttpOnly"}',

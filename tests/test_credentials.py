@@ -11,13 +11,17 @@ import pytest
 
 import midline
 from midline import Request, User
+from midline.sensitive.credentials import find_credentials, issuers_of
+from midline.sensitive.findings import Finding, joined
 
-from credential_files import FILES, WRAPPINGS
+import typed_credentials as typed
+from credential_files import FILES, NO_SECRETS, TOOL_OUTPUT, WRAPPINGS
 from support import DEEPSEEK
 
 PIPELINE = midline.standard()
 RANDOM = random.Random(0)
 ALPHANUMERIC = string.ascii_letters + string.digits
+HEX = "0123456789abcdef"
 KEY_LINES = [base64.b64encode(RANDOM.randbytes(size)).decode() for size in (48, 48, 48, 7)]
 PEM = "\n".join(["-----BEGIN PRIVATE KEY-----", *KEY_LINES, "-----END PRIVATE KEY-----", ""])
 
@@ -78,7 +82,7 @@ def test_a_random_value_after_a_label_is_never_missed(alphabet, length):
         ("https://a.example/c?sv=1&sig=§", "q7Zr4Kd9Xw2Lm8Bv5Tn3%3D"),
         ("/go?next=%2Fapi%3Ftoken%3D§%26v%3D2", "q7Zr4Kd9Xw2Lm8Bv5Tn3"),
         ("command: redis-server --requirepass §", "letmein"),
-        ('args: ["--token", "§"]', "letmein"),
+        ('args: ["--api-token", "§"]', "letmein"),
         ("sshpass -p '§' ssh host", "let me in"),
         ("echo § | docker login -u ci --password-stdin", "letmein"),
         ('requests.get(url, auth=("ci", "§"))', "letmein"),
@@ -189,3 +193,114 @@ def test_a_private_key_is_masked_inside_base64(before):
 )
 def test_what_is_no_secret_is_left_alone(text):
     assert sent(text) == text
+
+
+def drawn(length, alphabet=ALPHANUMERIC):
+    return "".join(random.Random(length).choices(alphabet, k=length))
+
+
+@pytest.mark.parametrize("sentence", typed.PASSWORDS)
+def test_a_password_is_masked_in_a_sentence(sentence):
+    for value in "Tr0ub4dor-x9Qm7", "Kumo4821x", "Sommer2024!", "P@ssw0rd#1", drawn(20):
+        assert sent(sentence.replace("§", value)) == sentence
+
+
+@pytest.mark.parametrize("sentence", typed.TOKENS)
+def test_a_token_is_masked_in_a_sentence(sentence):
+    for value in drawn(24), drawn(32, HEX), drawn(300):
+        assert sent(sentence.replace("§", value)) == sentence
+
+
+@pytest.mark.parametrize(
+    ("template", "value"),
+    [
+        ("密码是§", "482139"),
+        ("My PIN is §.", "4821"),
+        ('the passphrase is "§"', "purple otter window lamp"),
+        ("the password is §", "purple-otter-lamp"),
+        ("Usuario: ana\nContraseña: §", "girasol"),
+        ("Пароль: §", "Люблю2024"),  # noqa: RUF001
+        ("my app password: §", "qxzv hrtk wmpl bnds"),
+        ("seed phrase: §", "lamp otter river stone cloud maple tiger ocean piano lemon frost amber"),
+        ("auth: {user: 'al', pass: '§'}", "letmein"),
+        ("NAS_PASS=§\nSIM_PIN=§", "482139"),
+        ("user: al\npassword: §", "Sunshine"),
+        ('const token = "§";', drawn(20)),
+        ("NEO4J_AUTH=§", "neo4j/Kumo4821x"),
+    ],
+)
+def test_a_plain_or_weakly_labelled_value_is_masked_where_it_is_clearly_given(template, value):
+    assert sent(template.replace("§", value)) == template
+
+
+@pytest.mark.parametrize("template", TOOL_OUTPUT)
+def test_a_secret_is_masked_in_har_files_terraform_and_command_lines(template):
+    for wrap in WRAPPINGS["as it is"], WRAPPINGS["crlf"], WRAPPINGS["json"]:
+        expected = wrap(template.replace("§", "HERE")).replace("HERE", "§")
+        assert sent(wrap(template.replace("§", drawn(40)))) == expected
+
+
+def test_a_secret_key_is_masked_after_its_id():
+    key_id = "AKIA" + drawn(16, string.ascii_uppercase)
+    assert sent(f"{key_id}\t2026-01-02\t{drawn(40)}\tActive") == "§\t2026-01-02\t§\tActive"
+
+
+@pytest.mark.parametrize(
+    "text", [*typed.NO_SECRETS, *(text for kind in NO_SECRETS.values() for text in kind)]
+)
+def test_code_translations_and_ordinary_data_are_left_alone(text):
+    for wrap in WRAPPINGS["as it is"], WRAPPINGS["line numbers"], WRAPPINGS["json"]:
+        assert sent(wrap(text)) == wrap(text)
+
+
+@pytest.mark.parametrize(
+    ("token", "issuer"),
+    [
+        ("ghp_" + drawn(36), "github.com"),
+        ("sk-ant-api03-" + drawn(95), "api.anthropic.com"),
+        ("sk-or-v1-" + drawn(64, HEX), "openrouter.ai"),
+        ("sk_" + drawn(48, HEX), "api.elevenlabs.io"),
+        ("sk_live_" + drawn(40), "stripe.com"),
+        ("nfp_" + drawn(36), "api.netlify.com"),
+        ("pat-eu1-123e4567-e89b-42d3-a456-" + drawn(12, HEX), "api.hubapi.com"),
+        (f"pat{drawn(14)}.{drawn(64, HEX)}", "api.airtable.com"),
+        (drawn(32, HEX) + "-us21", "api.mailchimp.com"),
+        ("4821390755:AA" + drawn(33), "api.telegram.org"),
+        ("sk-" + drawn(32, HEX), None),
+        ("sb_secret_" + drawn(31), None),
+        ("sntryu_" + drawn(64, HEX), None),
+        (f"{drawn(52)}JQQJ99{drawn(26)}", None),
+    ],
+    ids=lambda value: str(value)[:8],
+)
+def test_a_token_is_known_by_its_shape_and_names_its_issuer(token, issuer):
+    assert sent(f"Why does {token} fail?") == "Why does § fail?"
+    assert issuers_of(token)[:1] == ((issuer,) if issuer else ())
+
+
+@pytest.mark.parametrize("offset", range(-12, 2, 3))
+@pytest.mark.parametrize("filler", ["x", "é", "密", "😀"])
+def test_a_label_is_found_anywhere_in_a_long_text_of_any_script(filler, offset):
+    text = filler * (2**16 + offset) + "\npassword=Kumo4821x"
+    assert [finding.value_in(text) for finding in find_credentials(text)] == ["Kumo4821x"]
+
+
+@pytest.mark.parametrize("template", ["password=§", "https://al:§@db/app", 'the password is "§"'])
+def test_only_a_value_that_could_mean_something_else_is_doubtful(template):
+    values = {"Tr0ub4dor-x9Qm7": False, "Kumo4821x": False, "s3cr3t-Pa55": False, "sunshine": True}
+    for value, doubtful in values.items():
+        for wrap in WRAPPINGS["as it is"], WRAPPINGS["json"], WRAPPINGS["colour"]:
+            found = find_credentials(wrap(template.replace("§", value)))
+            assert [finding.doubtful for finding in joined(found, rank=len)] == [doubtful]
+
+
+def test_findings_that_overlap_are_doubtful_only_if_all_of_them_are():
+    found = [Finding(0, 8, "password", doubtful=True), Finding(2, 6, "secret")]
+    assert not joined(found, rank=len)[0].doubtful
+
+
+def test_the_scrubber_hides_any_value_after_a_weak_label():
+    assert midline.scrub({"token": "abc", "forgotPassword": "x"}) == dict.fromkeys(
+        ["token", "forgotPassword"], "[hidden]"
+    )
+    assert midline.scrub("call failed: {'token': 'letmein'}") == "call failed: {'token': '[hidden]'}"

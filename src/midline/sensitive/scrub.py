@@ -168,7 +168,11 @@ class Scrubber:
             else:
                 clean = self._walk(held, depth + 1)
                 return text if clean is held else json.dumps(clean, ensure_ascii=False)
-        found = [*find_credentials(text, wary=True), *_state(text), *of_kind("credential", _HEADER_PAIR)(text)]
+        found = [
+            *find_credentials(text, wary=True),
+            *_state(text),
+            *of_kind("credential", _HEADER_PAIR)(text),
+        ]
         found += search(text, self._known) if self._known else ()
         findings = joined(found, rank=lambda kind: kind != "state")
         return replaced(

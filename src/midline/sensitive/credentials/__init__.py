@@ -1,20 +1,23 @@
 """Finding credentials in text, by their shape, their label or their place in a known format.
 
-One pass finds the hints of all the rules, and each rule then looks only where its hints stand. All of it runs in
-linear time: a rule looks a bounded way around a hint, and reads further only through what it keeps.
+One pass finds the hints of all the rules, and each rule then looks only where its hints stand. All of it runs
+in linear time: a rule looks a bounded way around a hint, and reads further only through what it keeps.
 """
 
 import re
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from midline.sensitive.credentials.code import Source
 from midline.sensitive.credentials.hints import HintFinder
-from midline.sensitive.credentials.outputs import find_in_output
-from midline.sensitive.credentials.rules import Rule, rules
-from midline.sensitive.credentials.tokens import TOKENS, issuers_of
 from midline.sensitive.credentials.looks import might_be_ordinary
+from midline.sensitive.credentials.outputs import find_in_output
+from midline.sensitive.credentials.tokens import TOKENS, issuers_of
 from midline.sensitive.findings import Finding
 from midline.sensitive.layers import search_strings
+
+if TYPE_CHECKING:
+    from midline.sensitive.credentials.rules import Rule
 
 __all__ = ["KNOWN_BY_CONTEXT", "KNOWN_BY_SHAPE", "find_credentials", "find_in_output", "issuers_of"]
 
@@ -36,7 +39,9 @@ def find_credentials(text: str, *, wary: bool = False) -> list[Finding]:
 
 
 @cache
-def _rules() -> tuple[list[Rule], HintFinder]:
+def _rules() -> tuple[list["Rule"], HintFinder]:
+    from midline.sensitive.credentials.rules import rules  # their patterns would slow `import midline`
+
     every_rule = list(rules())
     return every_rule, HintFinder(rule.hints for rule in every_rule)
 

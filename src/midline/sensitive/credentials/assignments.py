@@ -8,13 +8,13 @@ from midline.sensitive.credentials.collections import in_collection
 from midline.sensitive.credentials.hints import Hits
 from midline.sensitive.credentials.labels import VAGUE
 from midline.sensitive.credentials.lines import PREFIX
-from midline.sensitive.credentials.looks import looks_secret
+from midline.sensitive.credentials.looks import looks_chosen, looks_generated, looks_secret
 from midline.sensitive.credentials.mention import Mention
 from midline.sensitive.credentials.mentions import mentions
 from midline.sensitive.credentials.operands import operand
 from midline.sensitive.credentials.values import is_a_small_word
 from midline.sensitive.findings import Finding, Span
-from midline.sensitive.words import looks_random, spoken_share
+from midline.sensitive.words import spoken_share
 
 _OPERATOR = re.compile(
     r"""(?x)
@@ -50,13 +50,13 @@ _SETTER = re.compile(
     r"""\w*\(\s*b?["']\Z"""
 )
 
-_GAP = re.compile(
-    r"""["'`]?(?:[ \t]{0,120}(?P<bar>[|│])[ \t]+|\r?\n[^\n]{0,40}? - |[ \t]+)"""
-)
+_GAP = re.compile(r"""["'`]?(?:[ \t]{0,120}(?P<bar>[|│])[ \t]+|\r?\n[^\n]{0,40}? - |[ \t]+)""")
 _FIRST_CELL = re.compile(rf"{PREFIX.pattern}\s*[|│][\w ]*")
 _ENDS_LINE = re.compile(r"""["']?[ \t]*(?:[;|│][ \t]*)?(?:#|\r?\n|\Z)""")
-_NETRC = re.compile(r"(?:machine|login|(?<![a-z] )user(?:name)?) +(?!and |or )\S+\s+(?:[^\n]{0,80}[\t:→|)Z+-]\s*)?\Z")
-_SETS_VARIABLE = re.compile(r"\b(?:setenv|setx|set -[gxU]+|configure set|env) \Z")
+_NETRC = re.compile(
+    r"(?:machine|login|(?<![a-z] )user(?:name)?) +(?!and |or )\S+\s+(?:[^\n]{0,80}[\t:→|)Z+-]\s*)?\Z"
+)
+_SETS_VARIABLE = re.compile(r"\b(?:setenv|setx|set -[gxU]+|configure set|env|CONFIG SET|config set) \Z")
 _NAMES_FIRST = re.compile(r"(?:#define|setenv|setx|set -[gxU]+|_header|secret set)\s+\Z")
 _WORD_OF_A_SENTENCE = re.compile(r"[^\W\d]{1,3}\s|[^\W\d]++(?:[.,\\]|(?: [^\W\d]++){2})|[^\0-\x7f]|\\u")
 _PERCENT_ENCODED = re.compile(r"""(?:%3D|%5D=)((?:(?!%26)[^\s&"'])++)""")
@@ -90,7 +90,9 @@ def _assigned(mention: Mention) -> list[Span]:
     found = _OPERATOR.match(mention.text, mention.end)
     if found is None:
         return []
-    if mention.text.startswith(_OPENS_A_COLLECTION, found.end()) and (listed := in_collection(mention, found.end())):
+    if mention.text.startswith(_OPENS_A_COLLECTION, found.end()) and (
+        listed := in_collection(mention, found.end())
+    ):
         return listed
     operator = found["operator"]
     if found[0] == ":" and re.search(r"[\w/][/:]\Z", mention.line.text[-2:]) and not mention.line.is_blank:
@@ -181,7 +183,7 @@ def _after_gap(mention: Mention) -> list[Span]:
     is_flag = name.startswith("-") and mention.line.text[-1:] in " \t\"'"
     if gap[0][0] not in "'\"`" and (spans := mention.quoted_at(gap.end())):
         directive = _says_password(mention) or mention.line.is_blank or _NAMES_FIRST.search(mention.line.text)
-        prose = name == "Pass" or text[gap.end()] in "`("
+        prose = not gap["bar"] and (name == "Pass" or text[gap.end()] in "`(")
         return spans if is_flag or (directive and not prose) or _is_generated(text[slice(*spans[0])]) else []
     spans = mention.word_at(gap.end())
     if not spans or is_a_small_word(value := text[slice(*spans[0])]):
@@ -192,9 +194,13 @@ def _after_gap(mention: Mention) -> list[Span]:
 
 def _belongs_to_flag(mention: Mention, gap: re.Match[str], value: str) -> bool:
     """`--password PASSWORD` is a usage line, and `--token to use` a sentence."""
-    described = value.startswith(("-", "[")) or re.fullmatch(r"[A-Z_]+\]?", value) or gap[0].startswith("  ")
+    described = (
+        value.startswith(("-", "["))
+        or (value.isupper() and re.fullmatch(r"\D+", value))
+        or gap[0].startswith("  ")
+    )
     in_sentence = mention.starts_prose(gap.end()) or _WORD_OF_A_SENTENCE.match(mention.text, gap.end())
-    return looks_random(value) or not (described or in_sentence)
+    return looks_generated(value) or not (described or in_sentence)
 
 
 def _belongs_to_name(mention: Mention, gap: re.Match[str], value: str) -> bool:
@@ -208,7 +214,7 @@ def _belongs_to_name(mention: Mention, gap: re.Match[str], value: str) -> bool:
     if alone and (password or gap[0] != " " or "_" in name or name == "masterauth"):
         is_sentence = name == "password" and gap[0] == " "  # `# password reset`
         directive = (name.islower() and password and not is_sentence) or mention.line.text.endswith("ENV ")
-        plain_word = value.strip("().,").isalpha() and not directive and not looks_random(value)
+        plain_word = not (directive or looks_chosen(value) or looks_generated(value) or value.isdigit())
         declaration = (value.endswith((";", "*")) and not name.islower()) or value[0] in "(["
         return not (plain_word or declaration or (not directive and mention.is_expression(gap.end())))
     if mention.label.strength == VAGUE or "#define" in mention.line.text:

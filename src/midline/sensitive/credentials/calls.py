@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import NamedTuple
 
 from midline.basics import jsonio
@@ -10,6 +11,8 @@ from midline.sensitive.credentials.labels import WEAK, Label, label_of
 from midline.sensitive.words import word_set, words_of
 
 _LONGEST_CALL = 4096
+_LONGEST_COMMAND = 400
+_DEEPEST = 8  # commands that run one another
 _HINTS = ("pass", "pw", "secret", "token", "key", "cred", "op read", "op://", "decrypt", "whoami")
 
 
@@ -49,23 +52,23 @@ _PRINTS_BY_NAME = (
     r".*(?:print|console\.log|puts)[( ][\w.]*(?i:env)\w*(?:\.get)?[.(\[]\\?['\"]?(?P<names>\w+)",
 )
 # What runs another command: `sudo`, `docker exec web`, `kubectl exec pod --`, `ssh host`, `bash -c`.
-_RUNNER = re.compile(
+_RUNNER = (
     r"(?:sudo|command|then|do|else|[A-Z_]+=\S*|kubectl .*?exec .*?--|heroku run|ssh \S+"
     r"|(?:docker|podman)(?:[ -]compose)? exec (?:-\S+ )*\S+"
     r"|(?:ba|z)?sh -\w*c|(?:pwsh|powershell)(?: -\w+)*|cmd /c) +"
 )
-_SILENT = re.compile(r"(?:cd|export|source|\.|set|unset|test|\[\[?|if|fi|done|true|mkdir)(?: |\Z)|\w+=")
+_SILENT = r"(?:cd|export|source|\.|set|unset|test|\[\[?|if|fi|done|true|mkdir)(?: |\Z)|\w+="
 _PASSES_ON = word_set("base64 tr head tail cat cut xargs tee xxd awk sed grep jq yq sort uniq echo")
-_ECHO = re.compile(
+_ECHO = (
     r"(?:echo|Write-(?:Output|Host))(?: -[neE]+)* (?P<text>.*)"
     r"|printf (?P<format>'.*?'|\".*?\"|\S+) ?(?P<rest>.*)"
 )
-_VARIABLE = re.compile(
+_VARIABLE = (
     r"\$\((?P<command>[^()]*)\)|\$\{(?P<braced>\w+)(?::?[-?][^}]*)?\}"
     r"|\$(?:env:)?(?P<plain>\w+)|%(?P<dos>\w+)%|\$\{[^}]*\}"
 )
 _PART = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\$\([^()]*\)|[0-9]>&\d|[^{}])+"""
-_STATEMENT, _STAGE = re.compile(_PART.format(r";&\n")), re.compile(_PART.format("|"))
+_STATEMENT, _STAGE = _PART.format(r";&\n"), _PART.format("|")
 _REDIRECTED = re.compile(r"(?<!2)>\s*[\w/.$~]")
 _COMMAND_KEYS = word_set("command cmd commands script code input chars")
 _NAME_KEYS = word_set(
@@ -73,7 +76,7 @@ _NAME_KEYS = word_set(
     "secret_id secretid secret_name variable field"
 )
 _HOLDS_ONE_VALUE = word_set("txt secret key token pass pw pwd password")
-_READS = re.compile(r"(?i)read|get|view|cat|show|fetch|open|access|reveal|lookup|env|editor")
+_READS = r"(?i)read|get|view|cat|show|fetch|open|access|reveal|lookup|env|editor"
 
 
 def printed_by(call: str) -> list[Printed]:
@@ -93,7 +96,7 @@ def _by_arguments(tool: str, arguments: dict[str, object]) -> Iterator[Printed]:
     names = [
         value for key, value in arguments.items() if key.lower() in _NAME_KEYS and isinstance(value, str)
     ]
-    if _READS.search(tool) and (secret := next(filter(None, map(_named, [*names, tool])), None)):
+    if compiled(_READS).search(tool) and (secret := next(filter(None, map(_named, [*names, tool])), None)):
         yield Printed(_WHOLE_LINE, [secret])
         return
     for key in _COMMAND_KEYS.intersection(arguments):
@@ -119,20 +122,22 @@ def _named(path: str) -> tuple[str, Label] | None:
     return (name, label) if label else None
 
 
-def _by_script(script: str) -> Iterator[Printed]:
-    for statement in _STATEMENT.findall(script.replace("\\\n", " ").replace("||", ";")):
+def _by_script(script: str, depth: int = 0) -> Iterator[Printed]:
+    for statement in compiled(_STATEMENT).findall(script.replace("\\\n", " ").replace("||", ";")):
         statement = statement.strip()
-        if runner := _RUNNER.match(statement):
+        if depth < _DEEPEST and (runner := compiled(_RUNNER).match(statement)):
             inner = statement[runner.end() :]
-            yield from _by_script(inner[1:-1] if inner[:1] in "'\"" and inner[:1] == inner[-1:] else inner)
-        elif statement and not _SILENT.match(statement) and not _REDIRECTED.search(statement):
-            yield from _by_pipeline([stage.strip() for stage in _STAGE.findall(statement)])
+            yield from _by_script(
+                inner[1:-1] if inner[:1] in "'\"" and inner[:1] == inner[-1:] else inner, depth + 1
+            )
+        elif statement and not compiled(_SILENT).match(statement) and not _REDIRECTED.search(statement):
+            yield from _by_pipeline([stage.strip() for stage in compiled(_STAGE).findall(statement)])
 
 
 def _by_pipeline(stages: list[str]) -> list[Printed]:
     """The last stage that names a secret says what is printed, if the later ones only pass it on."""
     for stage in reversed(stages):
-        printed = _by_command(re.sub(r" 2>\S+", "", stage))
+        printed = _by_command(re.sub(r" 2>\S+", "", stage[:_LONGEST_COMMAND]))
         if any(item.secrets for item in printed):
             return printed
         if stage.partition(" ")[0] not in _PASSES_ON:
@@ -141,7 +146,7 @@ def _by_pipeline(stages: list[str]) -> list[Printed]:
 
 
 def _by_command(command: str) -> list[Printed]:
-    if echo := _ECHO.fullmatch(command):
+    if echo := compiled(_ECHO).fullmatch(command):
         return [_by_template(echo["text"] or _filled(echo["format"], echo["rest"]))]
     for pattern in _PRINTS_BY_NAME:
         if found := compiled(pattern).match(command):
@@ -164,16 +169,20 @@ def _filled(template: str, arguments: str) -> str:
 
 def _by_template(template: str) -> Printed:
     """The line that `echo` prints: its text as it is, and anything at all for each variable."""
-    pattern, secrets, done = "", [], 0
     template = re.sub("[\"']", "", template)
-    for variable in list(_VARIABLE.finditer(template))[:4]:  # each one multiplies the ways to match
-        if variable["command"]:
-            inner = [secret for item in _by_script(variable["command"]) for secret in item.secrets]
-        else:
-            inner = list(
-                filter(None, [_named(variable["braced"] or variable["plain"] or variable["dos"] or "")])
-            )
-        pattern += re.escape(template[done : variable.start()]) + ("(.+)" if inner else r"\S{0,256}?")
-        secrets += inner[:1]
-        done = variable.end()
-    return Printed(re.compile(pattern + re.escape(template[done:])), secrets)
+    variables = list(compiled(_VARIABLE).finditer(template))
+    pattern, secrets = re.escape(template[: variables[0].start()] if variables else template), []
+    for variable, following in zip_longest(variables, variables[1:]):
+        inner = _in_variable(variable)[:1]
+        after = re.escape(template[variable.end() : following.start()]) if following else ""
+        end = "" if following else re.escape(template[variable.end() :]) + "$"
+        pattern += f"(?>{'(.+?)' if inner else '.*?'}{after}{end})"  # atomic, which keeps the match linear
+        secrets += inner
+    return Printed(re.compile(pattern), secrets)
+
+
+def _in_variable(variable: re.Match[str]) -> list[tuple[str, Label]]:
+    if variable["command"]:
+        return [secret for item in _by_script(variable["command"]) for secret in item.secrets]
+    secret = _named(variable["braced"] or variable["plain"] or variable["dos"] or "")
+    return [secret] if secret else []

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Callable
 
+from midline.sensitive.credentials.hints import compiled
 from midline.sensitive.credentials.values import mentions_a_secret
 from midline.sensitive.words import is_scrambled, looks_random, reads_as_words, spoken_share
 
 _STRETCH = _NEARBY = 256
+_FEW_LINES = 160
+_LONGEST_WORD = 100  # its start shows what it is
 _CODE = re.compile(
     r"""(?mx)
       \b(?:def|func|fn|function)\ [\w(] | \b(?:const|let|var|val)\ \w+\ ?[=:] | \b(?:self|this)\.\w
@@ -22,15 +25,21 @@ _OWNERS = re.compile(
     r"(?i)(?:self|this|cls|os|process|settings|config|cfg|conf|env|var|local|data|module|args|opts|options"
     r"|params|props|req|request|ctx|secrets|user|each|random_\w+|aws_\w+|azurerm_\w+|google_\w+)(?:\.|::|->)"
 )
-_KEYWORDS = frozenset({"await", "new", "not", "lambda", "function", "async", "typeof", "yield", "if", "try", "void", "match"})
-_TELLING = re.compile(r"[Pp]assword|[Ss]ecret|[Tt]oken|[Cc]redential|(?:\b|_)(?:key|auth)(?![a-z])|(?:Key|Auth)(?![a-z])")
+_KEYWORDS = frozenset(
+    {"await", "new", "not", "lambda", "function", "async", "typeof", "yield", "if", "try", "void", "match"}
+)
+_TELLING = re.compile(
+    r"[Pp]assword|[Ss]ecret|[Tt]oken|[Cc]redential|(?:\b|_)(?:key|auth)(?![a-z])|(?:Key|Auth)(?![a-z])"
+)
 _NO_SYNTAX = re.compile(  # before any string
     r"""[^"'`]*?(?:[\w)\]][@#$%^&*+!]+[\w(]|[(\[][@#%^+=]|(?<!\[)[)\]][\w!@#$%^&])"""
 )
-# How an expression starts that is more than a name: a cast, a list, a call, a member. No password's symbols follow.
+# How a cast, a list, a call or a member starts, unless symbols follow that only a password has.
 _STRUCTURE = re.compile(
-    r"""(?x) (?![^"'`]*?[@\#%^~]) (?: [&*]?[(\[{] | ![\w(] | /.*/\. | \$?[A-Za-z_]\w*+ (?:!?[(\[]|[<>]|::|\?\.|->)
-                                 | [A-Za-z_]\w{0,24}+\.[A-Za-z_][A-Za-z]{2}\w{0,24}+(?![\w+/=-]) )"""
+    r"""(?x) (?![^"'`]*?(?:[@\#%^~]|\d\)!\Z))
+    (?: [&*]?[(\[{] | ![\w(] | /.*/\. | [$\\]?[A-Za-z_]\w*+ (?:!?[(\[]|[<>]|::|\?\.|->)
+      | [A-Za-z_]\w{0,24}+\.[A-Za-z_][A-Za-z]{2}\w{0,24}+(?![\w+/=-]) )
+    """
 )
 # A type or a variable that ends a declaration, which shows that it is code where nothing else can be seen.
 _ENDS_A_DECLARATION = re.compile(
@@ -52,6 +61,10 @@ class Source:
         self.text, self.wary = text, wary
         self._is_code: dict[int, bool] = {}
 
+    def count_near(self, pattern: str, position: int) -> int:
+        """How often the pattern matches within a few lines of the position."""
+        return len(compiled(pattern).findall(self.text, max(0, position - _FEW_LINES), position + _FEW_LINES))
+
     def is_code_near(self, position: int) -> bool:
         start = position - position % _STRETCH
         if start not in self._is_code:
@@ -62,11 +75,14 @@ class Source:
 
 def ends_a_declaration(word: str) -> bool:
     """Whether it is a name before a comma or a semicolon, as in `token: Uint8Array;`."""
-    return _ENDS_A_DECLARATION.fullmatch(word) is not None and spoken_share(re.sub(r"[UIF]?\d", "", word)) > 0.3
+    return (
+        _ENDS_A_DECLARATION.fullmatch(word) is not None and spoken_share(re.sub(r"[UIF]?\d", "", word)) > 0.3
+    )
 
 
 def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
     """Whether `word`, a run without spaces, starts an expression. `in_code` settles the doubtful ones."""
+    word = word[:_LONGEST_WORD]
     if word in _KEYWORDS or _TYPE.match(word):
         return True
     if _STRUCTURE.match(word) and in_code():

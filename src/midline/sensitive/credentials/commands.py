@@ -1,12 +1,12 @@
 """Credentials with no label of their own, known by their place in a command line."""
 
 from midline.sensitive.credentials.hints import in_any_case
-from midline.sensitive.credentials.place import STRING, Place
 from midline.sensitive.credentials.looks import looks_secret
+from midline.sensitive.credentials.place import STRING, Place
 
 _USER = r"""[^\s:'"]{0,128}:"""
 _SPACE = r"(?:[ \t]|[\\`^]\r?\n(?:[^\n]{0,60}?[\t:→|+](?=\s))?){1,80}+"  # also across a continued line
-_ARGUMENT = r"""(?:'[^'\n]{0,200}'|"[^"\n]{0,200}"|[^\s|;&\\]){1,200}+"""
+_ARGUMENT = r"""(?:[^\s|;&\\'"]{1,200}+|'[^'\n]{0,200}+'|"[^"\n]{0,200}+"){1,4}+"""
 
 
 def _value(user: str = "") -> str:
@@ -19,7 +19,7 @@ def _option(programs: str, option: str, user: str = "", *, surely: bool = True) 
     names = programs.split(",")
     program = f"(?:{'|'.join(names)})"
     # If the program is named again, that starts a search of its own.
-    arguments = rf"(?:{_SPACE}(?!{program} ){_ARGUMENT}){{0,40}}?"
+    arguments = rf"(?:{_SPACE}(?!{program} ){_ARGUMENT}){{0,30}}?"
     pattern = rf"(?<![\w-]){program}{arguments}{_SPACE}{option}{_value(user)}"
     return Place("password", [f"{name} " for name in names], pattern, bool if surely else looks_secret)
 
@@ -57,6 +57,7 @@ COMMANDS = (
     _option("smbclient", "-U ", r"""[^\s%'"]{1,128}%"""),
     _option("nmcli", r"(?:password|wifi-sec\.psk) "),
     _option("nuget push", "-k "),
+    _option("twine upload", "-p "),
     _option("doctl", "-t ", surely=False),
     # The secret stores of clouds and hosts
     _option("secret set", "(?:--(?:body|value)[ =]|-b )"),
@@ -64,10 +65,12 @@ COMMANDS = (
     _option("put-parameter", "--value[ =]", surely=False),
     _option("config set", r"--secret [\w:.-]{1,80} "),  # Pulumi
     Place("secret", ["--from-literal"], r"--from-literal[= ]['\"]?[\w.-]{1,80}=" + _value(), looks_secret),
-    _argument("vault login,operator unseal,cargo login,wandb login,add-authtoken", 0),
+    _argument("vault login,operator unseal,cargo login,wandb login,service install,add-authtoken", 0),
     _argument("add_user,change_password,authenticate_user,net user,wpa_passphrase", 1),
     _argument("alias set,config host add", 3),  # MinIO
     Place("password", ["/user:"], rf"/user:{_ARGUMENT} (?!/){_value()}", looks_secret),
+    Place("password", [" /user:"], " ", looks_secret, before=r"net use .{1,100} (?!/)(\S{1,64})"),
+    Place("password", in_any_case("ACL SETUSER "), r"[^>\n]{1,120} >(\S{1,256})"),  # Redis
     Place("password", ["AUTH "], rf"(?<=[>\n] )AUTH (?:\w{{1,64}} )?{_value()}", looks_secret),  # Redis
     Place("password", ["pass:"], r"""pass:([^\s"']{1,256})""", before=r"""-pass(?:in|out|word)? ["']?"""),
     Place(

@@ -16,7 +16,9 @@ _HEADER = (
     r"""(?i)(?:(?<![a-z])cookies?["']?\]?(?:,\s{0,40}["']value["']: ?| ?[:=,] ?| )|\s-b )"""
     r"""\[?\$?["']?(?=[\w.-]{1,64}=)"""
 )
-_IN_HEADER = r"""(?P<name>[\w.-]{1,64})(?:=(?:"(?P<quoted>[^"\s;]*+)"|(?P<bare>[^\s;"'\\]*+)))?(?P<more>; ?)?"""
+_IN_HEADER = (
+    r"""(?P<name>[\w.-]{1,64})(?:=(?:"(?P<quoted>[^"\s;]*+)"|(?P<bare>[^\s;"'\\]*+)))?(?P<more>; ?)?"""
+)
 _LIST = r"""[cC]ookies["']?\]? ?[:=] ?(?=[\[{])\[?"""
 _OBJECT = r"[\s,]{0,80}\{([^{}]{0,8192}+)\}?"
 _FIELD = r"""["']?([\w.-]{1,64}+)["']?: ?["']([^"'\s]++)["']"""
@@ -66,6 +68,7 @@ def in_objects(source: Source, hits: Hits) -> Iterator[Finding]:
 def _in_object(fields: list[re.Match[str]]) -> Iterator[Finding]:
     name = next((field[2] for field in fields if field[1].lower() == "name"), None)
     for field in fields:
-        if (name is None or field[1].lower() == "value") and _identifies(name or field[1], field[2]):
-            if name or looks_random(field[2][:256]):  # options such as `sessionCookie` have names as values
-                yield Finding(*field.span(2), "cookie", (name or field[1])[-80:], field.start())
+        # With no `name`, it maps names to values, or is a server's options for its cookies.
+        is_value = field[1].lower() == "value" if name else looks_random(field[2][:256])
+        if is_value and _identifies(name or field[1], field[2]):
+            yield Finding(*field.span(2), "cookie", (name or field[1])[-80:], field.start())

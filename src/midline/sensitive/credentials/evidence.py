@@ -1,25 +1,19 @@
-"""Whether a value is enough of a secret for the label that it follows. The weaker the label, the more it takes."""
+"""Whether a value is enough of a secret for its label. The weaker the label, the more it takes."""
 
 import re
 
 from midline.sensitive.credentials.code import Source
-from midline.sensitive.credentials.hints import compiled
 from midline.sensitive.credentials.labels import CLEAR, WEAK, Label
-from midline.sensitive.credentials.languages import has_translated_label
 from midline.sensitive.credentials.looks import looks_chosen, looks_generated, looks_secret, names_a_thing
 from midline.sensitive.credentials.values import is_a_name, is_an_example, is_made_up, is_stand_in
+from midline.sensitive.credentials.wording import is_beside_a_login, is_in_another_script, is_wording
 from midline.sensitive.words import is_uuid, looks_random
 
-_NEARBY = 160
-_LOGIN = (
-    r"""(?i:user(?:name)?|login|host|server|e?mail|database|ssid|account)["']?[ \t]{0,20}(?:[:=]>?|>|\|)[ \t]{0,20}"""
-    r"""["']?(?!void|null|undefined|str\b|string)[a-z\d]"""
+_TEST_VECTOR = (
+    r"""(?i)\b(?:(?:plain|cipher)text|in(?:put)?|out(?:put)?|tag|nonce|digest|expected|msg)["']?\s?[:=]"""
 )
-_OTHER_WORDING = r"""[:=>] ?["']?[A-Z][a-z]+(?:[ "'<]|\r?\n)"""
-_WORD = r"(?:[^\W\d_]++['-])*+[^\W\d_][^\W\d_A-Z]*+[.:?…]*"
-_PHRASE = r"(?:[\W_]*+(?:[^\W\d_]++|\d++[a-z]{0,2}+)(?![^\W_]))++\W*"
-_TEST_VECTOR = r"""(?i)\b(?:(?:plain|cipher)text|in(?:put)?|out(?:put)?|tag|nonce|digest|expected|msg)["']?\s?[:=]"""
 _SEED_PHRASE = r"[a-z]{3,8}(?: [a-z]{3,8}){11}"
+_ORDINARY = r"[A-Z\d-]{1,12}|[$€£¥].*|.*/aws4_request.*"  # a ticket, a price, the scope of a signature
 _OWN_PIN = r"(?:\A|CARD|SIM|ATM|HSM|ADMIN|USER|SO|TOKEN|UNLOCK|SECURITY|DOOR|WALLET|LOGIN|KEY)_?PIN\Z"
 
 
@@ -35,70 +29,53 @@ def is_secret(value: str, name: str, label: Label, source: Source, position: int
 
 
 def _after_clear_label(value: str, name: str, label: Label, source: Source, position: int) -> bool:
+    if not value or is_in_another_script(value):
+        return False
     is_password = label.kind == "password"
-    if not value or (not value.isascii() and _is_in_another_script(value)):
-        return False
-    if not is_password and (len(value) < (4 if source.wary else 6) or value[0] == " " or is_an_example(value)):
-        return False
-    if not is_password and re.fullmatch(r"[\w-]+(?: [\w-]+)+", value) and not is_made_up(name):
-        return False
     if is_password and looks_chosen(value):
         return True
-    return not is_a_name(value, name, is_password=is_password) and not _is_wording(value, name, source, position)
-
-
-def _is_in_another_script(value: str) -> bool:
-    """Passwords are typed in the Latin script, and now and then as a Greek or Cyrillic word with digits."""
-    return re.search(r"[\u0370-\u1dff\u1f00-\U0010ffff]", value) is not None and not re.fullmatch(
-        r"[!-\u052f]*\d[!-\u052f]*", value
-    )
-
-
-def _is_wording(value: str, name: str, source: Source, position: int) -> bool:
-    """Whether it is what a user interface shows for the label, in any language: `"password": "Kennwort"`."""
-    is_phrase = " " in value.strip()
-    if not compiled(_PHRASE if is_phrase else _WORD).fullmatch(value):
+    if not is_password and not _could_be_a_key(value, name, shortest=1 if source.wary else 6):
         return False
-    if has_translated_label(value):
-        return True
-    if value.islower() and (value.isascii() or not is_phrase):
+    is_named = is_a_name(value, name, is_password=is_password)
+    return not is_named and not is_wording(value, name, source, position)
+
+
+def _could_be_a_key(value: str, name: str, shortest: int) -> bool:
+    if len(value) < shortest or value[0] == " " or is_an_example(value):
         return False
-    if name.isupper() or _is_near(_LOGIN, source, position):
-        return False
-    # One capitalised word can be a password, but not among others like it.
-    others = compiled(_OTHER_WORDING).findall(source.text, max(0, position - _NEARBY), position + _NEARBY)
-    return is_phrase or len(others) > 1 or not value.isascii()
+    return " " not in value or is_made_up(name) or not re.fullmatch(r"[\w -]+", value)
 
 
 def _after_weak_label(value: str, name: str, source: Source, position: int) -> bool:
-    if name.endswith("PIN"):
-        return re.fullmatch(r"\d{4,8}", value) is not None and compiled(_OWN_PIN).search(name) is not None
     lowered = name.lower()
+    if name.endswith("PIN"):
+        return _is_pin(value, name)
     if lowered.endswith(("mnemonic", "phrase")):
-        return compiled(_SEED_PHRASE).match(value) is not None
-    could_be_typed = re.fullmatch(r"[a-z]{4,}|\d{6,}", value) or looks_chosen(value)
-    if lowered in ("pass", "pw") and could_be_typed and _is_near(_LOGIN, source, position):
-        return True
+        return re.match(_SEED_PHRASE, value) is not None
     if name.isupper() and value.isalpha() and value.isascii():  # a variable of the environment
         return looks_random(value)
-    if "/aws4_request" in value:  # the scope of a signature
-        return False
     if "token" in lowered:
         return looks_generated(value) and not names_a_thing(value)
-    return len(value) >= 8 and looks_secret(value) and not re.fullmatch(r"[A-Z\d-]{1,12}|[$€£¥].*", value)
+    could_be_typed = looks_chosen(value) or re.fullmatch(r"[a-z]{4,}|\d{6,}", value)
+    if lowered in ("pass", "pw") and could_be_typed and is_beside_a_login(source, position):
+        return True
+    return len(value) >= 8 and looks_secret(value) and not re.fullmatch(_ORDINARY, value)
+
+
+def _is_pin(value: str, name: str) -> bool:
+    is_postal_code = name == "PIN" and len(value) == 6  # India's
+    return not is_postal_code and bool(re.fullmatch(r"\d{4,8}", value) and re.search(_OWN_PIN, name))
 
 
 def _after_vague_label(value: str, name: str, source: Source, position: int) -> bool:
+    if name.lower() == "appid":  # a key at some weather services, and an id everywhere else
+        return re.fullmatch("[0-9a-f]{32}", value) is not None
     if name.lower().lstrip("-") not in ("key", "sig", "signature"):
         shortest = 12
     elif name.isupper() or name[0] == "-" or source.text[position - 1 : position] in ("?", "&", ";"):
         shortest = 16
-    elif is_uuid(value) or _is_near(_TEST_VECTOR, source, position):  # any map has keys
+    elif is_uuid(value) or source.count_near(_TEST_VECTOR, position):  # any map has keys
         return False
     else:
         shortest = 32
     return len(value) >= shortest and looks_generated(value) and not names_a_thing(value)
-
-
-def _is_near(pattern: str, source: Source, position: int) -> bool:
-    return compiled(pattern).search(source.text, max(0, position - _NEARBY), position + _NEARBY) is not None

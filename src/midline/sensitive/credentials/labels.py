@@ -9,7 +9,8 @@ from midline.sensitive.words import word_set, words_of
 
 KEYWORDS = (
     *("pass", "pw", "psw", "psk", "secret", "token", "auth", "key", "cred", "bearer", "mnemonic"),
-    *("sig=", "signature=", "sessid", "salt", "pepper", "hub_pat", "lab_pat", "ops_pat", "_pin", "pin="),
+    *("sig=", "signature=", "sessid", "sessionid", "salt", "pepper", "_pin", "pin=", "PIN:", "appid="),
+    *("_pat=", "_pat:", '_pat"', "_pat ", "_license=", "service_role"),
     *("seed_phrase", "seedPhrase", "recovery_codes", "backup_codes"),
 )
 """Every label has one of these in it."""
@@ -84,7 +85,7 @@ _OWNERS = {
     "auth": word_set("master redis basic"),
 }
 _NAMES_A_SECRET = word_set("existing pull tls password ref")  # Kubernetes refers to a Secret by name
-_VAGUE = word_set("sig signature salt pepper pat")
+_VAGUE = word_set("sig signature salt pepper pat appid license")
 _SESSIONS = word_set("phpsessid jsessionid")
 # A name with one of these belongs to a button or a message: `forgotPassword`, `errors.invalidApiKey`.
 _WORDING = word_set(
@@ -138,8 +139,9 @@ def _by_last_word(name: str, last: str, before: str) -> Label | None:
     if stem == "key":
         return Label("secret", CLEAR if before in _SECRET_KEYS else WEAK if before == "session" else VAGUE)
     if stem == "secret":
-        is_a_reference = before in _NAMES_A_SECRET or name == "--secret"
-        return Label("secret", VAGUE if is_a_reference else CLEAR)
+        if name == "--secret":  # most commands take a secret's name there
+            return Label("secret", WEAK)
+        return Label("secret", VAGUE if before in _NAMES_A_SECRET else CLEAR)
     if last in ("authorization", "bearer"):
         return Label("bearer_token", CLEAR)
     if last in ("credential", "credentials", "creds"):
@@ -148,7 +150,9 @@ def _by_last_word(name: str, last: str, before: str) -> Label | None:
         return Label("secret", by_owner)
     if last in _SESSIONS:
         return Label("cookie", CLEAR)
-    return Label("secret", VAGUE) if last in _VAGUE else None
+    if name == "sessionid":  # Django's cookie. A `sessionId` is mostly no secret
+        return Label("cookie", WEAK)
+    return Label("secret", VAGUE) if last in _VAGUE or (before, last) == ("service", "role") else None
 
 
 _ACCOUNTS = word_set("admin root readonly ro rw app master replica db ci")

@@ -1,6 +1,5 @@
 """How people name a secret, and say what it is, in the most used languages."""
 
-import re
 from typing import NamedTuple
 
 
@@ -17,18 +16,22 @@ class Language(NamedTuple):
     """What a user's name and a password are called together."""
 
 
-# ruff: noqa: RUF001
 LANGUAGES = {
     "English": Language(
-        "password,passphrase,passcode,passwd,pwd,pw,pass,wifi key,wi-fi key,network key",
-        "token,key,secret",
+        "password,passphrase,passcode,passwd,pwd,pw,p/w,pass,wifi code,wifi key,wi-fi key,network key",
+        "token,key,secret,PAT",
         "is,was,to,be,it's,its,as,now,still,just,are,use,try,tried,being,remains",
         "credentials,creds,login,log in with,log in as,logged in with,sign in with,logging in with",
     ),
     "Chinese": Language(
-        "密码,密碼,口令", "密钥,秘钥,密鑰,金鑰,令牌,授权码", "是,为,為,成,用,了", "账号密码,帳號密碼,账密,用户名密码"
+        "密码,密碼,口令",
+        "密钥,秘钥,密鑰,金鑰,令牌,授权码",
+        "是,为,為,成,用,了",
+        "账号密码,帳號密碼,账密,用户名密码",
     ),
-    "Spanish": Language("contraseña,contrasena,clave", "llave,secreto", "es,era,a,por,sería,siendo", "credenciales"),
+    "Spanish": Language(
+        "contraseña,contrasena,clave", "llave,secreto", "es,era,a,por,sería,siendo", "credenciales"
+    ),
     "Hindi": Language("पासवर्ड", "टोकन,कुंजी,एपीआई की,API की", "है,था,बदलकर,को,hai,ye,yeh,यह"),
     "Arabic": Language(
         "كلمة المرور,كلمة السر,كلمة مرور,كلمة سر,كلمه المرور,كلمه السر,باسورد,باسوورد,الرقم السري,رمز المرور",
@@ -37,36 +40,31 @@ LANGUAGES = {
         "بيانات الدخول",
     ),
     "Portuguese": Language("senha,palavra-passe", "chave,segredo", "é,era,para,pra,eh,e", "credenciais"),
-    "Russian": Language("пароль,пароля,паролем", "токен,ключ,секрет", "это,на,был,такой,теперь,будет", "доступы"),
-    "Japanese": Language("パスワード,パスフレーズ,暗証番号,パスコード", "トークン,キー,シークレット", "は,を,が", "認証情報"),
+    "Russian": Language(
+        "пароль,пароля,паролем,пасс", "токен,ключ,секрет", "это,на,был,такой,теперь,будет", "доступы"
+    ),
+    "Japanese": Language(
+        "パスワード,パスフレーズ,暗証番号,パスコード", "トークン,キー,シークレット", "は,を,が", "認証情報"
+    ),
     "German": Language("passwort,kennwort", "schlüssel", "ist,lautet,war,auf,zu,heißt,jetzt", "zugangsdaten"),
     "French": Language("mot de passe,mdp", "clé,clef,jeton", "est,c'est,était,en,par,pour,à", "identifiants"),
     "Korean": Language("비밀번호,비번,패스워드,암호", "토큰,키,시크릿", "는,은,를,을,가,이"),
     "Italian": Language("parola d'ordine", "chiave,segreto", "è,era,con,e'", "credenziali"),
-    "Turkish": Language("şifre,sifre,parola", "anahtar", "şu,olarak,ise"),
+    "Turkish": Language("şifre,ŞİFRE,sifre,parola", "anahtar", "şu,olarak,ise"),
     "Polish": Language("hasło,haslo,hasłem", "klucz", "to,jest,na,brzmi"),
     "Indonesian": Language("kata sandi,sandi", "kunci", "adalah,yaitu,menjadi,jadi,itu,nya,ini,saya,aku"),
     "Vietnamese": Language("mật khẩu,mat khau", "khóa,khoá", "là,la,thành"),
     "Dutch": Language("wachtwoord", "sleutel", "is,was,naar,luidt", "inloggegevens"),
+    "Swedish": Language("lösenord", "nyckel", "är"),
+    "Czech": Language("heslo", "klíč", "je"),
+    "Persian": Language("رمز عبور,گذرواژه,پسورد", "", "است"),
+    "Hebrew": Language("סיסמה,סיסמא", "", "היא"),
+    "Thai": Language("รหัสผ่าน", "", "คือ"),
 }
+ENGLISH = frozenset(",".join(LANGUAGES["English"]).split(","))
 
 
 def words(column: str) -> list[str]:
     """One column's words in every language."""
     found = (word for language in LANGUAGES.values() for word in getattr(language, column).split(","))
     return list(dict.fromkeys(filter(None, found)))
-
-
-# Stems of "password" in the languages that software is translated into and that use the Latin alphabet.
-_TRANSLATIONS = (
-    "adgangskod|aikotoba|cyfrinair|contrasen|contraseñ|contrasinal|fjalëkalim|focal faire|facal-faire|gesl[oa]"
-    "|ger-tremen|has[lł][oa]|hesl[oa]|jelsz|kata ?laluan|kata ?sandi|kennw[oö]rt|kodeord|l[oö]senord|lo[sz]ink"
-    "|loyniorð|lykilorð|m[aậ]t kh[aẩ]u|mots? de passe|nenosiri|nywila|palavra-|parol[aeăi]|parool|pasahitz"
-    "|pasfhocal|passord|passw[oö]rt|passwuert|pasvort|salas[aõ]na|senha|senhal|[sş]ifr[aeə]|slaptažod|wachtwo?ord"
-    "|wachtwurd|wagwoord"
-)
-
-
-def has_translated_label(text: str) -> bool:
-    """Whether it has the word for "password" of a language other than English."""
-    return re.search(_TRANSLATIONS, text.lower()) is not None

@@ -5,11 +5,13 @@ import re
 from midline.sensitive.credentials.hints import compiled
 from midline.sensitive.words import is_scrambled, looks_random, reads_as_words
 
-_CHOSEN = re.compile(r"(?=[\W\d_]*+[^\W\d_])(?=.*?(?:\d|[!@#$%^&*+?~].|\w[!@#$%^&*]\Z))\S{6,}")
+_CHOSEN = re.compile(r"(?=[\W\d_]*+[^\W\d_])(?=[^\d!@#$%^&*+?~]*+(?:\d|..|(?<=\w)[!@#$%^&*]))\S{6,}")
 _NAME_OR_NUMBER = re.compile(
-    r"[a-z]++\d?(?:[-_./:]++(?:[a-z]++\d?|v?\d{1,3}+))++|[A-Z]++(?:_[A-Z\d]++)++|[\d.,]{1,7}|[\w-]++\.[a-z]{1,4}"
+    r"[a-z]++\d?(?:[-_./:]++(?:[a-z]++\d?|v?\d(?!\d)))++|[A-Z]++(?:_[A-Z\d]++)++|[\d.,]{1,7}|[\w-]++\.[a-z]{1,4}"
 )
-_CODE_LIKE = re.compile(r"[\w$.]++(?:[(\[<].*[)\]>(\[]|\?\.\S+)?!?[;,]|[\w$.]++[(\[<].*[)\]>]|[\w$]++(?:\.[\w$]++)++!?")
+_CODE_LIKE = re.compile(
+    r"[\w$.]++(?:[(\[<].*[)\]>(\[]|\?\.\S+)?!?[;,]|[\w$.]++[(\[<].*[)\]>]|[\w$]++(?:\.[\w$]++)++!?"
+)
 _TOKEN_ALPHABET = re.compile(r"(?a)[\w+/.~:|%!@#*-]++(?:=++[\w+/.~:|%!@#*-]*+){0,2}")
 _PUBLIC = re.compile(r"0x[0-9a-fA-F]{40}|[A-Z]{1,4}[-\d]{1,10}[A-Z]?|[\d.:,/+-]+[A-Za-z%]{0,3}")
 _THING = r"""(?x)
@@ -17,8 +19,8 @@ _THING = r"""(?x)
       (?i:sha|md|aes|rsa|utf|base|pbkdf|argon|oauth|pkcs|ed|ipv|wpa|tls|ssl|ntlm|iso|rfc|cve|[hre]s|x|v|win|windows
          |ubuntu|python|php|office|ora|error|u?int|float|fips|nist|fido|scram-sha|hmac-sha|latin|log|auth|sqlite)
       v?[-_\#]?\d{1,5}(?:[a-z]{0,3}|[-_./+\#A-Z][\w./+-]*)
-    | [A-Z]{2,8}-\d+ | [\d.,+-]+-?[a-z\u00c0-\u04ff-]*                       # a ticket, an amount
-    | .*@[\w-]+\.[a-z.]{2,} | .*://.* | [\w/-]+(?:\.[\w-]+)*\.[a-z]{2,6}(?:[:/].*)? # an address, a file
+    | [A-Z]{2,8}-\d+ | [\d.,+/-]+-?[a-z\u00c0-\u04ff-]*                       # a ticket, an amount
+    | .*@[\w-]+\.[a-z.]{2,} | .*://.* | [\w/-]+(?:\.[\w-]+)*\.[a-z]{2,6}(?:[:/\#].*)? # an address, a file
     | [-/~.\[<{(%\\&].* | .*(?:[\[<{\\]|=[^=]|\w\(|%\d?\$?[sd]|::|\#[a-z]+[A-Z]).* # a flag, a path, code
     | (?:[A-Za-z][a-z]{2,}+)*+[A-Z]{0,8}+\d{1,3}(?:[A-Z][a-z]{2,}+)+ | [a-z]+(?:_[a-z]+\d*)+  # an identifier
     """
@@ -39,6 +41,8 @@ def looks_generated(value: str) -> bool:
     value = value[:256]
     if not _TOKEN_ALPHABET.fullmatch(value):
         return is_scrambled(value)
+    if value.isalpha() and value.islower() and sum(map(value.count, "aeiou")) * 3 > len(value):
+        return False  # words that are run together
     return not _PUBLIC.fullmatch(value) and looks_random(value[:64], 16 if value.isalpha() else 8)
 
 

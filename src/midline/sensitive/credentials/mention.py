@@ -33,7 +33,9 @@ _BODY = {
     "'''": re.compile(r"(?:[^']++|'(?!'')){0,64}+"),
 }
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token|api-?key|bot|key|ssws|negotiate|ntlm|splunk|oauth) +(?=\S)")
-_CONCATENATION = re.compile(r"""\s*[+.,%&)]\s|\+[a-z][\w.]{0,30}\)|\s*\+\s*[a-z][\w.]{0,30}\s*\+\s*["']|[,)\]};]+(?:\s|\Z)""")
+_CONCATENATION = re.compile(
+    r"""\s*[+.,%&)]\s|\+[a-z][\w.]{0,30}\)|\s*\+\s*[a-z][\w.]{0,30}\s*\+\s*["']|[,)\]};]+(?:\s|\Z)"""
+)
 _RUN = re.compile(r"[^\s\0]*+")
 _NEXT_FIELD = re.compile(
     r"""[;&,](?:(?:id|v|[A-Za-z_][a-z_.]{2,})(?: ?[A-Z][a-z]*){0,2}=|["'])|</\w|\\[n"]|\\\Z"""

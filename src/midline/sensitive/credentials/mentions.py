@@ -1,7 +1,7 @@
 """Finding the labels in a text that may have a value.
 
-Nearly every keyword is part of code or of a sentence, and a glance at what follows it shows that. So one pattern
-sorts those out before any syntax is read. It has to let through all that the readers in `assignments` accept.
+Nearly every keyword is part of code or of a sentence, and a glance at what follows it shows that. So one
+pattern sorts those out before any syntax is read. A new syntax in `assignments` needs a line in it too.
 """
 
 import re
@@ -20,26 +20,38 @@ _GLUED = re.compile(r"(?<=\\)[nrt]|(?<=%)(?:3F|26|5B)|[\w.-]*?-\d+-")
 _NEXT_NAME = re.compile(r"""(?:[^\w%-]|%[0-9A-F]{2}){1,8}+([\w.-]{1,80}+)(?![!@#$^&*+?])""")
 
 _CLOSER = r"""["'`\]*]{0,3}+[ \t]{0,120}+"""  # of a quoted key, a subscript or bold text
-_PLAIN_CODE = r"""[ =]{0,3}+(?:\[[a-z]{1,3},|[Ss]tring\b|str\b|await |new |this\.|self\.|[a-zA-Z_.]++\()(?![^\n]{0,40}["'`\d])"""
-_RANDOM_RUN = r"""(?:[^\s"',;\d]{0,40}+\d(?:(?<=[^\s"'(=]{4})|[^\s,;)]{3})|(?![A-Z]?[a-z]++[A-Z_./-][a-z]{2})[\w+/-]{16})"""
-_HAS_A_DIGIT = r"(?=[^0-9]{0,200}+[0-9]|[^\n]{0,20}+\n?+[\W]{0,40}+[A-Za-z]{16})"
+_PLAIN_CODE = (
+    r"[ =]{0,3}+(?:\[[a-z]{1,3},|[Ss]tring\b|str\b|await |new |this\.|self\.|[a-zA-Z_.]++\()"
+    r"""(?![^\n]{0,40}["'`\d])"""
+)
+_RANDOM_RUN = (  # it has a digit, or is long and not made of words
+    r"""(?:[^\s"',;\d]{0,40}+\d(?:(?<=[^\s"'(=]{4})|[^\s,;)]{3})"""
+    r"|(?![A-Z]?[a-z]++[A-Z_./-][a-z]{2}[a-z]*+[A-Z_./-][a-z]{2})[\w+/-]{16})"
+)
+_SOON_A_DIGIT = r"(?=[^0-9]{0,200}+[0-9]|[^\n]{0,20}+\n?+\W{0,40}+[A-Za-z]{16})"
 
-# After any label: something that may be generated, at most two words on, or a structure that may hold it.
+# What may hold a generated value, which counts after any label.
 _FOR_ANY_LABEL = (
+    # The value, at most two words on
     rf"(?:%[35]D|{_CLOSER}(?:[:=?+|<>,(\uff1a\u2502]|(?<=[ \t])))"
     rf"(?:[^\w\n]{{0,130}}+[A-Za-z]{{1,12}}+){{0,2}}?[^\w\n]{{0,130}}+{_RANDOM_RUN}",
-    rf"""["']? ?[:=] ?[\[({{]{_HAS_A_DIGIT}\s{{0,80}}+(?:["'#]|[\w-]++[:,\]]|[^\n]{{0,60}}[\t:→|+])""",  # a list
-    rf"""["']?: ?[|>]?[+-]?\r?\n{_HAS_A_DIGIT}""",  # YAML's lines below
-    r"""(?:\]?["'](?!:)(?: \{)?|</|\r?\n)(?=[^{}]{0,160}?(?:[vV]alue|default)|["']? ?[}/])""",  # a name with its value
+    # A list or a map, in brackets or on the lines below
+    rf"""["']? ?[:=] ?[\[({{]{_SOON_A_DIGIT}\s{{0,80}}+(?:["'#]|[\w-]++[:,\]]|[^\n]{{0,60}}[\t:→|+])""",
+    rf"""["']?: ?[|>]?[+-]?\r?\n{_SOON_A_DIGIT}""",
+    # The other half of a name and value pair
+    r"""(?:\]?["'](?!:)(?: \{)?|</|\r?\n)(?=[^{}]{0,160}?(?:[vV]alue|default|<string)|["']? ?[}/])""",
 )
-# After a clear label, where any word can be the value.
+# What may hold any word, which counts only after a clear label.
 _FOR_A_CLEAR_LABEL = (
+    # An operator, also after a type, and an element's attribute
     rf"{_CLOSER}(?:[?!]?[:=]|[?+|]=|\|\||\?\?|<-|[>|\uff1a\u2502]|or [\"']|%[35]D)(?!{_PLAIN_CODE})",
-    r"""(?:["'],\s{0,40}+(?:[^\n]{0,40}? - |default=)?|\()b?["']""",  # an argument
-    r"""(?:\[\w{0,8}\]| string| As String| \{ get;[ a-z;]{1,8}\}| \w++) ?=""",  # a type, or an attribute
-    r"""["']?[ \t]{1,120}+[NE]?["'`]""",  # a string after a space
-    r"""[ \t]{1,120}+[^\s-]\S{0,256}+(?:[ \t]*+(?:[\r\n#;|]|\Z)| (?:machine|account|login))""",  # a last word
-    r"""(?:(?<=-password)|(?<=-passwd)|(?<=pass)|(?<=-secret)|(?<=-key)|(?<=-token))\s++(?:[^\s-]|- )""",  # a flag
+    r"(?:\[\w{0,8}\]| As String| \{ get;[ a-z;]{1,8}\}| \w++) ?=",
+    # An argument of a call
+    r"""(?:["'],\s{0,40}+(?:[^\n]{0,40}? - |default=)?|\()b?["']""",
+    # After a space: a string, the last word of a line or of an entry in `.netrc`, a flag's value
+    r"""["']?[ \t]{1,120}+[NE]?["'`]""",
+    r"[ \t]{1,120}+[^\s-]\S{0,256}+(?:[ \t]*+(?:[\r\n#;|]|\Z)| (?:machine|account|login))",
+    r"(?:(?<=-password)|(?<=-passwd)|(?<=pass)|(?<=-secret)|(?<=-key)|(?<=-token))\s++(?:[^\s-]|- )",
 )
 _REST_OF_NAME = (
     rf"(?a)[\w.-]{{1,70}}+(?=(?P<any>{'|'.join(_FOR_ANY_LABEL)})|(?P<clear>{'|'.join(_FOR_A_CLEAR_LABEL)})|)"

@@ -21,10 +21,12 @@ _CONNECTION_VALUE = re.compile(r"""\{(?:[^}\n]|\}\}){1,200}\}(?=;|\s|\Z|")|[^;\n
 _NUMBER = re.compile(r"\d{4,64}(?=\s*(?:[,}\]]|\Z)|\s*\n)")
 _REST_OF_LINE = re.compile(r"(?:[ \t](?![#;]|//)[^\s\0]{1,64}+){1,12}(?=[ \t]*(?:[#;\n]|\r\n|\Z))")
 
-_END_OF_CODE = re.compile(r"[ \t]*(?:[\r\n{]|//|/\*|\Z)")
+_END_OF_CODE = re.compile(r"[ \t]*(?:[\r\n{\"]|//|/\*|\Z)")
+_ENDS_A_STRING = re.compile(r'([^"]++(?<=[;,]))"[,\]}]*')
+_STARTS_A_PHRASE = re.compile(r"[A-Z][a-z]{1,20}+ [a-z]{1,20}+ [a-z]{1,20}+(?!=)")
 _AFTER_A_FIELD = re.compile(r"=[^\s,]++ \Z")  # `user=x password=y`
 _COMMAND = re.compile(r"\s(?:-|\.?/|\\|&&|psql|mysql|python|node|npm|docker|make|go|java|ba?sh|curl|pg_)|=")
-_PLAIN = re.compile(r"[\W_]*(?:[A-Za-z][a-z]*(?:[-_.][a-z]+)*|[A-Z_]+|\d{1,3})\W*")
+_PLAIN = re.compile(r"[\W_]*(?:[^\W\d_][^\W\d_A-Z]*(?:[-_.][a-z]+)*|[A-Z_]+|\d{1,3})\W*")
 _CLAUSE_END = re.compile(r"""[,;)}"']|\s*(?:\n|\Z)|\s+\w+[:=]""")
 _OUTCOME = re.compile(
     r"(?i)(?:\w{3,}(?:ed|ing)|ok|\w*valid|\w*correct|wrong|unknown|error|success|failure)\W*|[a-z]+[!?]+"
@@ -51,7 +53,9 @@ def operand(mention: Mention, position: int, operator: str) -> list[Span]:
             return [number.span()] if mention.can_be_secret(number[0]) else []
         if not looks_random(mention.word_in(mention.run_at(position)), 12):
             return []
-    if operator == "= " and "=" in mention.word_in(mention.run_at(position)).rstrip("="):  # `password= user=x`
+    if operator == "= " and "=" in mention.word_in(mention.run_at(position)).rstrip(
+        "="
+    ):  # `password= user=x`
         return []
     return _bare(mention, position, operator)
 
@@ -103,11 +107,17 @@ def _bare(mention: Mention, position: int, operator: str) -> list[Span]:
         named = value.lower() in ("token", "secret", "key")
         return [] if named or mention.starts_prose(start) or mention.is_expression(start) else spans
     word = mention.run_at(start)
+    if last_in_string := '"' in word and _ENDS_A_STRING.fullmatch(word):  # a line of code, held in JSON
+        word = last_in_string[1]
     if operator.endswith(" ") and code.ends_a_declaration(word) and _ends_in_code(mention, start + len(word)):
         return []
-    if code.is_expression(word, lambda: _is_code(mention, value, operator)):
+    if code.is_expression(
+        word, lambda: (operator == " = " and word[-1] == ";") or _is_code(mention, value, operator)
+    ):
         return []
     if operator == "=":
+        if not mention.line.is_blank and _STARTS_A_PHRASE.match(mention.text, start):
+            return []
         last = _end_of_variable(mention, value, end)
         return [(start, last)] if last == end or mention.can_be_secret(mention.text[start:last]) else []
     if operator == ": " and _ANNOTATION.match(mention.text, start):
@@ -119,7 +129,9 @@ def _bare(mention: Mention, position: int, operator: str) -> list[Span]:
 
 def _ends_in_code(mention: Mention, end: int) -> bool:
     """A log line or a sentence goes on after `password: letmein,`."""
-    return _END_OF_CODE.match(mention.text, end) is not None or mention.text[end - 1] == ";" or mention.in_code()
+    return (
+        _END_OF_CODE.match(mention.text, end) is not None or mention.text[end - 1] == ";" or mention.in_code()
+    )
 
 
 def _is_code(mention: Mention, value: str, operator: str) -> bool:
@@ -158,7 +170,7 @@ def _stands_out(mention: Mention, value: str, end: int, operator: str) -> bool:
     """In the middle of a line, a plain word after a label is often just the next word of a message."""
     if re.match(r"[a-z_]+=[^=]", value):  # a logger's name, and then its fields
         return False
-    if not _PLAIN.fullmatch(value) or looks_random(value):
+    if not _PLAIN.fullmatch(value) or (looks_random(value) and value.isascii()):
         return True
     clear_label = operator != ":" and (mention.is_password or not mention.name.isalpha())
     return clear_label and bool(_CLAUSE_END.match(mention.head(end))) and not _OUTCOME.fullmatch(value)

@@ -3,12 +3,11 @@
 import re
 
 from midline.sensitive.credentials.calls import Printed, printed_by
-from midline.sensitive.credentials.labels import CLEAR
-from midline.sensitive.credentials.looks import looks_chosen, might_be_ordinary
+from midline.sensitive.credentials.labels import CLEAR, VAGUE, Label
+from midline.sensitive.credentials.looks import looks_generated, looks_secret, might_be_ordinary
 from midline.sensitive.credentials.values import is_stand_in
 from midline.sensitive.findings import Finding
 from midline.sensitive.layers import search_strings
-from midline.sensitive.words import looks_random
 
 _LONGEST_OUTPUT = 2**14  # anything longer is a document, which has labels of its own
 _MOST_LINES = 12
@@ -20,7 +19,7 @@ _DRESSING = re.compile(
         |error|signal|background\ pids|process\ group\ pgid|stderr|warning):\ .*
     | (?:process|command)\ (?:exited|finished|completed|running)\b.* | exit\ code\ \d+ | ```\w* | \$\ .*
     | shell\ cwd\ was\ reset.* | \(end\ of\ file.* | <(?:path|type|returncode|exit_code)>.* | </?[\w-]+>
-    | <system-reminder>.* | \[.*\ .*\] | here's\ the\ result\ of.* | (?:output|stdout|stderr):
+    | <system-reminder>.* | \[\S*+\ .*\] | here's\ the\ result\ of.* | (?:output|stdout|stderr):
     """
 )
 _LINE = re.compile(
@@ -81,15 +80,16 @@ def _in_lines(text: str, printed: list[Printed]) -> list[Finding]:
     for item, line in pairs:
         match = item.pattern.fullmatch(text, *line.span("line"))
         for group, (name, label) in enumerate(item.secrets, 1) if match else ():
-            if match and _is_secret(match[group], surely=in_step and label.strength == CLEAR):
+            if match and _is_secret(match[group], label, in_step):
                 doubtful = might_be_ordinary(match[group])
                 found.append(Finding(*match.span(group), label.kind, name, doubtful=doubtful))
     return found
 
 
-def _is_secret(value: str, *, surely: bool) -> bool:
+def _is_secret(value: str, label: Label, in_step: bool) -> bool:
+    surely = in_step and label.strength == CLEAR
     if is_stand_in(value[:256]) or _STATUS.fullmatch(value) or _STRUCTURE.match(value):
         return False
     if " " in value:
         return surely and not _MESSAGE.search(value)
-    return surely or looks_random(value, 12) or looks_chosen(value)
+    return surely or (looks_secret(value) and (label.strength > VAGUE or looks_generated(value)))

@@ -5,10 +5,10 @@ from base64 import b64decode
 
 from midline.sensitive.credentials import languages
 from midline.sensitive.credentials.hints import in_any_case
-from midline.sensitive.credentials.place import STRING, Place
 from midline.sensitive.credentials.looks import looks_generated, looks_secret
-from midline.sensitive.credentials.values import is_an_example
-from midline.sensitive.words import looks_random, spoken_share
+from midline.sensitive.credentials.place import STRING, Place
+from midline.sensitive.credentials.values import is_an_example, is_prose
+from midline.sensitive.words import is_uuid, looks_random, reads_as_words, spoken_share
 
 
 def _is_login(encoded: str) -> bool:
@@ -21,6 +21,14 @@ def _is_login(encoded: str) -> bool:
 def _is_no_port(password: str) -> bool:
     """In `host:8080/path@tag`, what follows the colon is no password."""
     return not re.match(r"\d{1,5}[/?#,]", password) or (len(password) >= 16 and spoken_share(password) < 0.4)
+
+
+def _is_typed(value: str) -> bool:
+    """Where only an account's name comes before it, a password has capitals and digits, and is no path."""
+    return (
+        looks_secret(value)
+        and re.fullmatch(r"(?=.*[A-Z])(?=.*[a-z])(?=.*[\d!#])[^/:,]{8,}", value) is not None
+    )
 
 
 def _in_path(hints: str, between: str) -> Place:
@@ -38,6 +46,19 @@ def _field(hints: str, key: str, *, reach: int = 400) -> Place:
 
 
 _LOGINS = languages.words("logins")
+_ACCOUNTS = ("admin", "Admin", "administrator", "Administrator", "root", "postgres", "ubuntu", "demo")
+_HEADINGS = (
+    "Secret",
+    "secret",
+    "API key",
+    "API Key",
+    "Secret key",
+    "Secret Key",
+    "access key",
+    "Token",
+    "token",
+    "Password",
+)
 _TYPED = r"""[`"']?((?:[^\s`"'\u3000-\uffff]){5,64}?)(?=[`"']|[.,;)]?(?:[\s\u3000-\uffff]|\Z))"""
 
 _URLS = (
@@ -58,6 +79,7 @@ _URLS = (
     _in_path(".alchemy.com/v2/ .alchemyapi.io/v2/ .infura.io/v3/ .infura.io/ws/v3/ .quiknode.pro/", ""),
     _in_path(".webhook.office.com/ outlook.office.com/", r"[\w@/-]{1,120}/IncomingWebhook/"),
     _in_path("/bot/v2/hook/ hc-ping.com/ .make.com/ /with/key/", ""),
+    Place("secret", ["hooks.zapier.com/"], r"[\w.]+/hooks/catch/\d+/(\w{5,})"),
     Place("secret", ["?code=", "&code="], r".code=([\w%/+-]{40,}+=*)", looks_random),  # an Azure function's
 )
 _HEADERS = (
@@ -89,6 +111,7 @@ _FILES = (
         looks_secret,
     ),
     Place("password", [" password 7 ", " password 0 ", " secret 0 "], r" \w+ \d (\S{4,128})", looks_secret),
+    Place("password", [" privilege "], r" privilege \d\d? secret (\S{4,128})", looks_secret),
     Place("password", ['type="password"'], r'type="password"[^<>]{0,200}? value="([^"\n]{1,256})"'),
     Place("password", ["<keyMaterial>"], r"<keyMaterial>([^<\n]{1,256})<"),  # Windows' Wi-Fi profiles
     Place("password", ["Key Content "], r"Key Content {1,40}: ([^\r\n]{1,64})"),
@@ -118,12 +141,22 @@ _CLOUDS = (
     ),
     _field('"SecureString"', "Value"),
     _field(".vault.azure.net/secrets/", "value"),
-    Place("secret", [".vault.azure.net/secrets/"], r'[^{}]{0,400}+\{[^{}]{0,400}+\},\s*"value": ?"([^"\n]++)"'),
+    Place(
+        "secret", [".vault.azure.net/secrets/"], r'[^{}]{0,400}+\{[^{}]{0,400}+\},\s*"value": ?"([^"\n]++)"'
+    ),
     # Terraform's state and outputs
     _field('"random_password"', "result", reach=900),
     _field('"sensitive": true,"sensitive":true', "value", reach=120),
-    Place("secret", ['"sensitive": true'], '"', before=r'"value": "([^"\n]+)",\s+"type": "string",\s+', reach=400),
-    Place("secret", ["Unseal Key ", "Recovery Key "], r"\w+ Key \d{1,2}: (\S{20,})", looks_generated),  # Vault
+    Place(
+        "secret",
+        ['"sensitive": true'],
+        '"',
+        before=r'"value": "([^"\n]+)",\s+"type": "string",\s+',
+        reach=400,
+    ),
+    Place(
+        "secret", ["Unseal Key ", "Recovery Key "], r"\w+ Key \d{1,2}: (\S{20,})", looks_generated
+    ),  # Vault
     Place("secret", ["sonar.login="], r"sonar.login=(\w{20,})", looks_random),
     Place("secret", ["::add-mask::"], r"::add-mask::([^\s\"']{6,})", looks_secret),  # GitHub Actions
 )
@@ -140,15 +173,38 @@ _CODE = (
         "password",
         [
             *("auth=(", "auth = (", "auth=[", "auth = [", "auth(", "Auth(", "Authentication(", ".login("),
-            *("Credential(", "Credentials(", ".basic(", ".authenticate("),
+            *("Credential(", "Credentials(", "WiFi.begin(", ".basic(", ".authenticate("),
         ],
         r"""[\w.]+(?: ?= ?)?[(\[]"""
         rf"""(?:'[^'\n]{{0,128}}'|"[^"\n]{{0,128}}"|[\w.]{{0,30}}(?i:user|login|mail)\w{{0,8}}), ?{STRING}""",
     ),
     Place(
         "password",
-        ["getConnection(", "mysqli_connect(", "new mysqli(", "new PDO("],
+        ["getConnection(", "mysqli_connect(", "new mysqli(", "new PDO(", "new Sequelize(", "PlainAuth("],
         rf"""[\w ]+\([^,\n]{{1,200}},\s*[^,\n]{{1,80}},\s*{STRING}""",
+    ),
+    Place("password", ["PASSWORD("], rf"PASSWORD\({STRING}\)", before="= ?", reach=2),  # MySQL
+    # A token as a client's only or last argument
+    Place(
+        "secret",
+        ["Client(", "login(", "Stripe(", "bot.run(", "Bot("],
+        r"""[\w.]+\((?:["'][\w-]{1,64}["'], ?)?["']([\w.:-]{24,256})["']\)""",
+        lambda value: looks_generated(value) and looks_secret(value) and not is_uuid(value),
+    ),
+    # A browser's test fills in a form
+    Place(
+        "password",
+        [".fill(", ".type(", ".send_keys(", ".sendKeys("],
+        rf"""\.\w+\({STRING}\)""",
+        looks_secret,
+        before=r"(?i:password)[^\n;]{0,40}",
+        reach=50,
+    ),
+    Place(
+        "password",
+        [".fill(", ".type("],
+        rf"""\.\w+\(["'][^,\n]{{0,40}}(?i:password)[^,\n]{{0,20}}, ?{STRING}""",
+        looks_secret,
     ),
     # A fallback for a setting that is missing
     Place(
@@ -171,11 +227,50 @@ _MESSAGES = (
     # "use x as the password", "x is my password"
     Place(
         "password",
-        [f" {link} {article} " for link in ("as", "is", "for") for article in ("my", "the", "your", "a")],
-        r" \w+ \w+ (?:\w{1,12} )?(?:password|passphrase|token|API key|api key)(?:[.,;!]|\s*(?:\n|\Z)| (?:for|and|to) )",
+        [" as password", " as token", " as my ", " as the ", " as your ", " is my ", " is the ", " is your "],
+        r" [ai]s (?:\w{1,12} ){0,2}(?:password|passphrase|token|API key|api key)"
+        r"(?:[.,;!]|\s{0,8}(?:\n|\Z)| (?:for|and|but|to) )",
         looks_secret,
         before=r"""(?<![^\s`"'])([^\s`"']{6,100})[`"']?""",
         reach=104,
+    ),
+    # "admin / x", "root:x", "sam@example.com / x"
+    Place(
+        "password",
+        [f"{account}{sign}" for account in _ACCOUNTS for sign in (" / ", ":")],
+        rf"(?<![\w/.:-])\w+(?: / |:){_TYPED}",
+        _is_typed,
+    ),
+    Place(
+        "password",
+        [f".{domain}{sign}" for domain in ("com", "org", "net", "io") for sign in (" / ", ":")],
+        rf"\.\w+(?: / |:){_TYPED}",
+        _is_typed,
+        before=r"\w@[\w.-]{1,60}",
+        reach=64,
+    ),
+    # A settings page that was copied, with each value below its name
+    Place(
+        "secret",
+        [f"{name}{end}" for name in _HEADINGS for end in "\r\n"],
+        r"[A-Za-z ]+\s{1,4}([\w+/=.~!@#-]{8,2048}+)(?=\r?\n|\Z)",
+        lambda value: looks_secret(value) and not reads_as_words(value),
+        before=r"(?:\A|\n)[A-Za-z ]{0,30}",
+        reach=32,
+    ),
+    # Google's app passwords
+    Place(
+        "password",
+        in_any_case("app password"),
+        r"[^\n:]{12,40}?(?::| is) [\"'`]?([a-z]{4}(?: [a-z]{4}){3})\b",
+        lambda value: looks_generated(value.replace(" ", "")),
+    ),
+    # A wallet's words
+    Place(
+        "secret",
+        in_any_case("seed phrase", "recovery phrase"),
+        r"""\w+ \w+(?: is)?:?\s{1,4}["'`]?([a-z]{3,8}(?: [a-z]{3,8}){11,23})\b""",
+        lambda value: not is_prose(value, quoted=False),
     ),
     # Jenkins, when it first starts
     Place("password", ["password to proceed"], r"[a-z ]{1,40}:\s{1,8}([0-9a-f]{32})"),

@@ -84,7 +84,10 @@ TOKENS = (
     _key("sk-", _ALNUM + "{20}T3BlbkFJ" + _ALNUM + "{20}", "api.openai.com"),
     _key("sk-or-", _URL_SAFE + "{16,}", "openrouter.ai"),
     _key("sk-lf-", _UUID, "cloud.langfuse.com"),
-    _key("sk-", r"[A-Za-z0-9]{20,}[\w-]*|(?=[A-Za-z_-]{0,40}+\d)(?=[\w-]{0,40}?(?:[A-Za-z]\d|\d[A-Za-z]))[\w-]{32,}"),
+    _key(
+        "sk-",
+        r"[A-Za-z0-9]{20,}[\w-]*|(?=[A-Za-z_-]{0,40}+\d)(?=[\w-]{0,40}?(?:[A-Za-z]\d|\d[A-Za-z]))[\w-]{32,}",
+    ),
     _key("sk_", _HEX + "{48}" + _END, "api.elevenlabs.io"),
     _key("sk_car_", _URL_SAFE + "{20,}", "api.cartesia.ai"),
     _key("gsk_", _ALNUM + "{30,}", "api.groq.com"),
@@ -189,7 +192,11 @@ TOKENS = (
     _key(":AA", _URL_SAFE + "{32,33}" + _END, "api.telegram.org", lead=r"(?:bot)?\d{8,10}"),
     _key(".G", r"[\w-]{5}\.[\w-]{27,38}" + _END, lead=r"[MNO][DTjz][\w-]{22,24}"),  # Discord's bots
     _key("EAA", r"(?<![+/]EAA)(?=\w{0,200}Z[ABCD])[A-Za-z0-9]{90,400}+(?![\w+/=-])", "graph.facebook.com"),
-    _key("AAAAAAAAAAAAAAAAAAAAA", r"(?!A{20})[A-Za-z0-9%]{20,70}%3D[A-Za-z0-9]{40,}", "api.x.com api.twitter.com"),
+    _key(
+        "AAAAAAAAAAAAAAAAAAAAA",
+        r"(?!A{20})[A-Za-z0-9%]{20,70}%3D[A-Za-z0-9]{40,}",
+        "api.x.com api.twitter.com",
+    ),
     _key("SK", _HEX + "{32}" + _END, "api.twilio.com"),
     _key("SG.", r"[\w-]{20,30}\.[\w-]{40,}", "api.sendgrid.com", kind="sendgrid_key"),
     _key("-us", r"\d{1,2}" + _END, "api.mailchimp.com", lead=_HEX + "{32}"),

@@ -16,12 +16,13 @@ _STAND_IN = re.compile(
     r"""(?x)
     # Blanked out or shortened
       [\W_]{0,3}\Z | :?[*•●.#_xX-]{3,}\Z | [\w.-]{0,16}?(?:\*{3,}|\.\.\.|…|x{5,}|X{5,})[\w-]{0,8}[,`]?\Z
-    | \\(?:0|[nrt])\Z | <[A-Za-z][a-z]+\Z | \d+/[smhd]\b | (?i:abcdefghijklmnop) | (?P<same>\w)(?P=same){11,}\Z
-    | &lt;.*&gt;\Z | your[a-z]*(?:key|token|secret|password)\Z | -----BEGIN[A-Z\ ]+-----[\\n\s]*(?:[<.\[$]|\Z)
+    | \\[0nrt]\Z | (?i:abcdefghijklmnop) | (?P<same>\w)(?P=same){11,}\Z
+    | -----BEGIN[A-Z\ ]+-----[\\n\s]*(?:[<.\[$]|\Z)
     | REDACTED_ | \[(?i:hidden|redacted|filtered|masked|\w+\ removed) | \((?:sensitive|known\ after|not\ set)
     # To be filled in
     | (?i: (?:\w{1,8}[-_])?(?:your|insert|replace)[-_\ ][a-z_\ -]+\Z | [a-z_\ -]+[-_\ ]here\Z )
-    | \w+\ %s\Z | \{[\w.]+\(.*\)\}\Z
+    | <[A-Za-z][a-z]+\Z | &lt;.*&gt;\Z | your[a-z]*(?:key|token|secret|password)\Z
+    | %l?[sdu]\Z | \w+\ %s\Z | \{[\w.]+\(.*\)\}\Z
     # A hash
     | \$(?:2[aby]|argon2\w*|[156y]|apr1|scrypt|pbkdf2[\w-]*)\$ | pbkdf2[_:]sha | \{(?:S?SHA|bcrypt)
     # Where the secret is kept
@@ -31,16 +32,17 @@ _STAND_IN = re.compile(
     # A version, a colour, a module, a constant or a rule, under a name that only sounds secret
     | [\^~<>=]{0,2}\d{1,3}(?:\.[\dx]{1,6}){2,}(?:-[a-z]+[.\d]*)?\Z
     | [\^~<>=]{0,2}\d\.\d+\Z | \#[0-9A-Fa-f]{6}\Z
-    | \d{4}-\d\d-\d\d(?:[T\ ][\d:.+]+Z?)?\Z | v\d+(?:\.\d+)+\Z
+    | \d{4}-\d\d-\d\d(?:[T\ ][\d:.+]+Z?)?\Z | v\d+(?:\.\d+)+\Z | \d+/[smhd]\b
     | \.[a-z_.]+\Z | 0[xX][0-9A-Fa-f]{1,8}[uUlL]*\W?\Z | (?:required|nullable)\|
     """
 )
 # Random symbols can form any of these by chance, so the rest of the value has to read as words.
 _TEMPLATE = re.compile(
     r"""(?x)
-      \$\{\w | \$\([\w<] | \{\{.*\}\} | \A\$?\{\{ | \{\{\Z | \{% | <%= | \#\{\w | \{[\w.\[\]()'":!]*\} | =[{%]
+      \$\{\w | \{\$\w | \$\([\w<] | \{\{.*\}\} | \A\$?\{\{ | \{\{\Z | \{% | <%=
+    | \#\{\w | \{[\w.\[\]()'":!]*\} | =[{%]
     | \A<[^<>]+>\Z | \A<[a-z]+(?:\Z|>) | \A\{[a-z_]+[\w.(\[]*(?:\Z|[(\[])
-    | \A\$(?:[A-Z_][A-Z0-9_]*|[A-Za-z_]+|\d)(?:\Z|[\s:/\["',;)$]|->|\.[a-z])
+    | \A\$(?:[A-Z_][A-Z0-9_]*|[A-Za-z_]+|\d)(?:\Z|[\s:/\["',;)$]|->|\.(?:[a-z]|\Z))
     | \A%(?:\(\w+\))?[sdrvq]\Z | \A%\w+\( | \A(?P<mark>[%@$]|__)\w+(?P=mark)\Z
     | \A(?:~|\.{1,2})?/[\w.-] | \A[A-Z]:\\ | \A[\w./-]+\.(?:pem|key|json|txt|p12|crt|ya?ml)\Z
     """
@@ -49,7 +51,9 @@ _SECRET_WORD = re.compile(r"(?i)pass|pwd|secret|token|key|auth|cred")
 _INSTRUCTION = re.compile(
     r"(?i)\b(?:pass(?:word|phrase|wort|e)s?|contraseña|token|secret|key|required|invalid|must|characters)\b"
 )
-_NAME = re.compile(r"[A-Za-z_$@#][A-Za-z_.:/-]*+(?:\d{1,3}[A-Z_.-][A-Za-z_.-]++|(?:(?<=[_.-])|(?<=[_.-]v))\d)?")
+_NAME = re.compile(
+    r"[A-Za-z_$@#][A-Za-z_.:/-]*+(?:\d{1,3}[A-Z_.-][A-Za-z_.-]++|(?:(?<=[_.-])|(?<=[_.-]v))\d)?"
+)
 _BOASTS = word_set("super very top strong secure my not change")  # as in `my-super-secret`
 _MADE_UP = word_set("secret jwt signing encryption hmac")
 _EXAMPLE_WORDS = word_set("dummy example fake mock placeholder sample stub test")
@@ -79,11 +83,13 @@ def _is_spoken(value: str, template: re.Match[str]) -> bool:
 
 def is_a_name(value: str, label: str, *, is_password: bool = False) -> bool:
     """Whether it is what a field, a header or an event is called: `TOKEN_HEADER = "x-auth-token"`."""
-    if not _NAME.fullmatch(value) or not reads_as_words(value):
+    if not _NAME.fullmatch(value):
         return False
     words, own = words_of(value), words_of(label.rpartition(".")[2])
     if len(words) < 2:
         return words == own or (not is_password and set(words) <= set(own))
+    if not reads_as_words(value):
+        return False
     if value.isupper() or words[0] == "x" or words[-2:] == own[-2:]:
         return True
     if not _BOASTS.isdisjoint(words):

@@ -31,6 +31,7 @@ _KEYWORDS = frozenset(
 _TELLING = re.compile(
     r"[Pp]assword|[Ss]ecret|[Tt]oken|[Cc]redential|(?:\b|_)(?:key|auth)(?![a-z])|(?:Key|Auth)(?![a-z])"
 )
+_HEX = re.compile(r"[0-9a-f]{16,}+")
 _NO_SYNTAX = re.compile(  # before any string
     r"""[^"'`]*?(?:[\w)\]][@#$%^&*+!]+[\w(]|[(\[][@#%^+=]|(?<!\[)[)\]][\w!@#$%^&])"""
 )
@@ -83,9 +84,11 @@ def ends_a_declaration(word: str) -> bool:
 def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
     """Whether `word`, a run without spaces, starts an expression. `in_code` settles the doubtful ones."""
     word = word[:_LONGEST_WORD]
+    if _HEX.fullmatch(word):
+        return False
     if word in _KEYWORDS or _TYPE.match(word):
         return True
-    if _STRUCTURE.match(word) and in_code():
+    if _STRUCTURE.match(word) and not _is_varied(word) and in_code():
         return True
     if _is_jumble(word):
         return False
@@ -127,6 +130,13 @@ def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
     return in_code() or (rest[:1] in (",", ")", ";") and mentions_a_secret(name))
 
 
+def _is_varied(word: str) -> bool:
+    """Code has words, and uses the same few characters again and again. A password generator does neither."""
+    return len(word) >= 14 and len(set(word)) >= 0.75 * len(word) and not re.search("[a-z]{4}", word)
+
+
 def _is_jumble(word: str) -> bool:
     """Random symbols can begin as a call or a subscript does, but do not go on like one."""
-    return not word.isalnum() and (_NO_SYNTAX.match(word) is not None or is_scrambled(word))
+    if word.isalnum():
+        return False
+    return _NO_SYNTAX.match(word) is not None or is_scrambled(word)

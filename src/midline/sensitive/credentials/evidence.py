@@ -34,9 +34,9 @@ def _after_clear_label(value: str, name: str, label: Label, source: Source, posi
     is_password = label.kind == "password"
     if is_password and looks_chosen(value):
         return True
-    if not is_password and not _could_be_a_key(value, name, shortest=1 if source.wary else 6):
+    if not is_password and not _could_be_a_key(value, name, shortest=1 if source.wary else 5):
         return False
-    is_named = is_a_name(value, name, is_password=is_password)
+    is_named = not source.wary and is_a_name(value, name, is_password=is_password)
     return not is_named and not is_wording(value, name, source, position)
 
 
@@ -50,7 +50,7 @@ def _after_weak_label(value: str, name: str, source: Source, position: int) -> b
     lowered = name.lower()
     if name.endswith("PIN"):
         return _is_pin(value, name)
-    if lowered.endswith(("mnemonic", "phrase")):
+    if "mnemonic" in lowered or "seed" in lowered:
         return re.match(_SEED_PHRASE, value) is not None
     if name.isupper() and value.isalpha() and value.isascii():  # a variable of the environment
         return looks_random(value)

@@ -54,7 +54,7 @@ def looks_secret(value: str) -> bool:
 def might_be_ordinary(value: str) -> bool:
     """Whether it could also be a word, a name, a number or code, and so mean something else elsewhere."""
     value = value[:256]
-    if looks_chosen(value) and not _CODE_LIKE.fullmatch(value):
+    if looks_chosen(value) and (value.isalnum() or not _CODE_LIKE.fullmatch(value)):
         return False
     is_long = re.fullmatch(r"[a-z]+(?:[ -][a-z]+){3,}|\d{8,}", value)  # a passphrase, or a long number
     return not is_long and reads_as_words(value)

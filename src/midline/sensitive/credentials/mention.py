@@ -34,7 +34,7 @@ _BODY = {
 }
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token|api-?key|bot|key|ssws|negotiate|ntlm|splunk|oauth) +(?=\S)")
 _CONCATENATION = re.compile(
-    r"""\s*[+.,%&)]\s|\+[a-z][\w.]{0,30}\)|\s*\+\s*[a-z][\w.]{0,30}\s*\+\s*["']|[,)\]};]+(?:\s|\Z)"""
+    r"""\s*[+.,%&)]\s|\+[a-z][a-z.]{2}[\w.]{0,30}[()]|\s*\+\s*[a-z][\w.]{0,30}\s*\+\s*["']|[,)\]};]+(?:\s|\Z)"""
 )
 _RUN = re.compile(r"[^\s\0]*+")
 _NEXT_FIELD = re.compile(
@@ -64,7 +64,8 @@ class Mention:
 
     def run_at(self, position: int) -> str:
         """The head, up to its first space."""
-        return self._match(_RUN, position, position + HEAD)
+        run = _RUN.match(self.text, position, position + HEAD)
+        return run[0] if run else ""
 
     def in_code(self) -> bool:
         return not self.line.open_quote and self.source.is_code_near(self.start)
@@ -124,7 +125,7 @@ class Mention:
         """The start of a run, up to where the surrounding syntax takes over again."""
         if quote := self.line.open_quote:
             word = word.partition(quote)[0]
-        if self.line.is_blank and self.name.isupper():
+        if word.isalnum() or (self.line.is_blank and self.name.isupper()):
             return word
         if self.line.is_blank and not (self.text.startswith("=", self.end) and "=" in word.rstrip("=")):
             return word[:-1] if word.endswith(";") and self.in_code() else word

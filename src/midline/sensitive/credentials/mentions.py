@@ -21,7 +21,7 @@ _NEXT_NAME = re.compile(r"""(?:[^\w%-]|%[0-9A-F]{2}){1,8}+([\w.-]{1,80}+)(?![!@#
 
 _CLOSER = r"""["'`\]*]{0,3}+[ \t]{0,120}+"""  # of a quoted key, a subscript or bold text
 _PLAIN_CODE = (
-    r"[ =]{0,3}+(?:\[[a-z]{1,3},|[Ss]tring\b|str\b|await |new |this\.|self\.|[a-zA-Z_.]++\()"
+    r"[ =]{0,3}+(?:\[[a-z]{1,3},|[Ss]tring\b|str\b|await |new |this\.|self\.|[a-zA-Z_.]++(?<=[a-z]{3})\()"
     r"""(?![^\n]{0,40}["'`\d])"""
 )
 _RANDOM_RUN = (  # it has a digit, or is long and not made of words

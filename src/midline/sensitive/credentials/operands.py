@@ -36,7 +36,7 @@ _OUTCOME = re.compile(
 def operand(mention: Mention, position: int, operator: str) -> list[Span]:
     """The secret after an operator, which is given with the space around it and any closing quote."""
     text = mention.text
-    if anchor := _ANCHOR.match(text, position):
+    if ":" in operator and (anchor := _ANCHOR.match(text, position)):
         position = anchor.end()
     if OPENING.match(text, position):
         spans = mention.quoted_at(position)
@@ -70,6 +70,8 @@ def _is_quoted_type(mention: Mention, span: Span) -> bool:
 def _field(mention: Mention, position: int) -> re.Match[str] | None:
     """A value whose end is marked by what it is a field of."""
     before = mention.line.text
+    if not before:
+        return None
     if mention.in_query:
         return _QUERY_VALUE.match(mention.text, position)
     if mention.name.isupper() and before.endswith('"'):  # "NAME=two words"

@@ -54,7 +54,7 @@ _INSTRUCTION = re.compile(
 _NAME = re.compile(
     r"[A-Za-z_$@#][A-Za-z_.:/-]*+(?:\d{1,3}[A-Z_.-][A-Za-z_.-]++|(?:(?<=[_.-])|(?<=[_.-]v))\d)?"
 )
-_BOASTS = word_set("super very top strong secure my not change")  # as in `my-super-secret`
+_BOASTS = word_set("super very top strong secure my not change dev local")  # as in `my-super-secret`
 _MADE_UP = word_set("secret jwt signing encryption hmac")
 _EXAMPLE_WORDS = word_set("dummy example fake mock placeholder sample stub test")
 _WORDS_FOR_A_TOKEN = word_set("access api auth client key refresh secret token value")
@@ -69,12 +69,13 @@ def is_stand_in(value: str) -> bool:
         template = None if value.isalnum() else _TEMPLATE.search(value)
         if template is None or not _is_spoken(value, template):
             return False
-    return not is_scrambled(value) or re.match(r"[$#]\{|http|\$\w+\$", value) is not None
+    return not is_scrambled(value) or re.match(r"\$\{|#\{[a-z@]{3}|http|\$\w+\$", value) is not None
 
 
 def _is_spoken(value: str, template: re.Match[str]) -> bool:
-    if template[0].startswith(("${", "$(", "{{", "#{")) and template.start() == 0:
+    if template[0].startswith(("${", "$(", "{{")) and template.start() == 0:
         return True
+    value = value[:100]
     words = re.findall(r"[^\W_]+", value)
     return reads_as_words(value) and (
         len(value) < 8 or sum(len(word) > 2 for word in words) * 2 >= len(words)

@@ -112,6 +112,7 @@ NO_SECRETS = {
     "types": [
         "7\t  accessToken: string;\n8\t  password: Password;",
         "  secret: Uint8Array,",
+        "  readonly ACCESS_TOKEN: 2001;",
         "  apiKey?: Maybe<string>;",
         "    password: &[u8],",
         "    pub master_secret: PayloadU8,",

@@ -45,7 +45,7 @@ _STRUCTURE = re.compile(
 # A type or a variable that ends a declaration, which shows that it is code where nothing else can be seen.
 _ENDS_A_DECLARATION = re.compile(
     r"(?:(?:[A-Za-z][a-z]{0,20}+(?:\d{1,3}(?=[A-Z]))?+|_)++(?:(?<=[UIF])\d{1,2}|(?<=int|oat)\d\d?)?|[uif]\d{1,3})"
-    r"(?:\[\])*+[?!]?[;,)]++"
+    r"(?:\[\])*+[?!]?[;,)]++|\d{1,5};"
 )
 _TYPE = re.compile(
     r"(?:Secret|Option|Union|Annotated|Mapped|Maybe|List|Dict|Callable|Literal)(?:Str|[a-z]*[\[<])|\w+Array\b"

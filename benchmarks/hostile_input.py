@@ -21,7 +21,7 @@ ADVERSARIAL = [
     "tokens:[", 'tokens=[",",', "tokens:\n- ", "- tokens:\n",
     "passwords:[a,", "tokens:{a: ", "tokens:[\n1 \n1 \n1 ",
 ]
-# The slowest that a random search for such units found. Each has a label every few characters.
+# From a random search for slow units. Each has a label every few characters.
 DENSE = ["pw=|.", "fo1_passwords:[a,", "sPassword=<password>", "pass:token=", "password=A ", "senha1 "]
 # fmt: on
 

@@ -7,7 +7,7 @@ from midline.sensitive.credentials.code import Source
 from midline.sensitive.credentials.collections import in_collection
 from midline.sensitive.credentials.hints import Hits
 from midline.sensitive.credentials.labels import VAGUE
-from midline.sensitive.credentials.lines import PREFIX
+from midline.sensitive.credentials.lines import PREFIX, LineStart
 from midline.sensitive.credentials.looks import looks_chosen, looks_generated, looks_secret
 from midline.sensitive.credentials.mention import Mention
 from midline.sensitive.credentials.mentions import mentions
@@ -19,7 +19,7 @@ from midline.sensitive.words import spoken_share
 _OPERATOR = re.compile(
     r"""(?x)
     (?:\]?["'`][\])]?|\*\*)?                                       # the end of a quoted key, or of bold text
-    (?: (?: [?!]?:\ ?[\w.\[\]<>&|?',\ ]{1,40}? | \ string | \ As\ String | \[\w{0,8}\]
+    (?: (?: [?!]?:\ ?+(?!'\S*=)[\w.\[\]<>&|?',\ ]{1,40}? | \ string | \ As\ String | \[\w{0,8}\]
           | \ \{\ get;\ (?:set;\ |init;\ )?\} )
         (?=\ ?=\ ?[\w(=]{0,16}["'`]) )?                             # a type, if a string is assigned
     [ \t]{0,120}+
@@ -28,6 +28,7 @@ _OPERATOR = re.compile(
     (?:\*\*(?=\ ))? [ \t]{0,120}+
     """
 )
+_EARLIER_STEP = re.compile(r"(?:[\w/][/:]\+?|!)\Z")
 _OPENS_A_COLLECTION = ("[", "(", "{", "\r", "\n", "#", "//")
 _REPLACEMENT = re.compile(r"""["']?(?: -> |\r?\n\+[ \t]*"?value"?: )""")  # a plan or a diff has old and new
 
@@ -44,6 +45,8 @@ _VALUE_FIRST = re.compile(
     r"""(?i)(?:[{<][^{}<>]*|- )\bvalue["']?\s?[:=]\s?(?=\S(?:(?!value| - )[^{}<>])*\Z)"""
 )
 
+_OF_A_USER = ("auth", "credentials", "set_password")
+_EARLIER_ARGUMENTS = re.compile(r"""\((?:["'][^"'\n]{0,128}+["'],\s{0,40}){1,2}""")
 _NEXT_ARGUMENT = re.compile(r"""["'],\s{0,40}(?:default=)?(?=b?["'])""")
 _SETTER = re.compile(
     r"(?i)(?:set|put|add|define|env|environ.get|ENV.fetch|flag.String|header|config|property|value)"
@@ -54,11 +57,17 @@ _GAP = re.compile(r"""["'`]?(?:[ \t]{0,120}(?P<bar>[|│])[ \t]+|\r?\n[^\n]{0,40
 _FIRST_CELL = re.compile(rf"{PREFIX.pattern}\s*[|│][\w ]*")
 _ENDS_LINE = re.compile(r"""["']?[ \t]*(?:[;|│][ \t]*)?(?:#|\r?\n|\Z)""")
 _NETRC = re.compile(
-    r"(?:machine|login|(?<![a-z] )user(?:name)?) +(?!and |or )\S+\s+(?:[^\n]{0,80}[\t:→|)Z+-]\s*)?\Z"
+    r"(?:(?P<entry>machine +\S++(?:\s+login +\S++)?|default +login +\S++)|(?:login|user(?:name)?) +(?!and |or )\S++(?<!,))"
+    r"\s+(?:[^\n]{0,80}[\t:→|)Z+-]\s*)?\Z"
+)
+_FILTER = re.compile(
+    r"[a-z_]+\(|(?:b64[a-z]+|to_?[a-zA-Z_]+|s?quote|trim|length|lower|upper|urlencode|safe)\b"
 )
 _SETS_VARIABLE = re.compile(r"\b(?:setenv|setx|set -[gxU]+|configure set|env|CONFIG SET|config set) \Z")
 _NAMES_FIRST = re.compile(r"(?:#define|setenv|setx|set -[gxU]+|_header|secret set)\s+\Z")
-_WORD_OF_A_SENTENCE = re.compile(r"[^\W\d]{1,3}\s|[^\W\d]++(?:[.,\\]|(?: [^\W\d]++){2})|[^\0-\x7f]|\\u")
+_WORD_OF_A_SENTENCE = re.compile(
+    r"[^\W\d]{1,3}\s|[^\W\d]++(?:[.,](?!\d)|\\|(?: [^\W\d]++){2})|[^\0-\x7f]|\\u"
+)
 _PERCENT_ENCODED = re.compile(r"""(?:%3D|%5D=)((?:(?!%26)[^\s&"'])++)""")
 
 
@@ -95,21 +104,37 @@ def _assigned(mention: Mention) -> list[Span]:
     ):
         return listed
     operator = found["operator"]
-    if found[0] == ":" and re.search(r"[\w/][/:]\Z", mention.line.text[-2:]) and not mention.line.is_blank:
-        return []  # a host, an image or a step of an ARN
-    if mention.name == "auth" and mention.line.text.endswith(":"):  # a script such as `test:auth`
+    if _assigns_nothing(mention, found[0], operator):
         return []
     if found[0] in ("==", "===") and mention.line.is_blank and mention.head(found.end())[:1] not in "\"'":
         return operand(mention, mention.end + 1, "=")  # a value that starts with `=`
-    if operator == "or" and found[0][0] in "\"'`":  # a choice in a sentence
-        return []
-    if operator in ("==", "===") and not mention.is_password:  # parsers compare tokens all the time
-        return []
     if operator in ("=", ":", "\uff1a", ":-", "?=") or (
         operator in (":=", "=>") and not _in_statement(mention)
     ):
         return operand(mention, found.end(), found[0])
-    return mention.quoted_at(found.end())
+    spans = mention.quoted_at(found.end())
+    if spans and operator == "=>" and _is_a_variant(mention):
+        return spans if looks_secret(mention.text[slice(*spans[0])]) else []
+    return spans
+
+
+def _assigns_nothing(mention: Mention, written: str, operator: str) -> bool:
+    """Whether the operator does something else here. `written` has its spaces and any closing quote too."""
+    before = mention.line.text[-6:]
+    if operator == ":":  # a step of a host, an ARN or a list of ciphers, or a script such as `test:auth`
+        is_a_step = written == ":" and not mention.line.is_blank and _EARLIER_STEP.search(before)
+        return bool(is_a_step) or (mention.name == "auth" and before.endswith(":"))
+    if operator == "=":  # the default after a union of strings
+        return before.endswith(('" | "', "' | '"))
+    if operator == "or":  # a choice in a sentence
+        return written[0] in "\"'`"
+    return operator in ("==", "===") and not mention.is_password  # parsers compare tokens all the time
+
+
+def _is_a_variant(mention: Mention) -> bool:
+    """Whether the name before `=>` is a case that is matched, and no key of a map."""
+    is_type = mention.name[0].isupper() and not mention.name.isupper() and not mention.is_password
+    return mention.line.text.endswith("::") or (is_type and mention.line.is_blank)
 
 
 def _in_statement(mention: Mention) -> bool:
@@ -161,7 +186,9 @@ def _as_argument(mention: Mention) -> list[Span]:
     """`setPassword("x")`, `getenv("DB_PASSWORD", "x")`, `["--password", "x"]`."""
     text, name = mention.text, mention.name
     if text.startswith("(", mention.end):
-        spans = mention.quoted_at(mention.end + 1)
+        # Of several strings, the first ones say whose secret it is: `setBasicAuth("user", "x")`.
+        earlier = _EARLIER_ARGUMENTS.match(text, mention.end) if name.lower().endswith(_OF_A_USER) else None
+        spans = mention.quoted_at(earlier.end() if earlier else mention.end + 1)
         certain = re.search(r"(?:\A|\.)(?:[sS]et|[wW]ith)[A-Z_]\w*\Z|\.password\Z", name) is not None
     elif found := _NEXT_ARGUMENT.match(text, mention.end):
         spans = mention.quoted_at(found.end())
@@ -205,7 +232,9 @@ def _belongs_to_flag(mention: Mention, gap: re.Match[str], value: str) -> bool:
 
 def _belongs_to_name(mention: Mention, gap: re.Match[str], value: str) -> bool:
     text, name, password = mention.text, mention.name, _says_password(mention)
-    if password and not gap["bar"] and _NETRC.search(text, max(0, mention.start - 160), mention.start):
+    if gap["bar"] and _FILTER.match(value):  # a template's
+        return False
+    if password and not gap["bar"] and _follows_a_user(mention, value):
         return not mention.starts_prose(gap.end())
     if _SETS_VARIABLE.search(mention.line.text[-40:]):
         return not value.startswith("-")
@@ -217,9 +246,18 @@ def _belongs_to_name(mention: Mention, gap: re.Match[str], value: str) -> bool:
         plain_word = not (directive or looks_chosen(value) or looks_generated(value) or value.isdigit())
         declaration = (value.endswith((";", "*")) and not name.islower()) or value[0] in "(["
         return not (plain_word or declaration or (not directive and mention.is_expression(gap.end())))
-    if mention.label.strength == VAGUE or "#define" in mention.line.text:
+    if mention.label.strength == VAGUE or mention.line.text.endswith(("#define ", "var ")):
         return False
     return _is_generated(value) and looks_secret(value) and not mention.is_expression(gap.end())
+
+
+def _follows_a_user(mention: Mention, value: str) -> bool:
+    """Whether it is the end of `login sam password x`, as in `.netrc`, and not of a sentence."""
+    user = _NETRC.search(mention.text, max(0, mention.start - 160), mention.start)
+    if user is None:
+        return False
+    starts_a_line = mention.line.is_blank or LineStart(mention.text, user.start()).is_blank
+    return bool(user["entry"]) or starts_a_line or looks_secret(value)
 
 
 def _says_password(mention: Mention) -> bool:

@@ -1,13 +1,13 @@
 """What a tool call prints, for the calls that print a secret with no label beside it."""
 
 import re
-from collections.abc import Iterator
-from itertools import zip_longest
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from midline.basics import jsonio
 from midline.sensitive.credentials.hints import compiled
 from midline.sensitive.credentials.labels import WEAK, Label, label_of
+from midline.sensitive.findings import Span
 from midline.sensitive.words import word_set, words_of
 
 _LONGEST_CALL = 4096
@@ -15,17 +15,39 @@ _LONGEST_COMMAND = 400
 _DEEPEST = 8  # commands that run one another
 _HINTS = ("pass", "pw", "secret", "token", "key", "cred", "op read", "op://", "decrypt", "whoami")
 
+Secret = tuple[str, Label]
+"""A secret's name, and what that says of it."""
+
 
 class Printed(NamedTuple):
     """One line that a call is expected to print."""
 
-    pattern: re.Pattern[str]
-    secrets: list[tuple[str, Label]]
-    """The name and the label of each of the pattern's groups."""
+    values: list[Secret | None]
+    """Each thing that is filled in, or `None` if that is no secret."""
+    around: Sequence[str] = ("", "")
+    """The fixed text before, between and after them."""
+
+    @property
+    def secrets(self) -> list[Secret]:
+        return [value for value in self.values if value]
+
+    def secrets_in(self, line: str) -> list[tuple[Span, Secret]]:
+        """Where the secrets stand in a line of output, if that is this line."""
+        first, *following = self.around
+        if not line.startswith(first) or not line.endswith(self.around[-1]):
+            return []
+        spans, position = [], len(first)
+        for value, after in zip(self.values, following, strict=True):
+            is_last = len(spans) == len(following) - 1
+            end = len(line) - len(after) if is_last else line.find(after, position + bool(value))
+            if end < position:
+                return []
+            spans.append((position, end))
+            position = end + len(after)
+        return [(span, value) for span, value in zip(spans, self.values, strict=True) if value]
 
 
-_ANY_LINE = Printed(re.compile(".*"), [])
-_WHOLE_LINE = re.compile(r"""["']?(.+?)["'%]?""")  # `jq` quotes a string, and zsh marks a missing line break
+_ANY_LINE = Printed([None])
 
 # Commands that print a secret whatever their arguments are, by the label that it would have.
 _PRINTS_A_SECRET = {
@@ -81,14 +103,29 @@ _READS = r"(?i)read|get|view|cat|show|fetch|open|access|reveal|lookup|env|editor
 
 def printed_by(call: str) -> list[Printed]:
     """The lines that `call` prints, or none if no secret is among them."""
-    if len(call) > _LONGEST_CALL or not any(map(call.lower().__contains__, _HINTS)):
+    if not _may_print_a_secret(call):
         return []
     tool, _, written = call.partition(" ")
     try:
         arguments = jsonio.parse(written)
     except ValueError:
         arguments = written
-    printed = list(_by_arguments(tool, arguments if isinstance(arguments, dict) else {"command": arguments}))
+    return _if_secret(
+        _by_arguments(tool, arguments if isinstance(arguments, dict) else {"command": arguments})
+    )
+
+
+def printed_by_command(command: str) -> list[Printed]:
+    """As `printed_by`, for a line that was typed into a shell."""
+    return _if_secret(_by_script(command)) if _may_print_a_secret(command) else []
+
+
+def _may_print_a_secret(call: str) -> bool:
+    return len(call) <= _LONGEST_CALL and any(map(call.lower().__contains__, _HINTS))
+
+
+def _if_secret(lines: Iterator[Printed]) -> list[Printed]:
+    printed = list(lines)
     return printed if any(item.secrets for item in printed) else []
 
 
@@ -97,7 +134,7 @@ def _by_arguments(tool: str, arguments: dict[str, object]) -> Iterator[Printed]:
         value for key, value in arguments.items() if key.lower() in _NAME_KEYS and isinstance(value, str)
     ]
     if compiled(_READS).search(tool) and (secret := next(filter(None, map(_named, [*names, tool])), None)):
-        yield Printed(_WHOLE_LINE, [secret])
+        yield Printed([secret])
         return
     for key in _COMMAND_KEYS.intersection(arguments):
         command = arguments[key]
@@ -107,7 +144,7 @@ def _by_arguments(tool: str, arguments: dict[str, object]) -> Iterator[Printed]:
             yield from _by_script(command)
 
 
-def _named(path: str) -> tuple[str, Label] | None:
+def _named(path: str) -> Secret | None:
     """The label of a variable, a field or a file. `token.ts` is about a secret, and `token.txt` holds one."""
     folder, _, name = path.strip("'\"").replace("\\", "/").rpartition("/")
     stem, _, ending = name.rpartition(".")
@@ -152,11 +189,11 @@ def _by_command(command: str) -> list[Printed]:
         if found := compiled(pattern).match(command):
             secrets = [_named(name) for name in found["names"].split() if not re.match(r"[-<]|\d+\Z", name)]
             if any(secrets):
-                return [Printed(_WHOLE_LINE, [secret]) if secret else _ANY_LINE for secret in secrets]
+                return [Printed([secret]) for secret in secrets]
     for name, pattern in _PRINTS_A_SECRET.items():
         if compiled(pattern).match(command) and (label := label_of(name)):
             # A store also holds names and hosts, so there the value has to look like a secret.
-            return [Printed(_WHOLE_LINE, [(name, label if name != "secret" else Label(name, WEAK))])]
+            return [Printed([(name, label if name != "secret" else Label(name, WEAK))])]
     return []
 
 
@@ -170,19 +207,15 @@ def _filled(template: str, arguments: str) -> str:
 def _by_template(template: str) -> Printed:
     """The line that `echo` prints: its text as it is, and anything at all for each variable."""
     template = re.sub("[\"']", "", template)
-    variables = list(compiled(_VARIABLE).finditer(template))
-    pattern, secrets = re.escape(template[: variables[0].start()] if variables else template), []
-    for variable, following in zip_longest(variables, variables[1:]):
-        inner = _in_variable(variable)[:1]
-        after = re.escape(template[variable.end() : following.start()]) if following else ""
-        end = "" if following else re.escape(template[variable.end() :]) + "$"
-        pattern += f"(?>{'(.+?)' if inner else '.*?'}{after}{end})"  # atomic, which keeps the match linear
-        secrets += inner
-    return Printed(re.compile(pattern), secrets)
+    values, around, position = [], [], 0
+    for variable in compiled(_VARIABLE).finditer(template):
+        values.append(_in_variable(variable))
+        around.append(template[position : variable.start()])
+        position = variable.end()
+    return Printed(values, [*around, template[position:]])
 
 
-def _in_variable(variable: re.Match[str]) -> list[tuple[str, Label]]:
+def _in_variable(variable: re.Match[str]) -> Secret | None:
     if variable["command"]:
-        return [secret for item in _by_script(variable["command"]) for secret in item.secrets]
-    secret = _named(variable["braced"] or variable["plain"] or variable["dos"] or "")
-    return [secret] if secret else []
+        return next((secret for item in _by_script(variable["command"]) for secret in item.secrets), None)
+    return _named(variable["braced"] or variable["plain"] or variable["dos"] or "")

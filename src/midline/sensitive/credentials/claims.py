@@ -1,7 +1,8 @@
 """Reading the rest of a sentence that names a secret, for the runs that it may be giving as the value.
 
 Grammar is not parsed. A run is tied to the name if it comes right after it, or later in the same sentence
-after a linking word, a colon or a quote.
+after a linking word, a colon or a quote. Past an earlier value or the sentence's end, only words that point
+may lie between, as in "…, new one is" and "oh, it's".
 """
 
 # ruff: noqa: RUF001
@@ -19,8 +20,10 @@ LETTER = r"A-Za-z\u00c0-\u024f\u0400-\u04ff\u1e00-\u1eff"
 QUOTES = "\"'`“”„‘’«»「」『』"
 
 _MOST_CANDIDATES = 4
+_OWNED = (" for ", " of ", " to ", " on ")
+_SAYS_WHAT_IT_IS = ("is", "was", "it's", "its", "be")
 _SENTENCE = (
-    r"(?:[^\n\0.!?。！？;{}]|[.!?;](?=\S)|\.(?= It(?:'s| is) )){0,100}+"
+    r"(?:[^\n\0.!?。！？;{}]|[.!?;](?=\S)){0,100}+"
     r"(?:(?:(?<=[:：])|(?<=[:：]\r)|(?=\s{1,4}```))\s{1,4}(?:```\w{0,10}\s{1,4})?)?"  # and the line below
 )
 _REST_OF_RUN = rf"[!-~{LETTER}]{{0,40}}+ ?[{QUOTES}]?"  # enough to judge a value by
@@ -28,13 +31,16 @@ _BARE = rf"(?:(?!\*\*)[!\#-&(-_a-~{LETTER}])*+"
 _PUNCTUATION = ".,;:)?"
 _CANDIDATE = rf"""(?x)
       (?<![{LETTER}]) [{QUOTES}] \ ?
-      (?P<quoted> [a-z]++ (?:\ [a-z]++){{3,12}}+ | [^\s{QUOTES}]{{4,}}+ ) (?:\ ?[{QUOTES}]|\Z)
-    | (?<![\d{LETTER}]) (?<![{LETTER}][._]) (?:\*\*)?
+      (?P<quoted> [\w-]++ (?:\ [\w-]++){{2,12}}+!? | [^\s{QUOTES}]{{4,}}+ ) (?:\ ?[{QUOTES}]|\Z)
+    | (?<![\\\d{LETTER}]) (?<![{LETTER}][._]) (?:\*\*)?
       (?: (?=[{LETTER}._-]{{0,32}}+ (?:\d|[!@\#$%&*+][^\s*]|[!\#$]))  # with a digit or a symbol,
         | (?=(?:[a-z]{{3,12}}-){{2}} | [a-z]{{14}})                   # of several words,
         | (?:(?<=[:：]\ )|(?<=：)) (?=\w++(?:[\r\n]|\Z)) )             # or all that follows a colon
       (?P<bare> [\d{LETTER}!@\#$] {_BARE} )
     """
+_SPEAKER = r"(?<=\n)(?:\[[^\]\n]{1,24}\] )?[<*]{0,2}[\w.@-]{1,20}+(?: \w{1,20}+)?[:>]\**+(?= )"
+_ASKS = r"(?:need|send|give|tell|provide|share|paste|what)[\w' ]{0,30}"
+_ENDS_A_CLAUSE = r"[.,;!?)]*+(?:\s(?![=:(])|[^!-~]|\Z)"
 _HAS_ITS_LINE = r"\S++(?<![:,;)])[ \t]*+(?:[\r\n]|\Z)"
 
 
@@ -52,7 +58,7 @@ class Claim(NamedTuple):
     sign: bool
     """Whether a colon, a dash or the like stands right before the value."""
     is_next: bool
-    """Whether no other word stands between the name and the link."""
+    """Whether no other word stands between the name and the link, but for its owner: "for the router"."""
 
     @property
     def end(self) -> int:
@@ -62,13 +68,14 @@ class Claim(NamedTuple):
 
     def follows(self, words: str) -> bool:
         """Whether one of these words comes right before the name."""
-        return just_before(rf"(?i:\b(?:{words}))[ -]?", self.text, self.name.start(), 16) is not None
+        return just_before(rf"(?i:\b(?:{words}))[ -]?", self.text, self.name.start(), 40) is not None
 
 
 def claims(text: str, name: re.Match[str], limit: int) -> Iterator[Claim]:
     """The first few runs that are tied to the name, and start before `limit`."""
     sentence = compiled(_SENTENCE).match(text, name.end(), limit)
-    last_run = compiled(_REST_OF_RUN).match(text, sentence.end()) if sentence else None
+    end = sentence.end() if sentence else name.end()
+    last_run = compiled(_REST_OF_RUN).match(text, end)
     candidates = compiled(_CANDIDATE).finditer(text, name.end(), (last_run or name).end())
     for candidate in islice(candidates, _MOST_CANDIDATES):
         tie = _tie().fullmatch(text, name.end(), candidate.start())
@@ -78,15 +85,49 @@ def claims(text: str, name: re.Match[str], limit: int) -> Iterator[Claim]:
         # Other languages often have no word for "is", and their names are rare in code.
         is_near = len(tie["words"]) < (1 if name[0].lower() in languages.ENGLISH else 16)
         if is_near or quoted or tie["verb"] or tie["sign"]:
-            value = candidate["quoted"] or candidate["bare"].rstrip(_PUNCTUATION)
-            start = candidate.start("quoted" if quoted else "bare")
             verb, sign = (tie["verb"] or "").strip().lower(), tie["sign"] is not None
-            yield Claim(text, name, value, start, quoted, verb, sign, not tie["words"])
+            is_owned = quoted and verb in ("is", "was") and tie["words"].startswith(_OWNED)
+            yield _claim(name, candidate, verb, sign, is_next=is_owned or not tie["words"])
+    if end < limit and (later := claim_after(text, name, end)):
+        yield later
+
+
+def claim_after(text: str, name: re.Match[str], position: int) -> Claim | None:
+    """The run that is pointed at from the end of a value or a sentence, or that answers a question."""
+    lead = _lead().match(text, position)
+    candidate = lead and compiled(_CANDIDATE).match(text, lead.end())
+    if not lead or not candidate or not compiled(_ENDS_A_CLAUSE).match(text, candidate.end()):
+        return None
+    word = (lead["word"] or "").lower()
+    verb, sign = word if word in _SAYS_WHAT_IT_IS else "", lead[0].rstrip().endswith((":", "：", "->"))
+    claim = _claim(name, candidate, verb, sign, is_next=False)
+    if not word:
+        is_asked = "\n" in lead[0] and ("?" in lead[0] or claim.follows(_ASKS))
+        is_answer = is_asked and compiled(_HAS_ITS_LINE).match(text, candidate.start())
+        return claim._replace(sign=True) if is_answer else None
+    return claim if verb or sign or not re.fullmatch(r"[a-z._-]+\d+", claim.value) else None  # `and server01`
+
+
+def _claim(name: re.Match[str], candidate: re.Match[str], verb: str, sign: bool, is_next: bool) -> Claim:
+    quoted = candidate.lastgroup == "quoted"
+    value = candidate["quoted"] or candidate["bare"].rstrip(_PUNCTUATION)
+    start = candidate.start("quoted" if quoted else "bare")
+    return Claim(candidate.string, name, value, start, quoted, verb, sign, is_next)
 
 
 def _is_unspaced(word: str) -> bool:
     """Thai, Chinese and Japanese have no spaces, and Korean has none before a particle."""
     return "\u0e00" <= word < "\u0e80" or word >= "\u3000"
+
+
+@cache
+def _lead() -> re.Pattern[str]:
+    """The pattern of words that only point, with their punctuation and the name of a new speaker."""
+    words = sorted({*languages.words("links"), *languages.words("pointers")}, key=len, reverse=True)
+    word = rf"(?P<word>(?i:{'|'.join(words)}))(?:(?<![{LETTER}])|(?![\w@#$%&*-]|[.!]\S))"
+    return re.compile(
+        rf"(?:{_SPEAKER}|\n(?![ \t])|[ \t\r.,;:!?>，。？：—–→-]|{word}){{1,40}}+".replace("'", "['’]")
+    )
 
 
 @cache
@@ -98,7 +139,7 @@ def _tie() -> re.Pattern[str]:
     return re.compile(
         rf"""(?x)
         (?:'?[a-zıа-я]{{1,5}}+)?+                                  # an ending: şifre-m, password-nya
-        (?P<words>(?:[^=\n\[\]<>|${{]|\ \[[\w*]{{0,24}}\])*?)(?<!:)
+        (?P<words>(?:(?!",\s\Z)[^=\n\[\]<>|${{]|\ \[[\w*]{{0,24}}\])*?)(?<!:)
         (?P<verb>\ (?i:{spaced})(?=[\s:])|\ ?(?:{unspaced}))?
         (?P<sign>(?:\*\*|["'])?\ ?(?:[:：=—–→]|[-=]>|(?<=\ )-)(?:\*\*)?|(?=\s+```))?
         (?:\s|```\w*)*+

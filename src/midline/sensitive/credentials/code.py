@@ -31,6 +31,7 @@ _KEYWORDS = frozenset(
 _TELLING = re.compile(
     r"[Pp]assword|[Ss]ecret|[Tt]oken|[Cc]redential|(?:\b|_)(?:key|auth)(?![a-z])|(?:Key|Auth)(?![a-z])"
 )
+_WORD_OR_CALL = re.compile(r"[a-z]{4}|\A\w++(?:\.\w++)++\([\w.,()]*+;?\Z")
 _HEX = re.compile(r"[0-9a-f]{16,}+")
 _NO_SYNTAX = re.compile(  # before any string
     r"""[^"'`]*?(?:[\w)\]][@#$%^&*+!]+[\w(]|[(\[][@#%^+=]|(?<!\[)[)\]][\w!@#$%^&])"""
@@ -38,7 +39,7 @@ _NO_SYNTAX = re.compile(  # before any string
 # How a cast, a list, a call or a member starts, unless symbols follow that only a password has.
 _STRUCTURE = re.compile(
     r"""(?x) (?![^"'`]*?(?:[@\#%^~]|\d\)!\Z))
-    (?: [&*]?[(\[{] | ![\w(] | /.*/\. | [$\\]?[A-Za-z_]\w*+ (?:!?[(\[]|[<>]|::|\?\.|->)
+    (?: [&*]?[(\[{] | ![\w(] | /.*/\. | [$\\&]?[A-Za-z_]\w*+ (?:!?[(\[]|[<>]|::|\?\.|->)
       | [A-Za-z_]\w{0,24}+\.[A-Za-z_][A-Za-z]{2}\w{0,24}+(?![\w+/=-]) )
     """
 )
@@ -132,7 +133,7 @@ def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
 
 def _is_varied(word: str) -> bool:
     """Code has words, and uses the same few characters again and again. A password generator does neither."""
-    return len(word) >= 14 and len(set(word)) >= 0.75 * len(word) and not re.search("[a-z]{4}", word)
+    return len(word) >= 14 and len(set(word)) >= 0.75 * len(word) and not _WORD_OR_CALL.search(word)
 
 
 def _is_jumble(word: str) -> bool:

@@ -1,24 +1,31 @@
 """Whether a value is enough of a secret for its label. The weaker the label, the more it takes."""
 
 import re
+from functools import partial
 
 from midline.sensitive.credentials.code import Source
 from midline.sensitive.credentials.labels import CLEAR, WEAK, Label
 from midline.sensitive.credentials.looks import looks_chosen, looks_generated, looks_secret, names_a_thing
 from midline.sensitive.credentials.values import is_a_name, is_an_example, is_made_up, is_stand_in
 from midline.sensitive.credentials.wording import is_beside_a_login, is_in_another_script, is_wording
-from midline.sensitive.words import is_uuid, looks_random
+from midline.sensitive.escapes import unescape
+from midline.sensitive.words import is_uuid, looks_random, reads_as_words
 
 _TEST_VECTOR = (
     r"""(?i)\b(?:(?:plain|cipher)text|in(?:put)?|out(?:put)?|tag|nonce|digest|expected|msg)["']?\s?[:=]"""
 )
 _SEED_PHRASE = r"[a-z]{3,8}(?: [a-z]{3,8}){11}"
-_ORDINARY = r"[A-Z\d-]{1,12}|[$€£¥].*|.*/aws4_request.*"  # a ticket, a price, the scope of a signature
+# A ticket, a price, the scope of a signature
+_ORDINARY = r"(?=.{1,12}\Z)(?:[A-Z]*\d*[A-Z]?|[A-Z\d]*-[A-Z\d-]*)|[$€£¥].*|.*/aws4_request.*"
+_FINGERPRINT = r"(?:0x)?[0-9A-F]{40}"  # of an OpenPGP key
+_CACHE_KEY = r"(?!.*(?:live|test|prod|key|api))([\w./:-]{5,})[/:-][0-9a-f]{16,}"
 _OWN_PIN = r"(?:\A|CARD|SIM|ATM|HSM|ADMIN|USER|SO|TOKEN|UNLOCK|SECURITY|DOOR|WALLET|LOGIN|KEY)_?PIN\Z"
 
 
 def is_secret(value: str, name: str, label: Label, source: Source, position: int) -> bool:
     """Whether `value` counts after `name`, which stands at `position` in the source."""
+    if "\\u" in value:  # the digits of an escape are no sign of a password
+        value = unescape(value)
     if label.strength == CLEAR or (label.strength == WEAK and source.wary):
         counts = _after_clear_label(value, name, label, source, position)
     elif label.strength == WEAK:
@@ -36,7 +43,8 @@ def _after_clear_label(value: str, name: str, label: Label, source: Source, posi
         return True
     if not is_password and not _could_be_a_key(value, name, shortest=1 if source.wary else 5):
         return False
-    is_named = not source.wary and is_a_name(value, name, is_password=is_password)
+    in_code = partial(source.is_code_near, position)
+    is_named = not source.wary and is_a_name(value, name, in_code, is_password=is_password)
     return not is_named and not is_wording(value, name, source, position)
 
 
@@ -67,9 +75,17 @@ def _is_pin(value: str, name: str) -> bool:
     return not is_postal_code and bool(re.fullmatch(r"\d{4,8}", value) and re.search(_OWN_PIN, name))
 
 
+def _is_an_identifier(value: str) -> bool:
+    """Whether it only identifies a key or an entry, as a fingerprint and `linux-deps-<digest>` do."""
+    cache_key = re.fullmatch(_CACHE_KEY, value)
+    return reads_as_words(cache_key[1]) if cache_key else re.fullmatch(_FINGERPRINT, value) is not None
+
+
 def _after_vague_label(value: str, name: str, source: Source, position: int) -> bool:
     if name.lower() == "appid":  # a key at some weather services, and an id everywhere else
         return re.fullmatch("[0-9a-f]{32}", value) is not None
+    if name.lower().endswith(("key", "keys")) and not name.isupper() and _is_an_identifier(value):
+        return False
     if name.lower().lstrip("-") not in ("key", "sig", "signature"):
         shortest = 12
     elif name.isupper() or name[0] == "-" or source.text[position - 1 : position] in ("?", "&", ";"):

@@ -5,6 +5,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import product
 
 Hits = Sequence[int]
 """Where a rule's hints start in a text, in the order in which they end."""
@@ -20,6 +21,11 @@ def in_any_case(*hints: str) -> list[str]:
     """Each hint as it is written, and in lower case, capitals, title case and sentence case."""
     spellings = (str, str.lower, str.upper, str.title, str.capitalize)
     return list(dict.fromkeys(spell(hint) for hint in hints for spell in spellings))
+
+
+def in_every_case(*hints: str) -> list[str]:
+    """Each hint with every mix of capitals and small letters, which suits only short ones."""
+    return ["".join(mix) for hint in hints for mix in product(*zip(hint, hint.upper(), strict=True))]
 
 
 def just_before(pattern: str, text: str, position: int, reach: int) -> re.Match[str] | None:

@@ -5,10 +5,11 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
+from midline.sensitive.credentials.hints import in_any_case, in_every_case
 from midline.sensitive.words import word_set, words_of
 
-KEYWORDS = (
-    *("pass", "pw", "psw", "psk", "secret", "token", "auth", "key", "cred", "bearer", "mnemonic"),
+HINTS = in_every_case("pass", "secret", "token") + in_any_case(
+    *("pasw", "pw", "psw", "psk", "auth", "key", "cred", "bearer", "mnemonic"),
     *("sig=", "signature=", "sessid", "sessionid", "salt", "pepper", "_pin", "pin=", "PIN:", "appid="),
     *("_pat=", "_pat:", '_pat"', "_pat ", "_license=", "service_role"),
     *("seed_phrase", "seedPhrase", "recovery_codes", "backup_codes"),
@@ -36,7 +37,11 @@ class Label(NamedTuple):
     strength: Strength
 
 
-_PASSWORD = re.compile(r"pass(?:word|wd|phrase|code|wort)|(?<!old)pwd|pswd|psw|psk|(?:root|bind)pw")
+_PASSWORD = re.compile(
+    r"pas{1,3}(?:w(?:or|ro|r)?d|owrd|phrase|code|wort)|(?<!old)pwd|pswd|psw|psk|(?:root|bind)pw"
+)
+_ONE_WORD = re.compile(r"(?i)pass(?:word|wd|phrase|code)|secret|token|(?<=api)key")
+_PROGRAMS = word_set("htpasswd chpasswd smbpasswd mkpasswd gpasswd vncpasswd")
 _ENDS_IN_PASS = word_set(
     "bypass compass surpass encompass trespass overpass lowpass highpass bandpass getpass minipass"
 )
@@ -59,7 +64,7 @@ _HARMLESS = {
     "key": word_set(
         "public pub publishable primary foreign sort partition hash range cache idempotency object row index "
         "unique group routing lookup site host translation project issue column field map metadata hot "
-        "shortcut dedup dedupe state blob file item entry parent child gpg kms tag label message event"
+        "shortcut dedup dedupe state blob file item entry parent child gpg pgp apt kms tag label message event"
     ),
     "pass": word_set(
         "first second third last final single render forward backward proxy fastcgi uwsgi grpc by on"
@@ -89,7 +94,7 @@ _VAGUE = word_set("sig signature salt pepper pat appid license")
 _SESSIONS = word_set("phpsessid jsessionid")
 # A name with one of these belongs to a button or a message: `forgotPassword`, `errors.invalidApiKey`.
 _WORDING = word_set(
-    "change reset forgot forgotten enter update create generate copy delete remove edit add save toggle "
+    "submit change reset forgot forgotten enter update create generate copy delete remove edit add save toggle "
     "invalid wrong incorrect missing expired weak label labels button btn title placeholder error errors "
     "err msg message messages hint tooltip link without hashed"
 )
@@ -104,7 +109,7 @@ def is_harmless_pair(text: str) -> bool:
 @lru_cache(maxsize=4096)
 def label_of(name: str) -> Label | None:
     """What the value of `name` is, or `None` if it is no secret."""
-    words = [word for word in words_of(name) if not word.isdigit()]
+    words = [word for word in words_of(_ONE_WORD.sub(_set_apart, name)) if not word.isdigit()]
     while len(words) > 1 and words[-1] in _SUFFIXES:
         words.pop()
     if not words:
@@ -119,6 +124,13 @@ def label_of(name: str) -> Label | None:
     return label
 
 
+def _set_apart(word: re.Match[str]) -> str:
+    """The word as one of its own, where its capitals would split a name wrongly: `PassWord`, `JWTsecret`."""
+    after_capitals = word[0].islower() and word.string[: word.start()][-1:].isupper()
+    is_regular = word[0].islower() or word[0].isupper() or word[0].istitle()
+    return word[0] if is_regular and not after_capitals else f"_{word[0].lower()}_"
+
+
 def _by_last_word(name: str, last: str, before: str) -> Label | None:
     stem = next((stem for stem in ("token", "key", "pass", "secret", "auth") if last.endswith(stem)), last)
     before = last.removesuffix(stem) or before
@@ -126,7 +138,9 @@ def _by_last_word(name: str, last: str, before: str) -> Label | None:
         # Storage accounts have a primary key, and Vault's is no pagination token.
         return Label("secret", VAGUE) if before == "primary" else None
     if (found := _PASSWORD.search(last)) and found.end() == len(last):
-        return Label("password", CLEAR)
+        if last == "nopasswd":  # a tag in sudoers
+            return None
+        return Label("password", VAGUE if last in _PROGRAMS else CLEAR)
     by_owner = CLEAR if before in _OWNERS.get(stem, ()) else WEAK
     if stem in ("pass", "pw") and last not in _ENDS_IN_PASS:
         is_variable = (name.isupper() and bool(before)) or last != stem  # `NAS_PASS`, `controlpass`
@@ -159,7 +173,7 @@ _ACCOUNTS = word_set("admin root readonly ro rw app master replica db ci")
 _DESCRIBES = word_set(
     "id ids hash hashed digest sha md checksum fingerprint name names file path dir url uri endpoint arn ref "
     "type kind version accessor prefix hint length len count pattern regex re policy field header uuid etag "
-    "address addr mint contract program hashers"
+    "address addr mint contract program hashers message msg label title description placeholder error help"
 )
 
 

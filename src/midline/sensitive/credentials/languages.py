@@ -14,23 +14,34 @@ class Language(NamedTuple):
     """What can stand right before the value: "is", "to" as in "changed to", a particle."""
     logins: str = ""
     """What a user's name and a password are called together."""
+    pointers: str = ""
+    """What leads on to a value without naming the secret again: "oh, try this one", "and the new one"."""
 
 
 LANGUAGES = {
     "English": Language(
-        "password,passphrase,passcode,passwd,pwd,pw,p/w,pass,wifi code,wifi key,wi-fi key,network key",
+        "password,passphrase,passcode,passwd,pwd,pw,p/w,pass,wifi code,wifi key,wi-fi key,network key,pass word,"
+        "pass phrase,pasword,passsword,passwrod,passowrd,passward,passwrd,passwod,pssword,paswd,pswd,passwords",
         "token,key,secret,PAT",
         "is,was,to,be,it's,its,as,now,still,just,are,use,try,tried,being,remains",
         "credentials,creds,login,log in with,log in as,logged in with,sign in with,logging in with",
+        "it,this,that,that's,here,here's,one,new,old,other,current,correct,right,real,temporary,the,my,a,and,or,"
+        "but,then,also,instead,i,we,you,go,think,should,will,changed,set,reset,oh,ah,ok,okay,sure,yes,yeah,no,"
+        "sorry,oops,wait,actually,please,maybe",
     ),
     "Chinese": Language(
         "密码,密碼,口令",
         "密钥,秘钥,密鑰,金鑰,令牌,授权码",
         "是,为,為,成,用,了",
         "账号密码,帳號密碼,账密,用户名密码",
+        "新的,旧的,现在,改,试试,这个",
     ),
     "Spanish": Language(
-        "contraseña,contrasena,clave", "llave,secreto", "es,era,a,por,sería,siendo", "credenciales"
+        "contraseña,contrasena,clave",
+        "llave,secreto",
+        "es,era,a,por,sería,siendo",
+        "credenciales",
+        "la,nueva,anterior,ahora,y,o,esta,prueba,con",
     ),
     "Hindi": Language("पासवर्ड", "टोकन,कुंजी,एपीआई की,API की", "है,था,बदलकर,को,hai,ye,yeh,यह"),
     "Arabic": Language(
@@ -39,15 +50,37 @@ LANGUAGES = {
         "هي,هو,إلى,الى,كانت",
         "بيانات الدخول",
     ),
-    "Portuguese": Language("senha,palavra-passe", "chave,segredo", "é,era,para,pra,eh,e", "credenciais"),
+    "Portuguese": Language(
+        "senha,palavra-passe",
+        "chave,segredo",
+        "é,era,para,pra,eh,e",
+        "credenciais",
+        "nova,antiga,agora,ou,esta,essa,tenta",
+    ),
     "Russian": Language(
-        "пароль,пароля,паролем,пасс", "токен,ключ,секрет", "это,на,был,такой,теперь,будет", "доступы"
+        "пароль,пароля,паролем,пасс",
+        "токен,ключ,секрет",
+        "это,на,был,такой,теперь,будет",
+        "доступы",
+        "новый,старый,а,и,или,вот,этот,попробуй",
     ),
     "Japanese": Language(
         "パスワード,パスフレーズ,暗証番号,パスコード", "トークン,キー,シークレット", "は,を,が", "認証情報"
     ),
-    "German": Language("passwort,kennwort", "schlüssel", "ist,lautet,war,auf,zu,heißt,jetzt", "zugangsdaten"),
-    "French": Language("mot de passe,mdp", "clé,clef,jeton", "est,c'est,était,en,par,pour,à", "identifiants"),
+    "German": Language(
+        "passwort,kennwort",
+        "schlüssel",
+        "ist,lautet,war,auf,zu,heißt,jetzt",
+        "zugangsdaten",
+        "das,neue,alte,und,oder,es,hier,dieses,versuch",
+    ),
+    "French": Language(
+        "mot de passe,mdp",
+        "clé,clef,jeton",
+        "est,c'est,était,en,par,pour,à",
+        "identifiants",
+        "le,nouveau,l'ancien,maintenant,et,ou,voici,celui-ci,essaie",
+    ),
     "Korean": Language("비밀번호,비번,패스워드,암호", "토큰,키,시크릿", "는,은,를,을,가,이"),
     "Italian": Language("parola d'ordine", "chiave,segreto", "è,era,con,e'", "credenziali"),
     "Turkish": Language("şifre,ŞİFRE,sifre,parola", "anahtar", "şu,olarak,ise"),

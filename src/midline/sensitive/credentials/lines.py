@@ -10,7 +10,10 @@ PREFIX = re.compile(
     r"(?:[<>] |[-+<>])?"
 )
 _OPENERS = frozenset({"", "export", "set", "ENV", "ARG", "declare -x", "readonly", "local", "$env:"})
-_OPENS_STRING = re.compile(r"""(?:^|[\s(\[{,:=+])[fbrFBR$@]{0,2}(["'`])(?![,:;)\]}\s]|\Z(?<=\s.))""")
+_INSIDE, _MARK = r"[^\s(\[{,:=+]", "[fbrFBR$@]"
+_OPENS_STRING = re.compile(
+    rf"(?:(?<!{_INSIDE})|(?<={_MARK})(?<!{_INSIDE}.)|(?<={_MARK}{{2}})(?<!{_INSIDE}..)).(?![,:;)\]}}\s]|\Z(?<=\s.))"
+)
 
 
 class LineStart:
@@ -40,8 +43,6 @@ def _open_quote(line: str) -> str | None:
     for position in sorted((line.rfind('"'), line.rfind("'"), line.rfind("`")), reverse=True):
         if position < 0:
             break
-        nearby = line[max(0, position - 3) : position + 2]
-        opener = _OPENS_STRING.search(nearby if position < 3 else "_" + nearby)
-        if opener and opener[1] == line[position]:
-            return opener[1]
+        if _OPENS_STRING.match(line, position):
+            return line[position]
     return None

@@ -3,14 +3,14 @@
 import re
 
 from midline.sensitive.credentials.hints import compiled
-from midline.sensitive.words import is_scrambled, looks_random, reads_as_words
+from midline.sensitive.words import is_scrambled, looks_random, reads_as_words, spoken_share, words_of
 
 _CHOSEN = re.compile(r"(?=[\W\d_]*+[^\W\d_])(?=[^\d!@#$%^&*+?~]*+(?:\d|..|(?<=\w)[!@#$%^&*]))\S{6,}")
 _NAME_OR_NUMBER = re.compile(
     r"[a-z]++\d?(?:[-_./:]++(?:[a-z]++\d?|v?\d(?!\d)))++|[A-Z]++(?:_[A-Z\d]++)++|[\d.,]{1,7}|[\w-]++\.[a-z]{1,4}"
 )
 _CODE_LIKE = re.compile(
-    r"[\w$.]++(?:[(\[<].*[)\]>(\[]|\?\.\S+)?!?[;,]|[\w$.]++[(\[<].*[)\]>]|[\w$]++(?:\.[\w$]++)++!?"
+    r"[\w$.]++(?:[(\[<].*[)\]>(\[]|\?\.\S+)?!?[;,]|[\w$.]++[(\[<].*[)\]>]|[\w$]++(?:\.(?!\d)[\w$]++)++!?"
 )
 _TOKEN_ALPHABET = re.compile(r"(?a)[\w+/.~:|%!@#*-]++(?:=++[\w+/.~:|%!@#*-]*+){0,2}")
 _PUBLIC = re.compile(r"0x[0-9a-fA-F]{40}|[A-Z]{1,4}[-\d]{1,10}[A-Z]?|[\d.:,/+-]+[A-Za-z%]{0,3}")
@@ -26,9 +26,29 @@ _THING = r"""(?x)
     """
 
 
+# How long words end, or the names of products and fields
+_LONG_WORD = re.compile(
+    r"(?i).*(?:ion|ment|ing|ed|ly|ble|[st]ive|ness|ity|al|ous|er|or|[ae]n[ct][ey]?|ship|ture|ic|ism|ist|ary|ory"
+    r"|ogy|phy|[il]ate|i[sz]e|ful|less|search|base|work|point|space|flow)s?|.*(?:pass|secret|token|admin|user).*"
+)
+
+
 def names_a_thing(value: str) -> bool:
     """Whether a word with digits or symbols is a known kind of name: `sha256`, `8-digit`, `db1.example`."""
-    return compiled(_THING).fullmatch(value[:256]) is not None and not is_scrambled(value)
+    value = value[:256]
+    return compiled(_THING).fullmatch(value) is not None and not (is_scrambled(value) or _is_shuffled(value))
+
+
+def _is_shuffled(value: str) -> bool:
+    """Whether capitals, small letters and digits take turns in it as only a generator makes them."""
+    if len(value) < 10 or not re.fullmatch(r"(?a)[A-Z\d]+|(?=.*[A-Z])[\w+/%-]+=*", value):
+        return False
+    return len(words_of(value)) * 3 >= len(value) and spoken_share(value) < 0.4
+
+
+def could_be_a_word(letters: str) -> bool:
+    """Whether a run of letters is short, or built as long words are, and so may not be made up."""
+    return len(letters) < 12 or _LONG_WORD.fullmatch(letters) is not None
 
 
 def looks_chosen(value: str) -> bool:
@@ -43,7 +63,9 @@ def looks_generated(value: str) -> bool:
         return is_scrambled(value)
     if value.isalpha() and value.islower() and sum(map(value.count, "aeiou")) * 3 > len(value):
         return False  # words that are run together
-    return not _PUBLIC.fullmatch(value) and looks_random(value[:64], 16 if value.isalpha() else 8)
+    if value.isalpha() and len(value) < 16:
+        return _is_shuffled(value)
+    return not _PUBLIC.fullmatch(value) and looks_random(value[:64])
 
 
 def looks_secret(value: str) -> bool:
@@ -54,7 +76,10 @@ def looks_secret(value: str) -> bool:
 def might_be_ordinary(value: str) -> bool:
     """Whether it could also be a word, a name, a number or code, and so mean something else elsewhere."""
     value = value[:256]
-    if looks_chosen(value) and (value.isalnum() or not _CODE_LIKE.fullmatch(value)):
+    if value.isalpha() and len(value) >= 12:
+        return could_be_a_word(value) if len(words_of(value)) == 1 else spoken_share(value) == 1
+    has_many_symbols = len(value) >= 8 and " " not in value and len(set(re.findall(r"[^\w./:-]", value))) > 2
+    if (has_many_symbols or looks_chosen(value)) and (value.isalnum() or not _CODE_LIKE.fullmatch(value)):
         return False
     is_long = re.fullmatch(r"[a-z]+(?:[ -][a-z]+){3,}|\d{8,}", value)  # a passphrase, or a long number
     return not is_long and reads_as_words(value)

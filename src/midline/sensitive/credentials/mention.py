@@ -19,13 +19,13 @@ OPENING = re.compile(
     (?: (?:[\w.:\[\]]{0,24}?(?:Secret\w{0,8}|String|byte|from|Some|[fF]ield))? \((?:default=)?\s{0,40}
       | \[(?=["'][^"',]{0,4096}+["']\])
     )?
-    (?:[bfruNLE@]|br)? ("{3}|'{3}|["'`\u201c\u2018])
+    (?:[bfruNLE@]|br)? ("{3}|'{3}(?=\\?\s|[^\n]{0,256}?(?:'{3}|[^'\r]\r?\n))|["'`\u201c\u2018])
     """
 )
 _BODY = {
     '"': re.compile(r'(?:[^"\\\n]++|\\.|""(?=[^\s,;)\]}"]))*+'),
     # Shells, YAML and SQL have no escapes here, and their own ways to write the quote itself.
-    "'": re.compile(r"""(?:[^'\\\n]++|\\(?!'(?:\s|\Z)).|\\|''(?=\w)|'\\''|'"'"')*+"""),
+    "'": re.compile(r"""(?:[^'\\\n]++|\\(?!'(?:\s|\Z|'[^\s,;)\]}])).|\\|''|'\\''|'"'"')*+"""),
     "`": re.compile(r"[^`\n]*+"),
     "\u201c": re.compile("[^\u201d\n]*+"),
     "\u2018": re.compile("[^\u2019\n]*+"),
@@ -129,7 +129,8 @@ class Mention:
             return word
         if self.line.is_blank and not (self.text.startswith("=", self.end) and "=" in word.rstrip("=")):
             return word[:-1] if word.endswith(";") and self.in_code() else word
-        if (field := _NEXT_FIELD.search(word)) and not (self.line.is_blank and is_scrambled(word)):
+        field = _NEXT_FIELD.search(word)
+        if field and not (self.line.is_blank and (field[0][-1] in "\"'" or is_scrambled(word))):
             word = word[: field.start()]
         return word if self.line.is_blank else word.rstrip(",;.)]}'\"`")
 

@@ -24,8 +24,9 @@ _PLAIN_CODE = (
     r"[ =]{0,3}+(?:\[[a-z]{1,3},|[Ss]tring\b|str\b|await |new |this\.|self\.|[a-zA-Z_.]++(?<=[a-z]{3})\()"
     r"""(?![^\n]{0,40}["'`\d])"""
 )
-_RANDOM_RUN = (  # it has a digit, or is long and not made of words
+_RANDOM_RUN = (  # it has a digit, or its capitals come quickly, or it is long and not made of words
     r"""(?:[^\s"',;\d]{0,40}+\d(?:(?<=[^\s"'(=]{4})|[^\s,;)]{3})"""
+    r"|(?=[A-Z]{0,6}+[a-z])(?:[a-z]{0,4}+[A-Z]){3}(?<![a-z]{4}[A-Z])[A-Za-z]"
     r"|(?![A-Z]?[a-z]++[A-Z_./-][a-z]{2}[a-z]*+[A-Z_./-][a-z]{2})[\w+/-]{16})"
 )
 _SOON_A_DIGIT = r"(?=[^0-9]{0,200}+[0-9]|[^\n]{0,20}+\n?+\W{0,40}+[A-Za-z]{16})"
@@ -48,13 +49,15 @@ _FOR_A_CLEAR_LABEL = (
     r"(?:\[\w{0,8}\]| As String| \{ get;[ a-z;]{1,8}\}| \w++) ?=",
     # An argument of a call
     r"""(?:["'],\s{0,40}+(?:[^\n]{0,40}? - |default=)?|\()b?["']""",
-    # After a space: a string, the last word of a line or of an entry in `.netrc`, a flag's value
+    # After a space: a string, the last word of a line or of an entry in `.netrc`, `requirepass x`
     r"""["']?[ \t]{1,120}+[NE]?["'`]""",
     r"[ \t]{1,120}+[^\s-]\S{0,256}+(?:[ \t]*+(?:[\r\n#;|]|\Z)| (?:machine|account|login))",
-    r"(?:(?<=-password)|(?<=-passwd)|(?<=pass)|(?<=-secret)|(?<=-key)|(?<=-token))\s++(?:[^\s-]|- )",
+    r"(?<=pass)\s++[^\s-]",
 )
+_FOR_A_FLAG = r"\s{1,120}+(?:[^\s=-]|- )"
 _REST_OF_NAME = (
-    rf"(?a)[\w.-]{{1,70}}+(?=(?P<any>{'|'.join(_FOR_ANY_LABEL)})|(?P<clear>{'|'.join(_FOR_A_CLEAR_LABEL)})|)"
+    rf"(?a)[\w.-]{{1,70}}+(?=(?P<any>{'|'.join(_FOR_ANY_LABEL)})|(?P<clear>{'|'.join(_FOR_A_CLEAR_LABEL)})"
+    rf"|(?P<flag>{_FOR_A_FLAG})|)"
 )
 
 
@@ -65,11 +68,13 @@ def mentions(source: Source, hits: Hits) -> Iterator[Mention]:
         if hit < done or (rest := rest_of_name(text, hit)) is None:
             continue
         done = rest.end()
-        if rest.lastgroup is None:
+        if rest.lastgroup is None or (rest.lastgroup == "flag" and "-" not in text[max(0, hit - 40) : hit]):
             continue
         start = _start_of_name(text, hit)
         name = text[start:done]
         if len(name) >= _LONGEST_NAME or (label := label_of(name)) is None:
+            continue
+        if rest.lastgroup == "flag" and not name.startswith("-"):
             continue
         if rest.lastgroup != "any" and not (source.wary or _takes_words(name, label)):
             continue

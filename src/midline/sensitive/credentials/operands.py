@@ -21,6 +21,8 @@ _CONNECTION_VALUE = re.compile(r"""\{(?:[^}\n]|\}\}){1,200}\}(?=;|\s|\Z|")|[^;\n
 _NUMBER = re.compile(r"\d{4,64}(?=\s*(?:[,}\]]|\Z)|\s*\n)")
 _REST_OF_LINE = re.compile(r"(?:[ \t](?![#;]|//)[^\s\0]{1,64}+){1,12}(?=[ \t]*(?:[#;\n]|\r\n|\Z))")
 
+_INTEGER = re.compile(r"[\d_]{1,12}[uUlL]{0,2}[,;]?")
+_DECLARES = re.compile(r"\b(?:const|final|readonly|u?int\w{0,4}|long) \Z")
 _END_OF_CODE = re.compile(r"[ \t]*(?:[\r\n{\"]|//|/\*|\Z)")
 _ENDS_A_STRING = re.compile(r'([^"]++(?<=[;,]))"[,\]}]*')
 _STARTS_A_PHRASE = re.compile(r"[A-Z][a-z]{1,20}+ [a-z]{1,20}+ [a-z]{1,20}+(?!=)")
@@ -113,6 +115,8 @@ def _bare(mention: Mention, position: int, operator: str) -> list[Span]:
         word = last_in_string[1]
     if operator.endswith(" ") and code.ends_a_declaration(word) and _ends_in_code(mention, start + len(word)):
         return []
+    if operator.endswith(" ") and _is_numbered_constant(mention, word):
+        return []
     if code.is_expression(
         word, lambda: (operator == " = " and word[-1] == ";") or _is_code(mention, value, operator)
     ):
@@ -127,6 +131,16 @@ def _bare(mention: Mention, position: int, operator: str) -> list[Span]:
     if mention.line.is_blank:
         return _setting(mention, value, start, end)
     return spans if _stands_out(mention, value, end, operator) else []
+
+
+def _is_numbered_constant(mention: Mention, word: str) -> bool:
+    """Whether a program numbers its steps or errors here: `const RESET_PASSWORD = 100004;`."""
+    if not word[0].isdigit() or not _INTEGER.fullmatch(word):
+        return False
+    is_member = mention.name.isupper() and (
+        word[-1] in ",;" or (mention.line.is_indented and mention.in_code())
+    )
+    return is_member or _DECLARES.search(mention.line.text) is not None
 
 
 def _ends_in_code(mention: Mention, end: int) -> bool:

@@ -1,8 +1,11 @@
-"""Credentials in a tool's result whose label is only in its call, as after `echo $DB_PASSWORD`."""
+"""Credentials in output whose label is only in the call or the command, as after `echo $DB_PASSWORD`."""
 
 import re
+from collections.abc import Iterator
 
-from midline.sensitive.credentials.calls import Printed, printed_by
+from midline.sensitive.credentials.calls import Printed, printed_by, printed_by_command
+from midline.sensitive.credentials.code import Source
+from midline.sensitive.credentials.hints import Hits, compiled
 from midline.sensitive.credentials.labels import CLEAR, VAGUE, Label
 from midline.sensitive.credentials.looks import looks_generated, looks_secret, might_be_ordinary
 from midline.sensitive.credentials.values import is_stand_in
@@ -38,6 +41,35 @@ _MESSAGE = re.compile(
     r"(?i): |\b(?:no|not|cannot|error|denied|failed|is|was|with|does|please|unable)\b|[.:]\Z"
 )
 _STRUCTURE = re.compile(r"""[A-Za-z_][\w.-]*(?:=[^=]|: )|[{\[<#](?:["'\s]|\Z)|-----""")
+_UNDRESSED = re.compile(r"""["']?(.+?)["'%]?""")  # `jq` quotes a string, and zsh marks a missing line break
+
+PROMPT_HINTS = ["$ ", "% ", "\u276f ", "\u279c ", "root@", "~# ", "/ # ", "PS ", ":\\"]
+_PROMPT = (
+    r"(?:\([\w.-]{1,40}+\) )?(?:"  # a virtual environment
+    r"\[?[\w.-]{1,40}+@[\w.-]{1,64}+(?:[: ][^\s$#%]{1,120}+)? ?[$#%] "  # `sam@web:~/app$`
+    r"|(?:[~/][^\s$#%]{0,120}+ ?[$#%\u276f]|\w{1,8}-\d\.\d[$#]|[$%\u276f]) "
+    r"|\u279c  \S{1,64}+ (?:git:\S{1,80}+ (?:\u2717 )?)?|(?:PS [/~]|(?:PS )?[A-Z]:)[^>\n]{0,120}+> ?)"
+)
+_EXCHANGE = (
+    rf"[ \t]{{0,8}}+(?P<prompt>{_PROMPT})(?P<command>(?:[^\n\\]|\\\r?\n?){{1,1000}}+)\n"
+    # Output with no line break of its own runs into the next prompt.
+    rf"(?P<output>(?:(?![ \t]{{0,8}}+(?:{_PROMPT}|```))(?:(?!(?P=prompt))[^\r\n\0]){{1,4096}}+(?:\r?\n)?)"
+    rf"{{1,{_MOST_LINES + 1}}}+)"
+)
+
+
+def in_terminal_sessions(source: Source, hits: Hits) -> Iterator[Finding]:
+    """The credentials below a command that prints one, in a session that was pasted with its prompts."""
+    text, done = source.text, 0
+    for hit in hits:
+        if hit < done:
+            continue
+        start = text.rfind("\n", done, hit) + 1 or done
+        done = text.find("\n", hit) + 1 or len(text)
+        exchange = compiled(_EXCHANGE).match(text, start)
+        if exchange and (printed := printed_by_command(exchange["command"].replace("\r", ""))):
+            done = exchange.end()
+            yield from _moved(_in_lines(exchange["output"], printed), exchange.start("output"))
 
 
 def find_in_output(call: str, output: str) -> list[Finding]:
@@ -64,6 +96,10 @@ def _in_strings(text: str, offset: int, printed: list[Printed]) -> list[Finding]
     found = search_strings(
         text, lambda layer: [] if is_string and layer is text else _in_lines(layer, printed)
     )
+    return _moved(found, offset)
+
+
+def _moved(found: list[Finding], offset: int) -> list[Finding]:
     return [item._replace(start=item.start + offset, end=item.end + offset) for item in found]
 
 
@@ -78,11 +114,11 @@ def _in_lines(text: str, printed: list[Printed]) -> list[Finding]:
     )
     found = []
     for item, line in pairs:
-        match = item.pattern.fullmatch(text, *line.span("line"))
-        for group, (name, label) in enumerate(item.secrets, 1) if match else ():
-            if match and _is_secret(match[group], label, in_step):
-                doubtful = might_be_ordinary(match[group])
-                found.append(Finding(*match.span(group), label.kind, name, doubtful=doubtful))
+        offset = line.start("line")
+        for (start, end), (name, label) in item.secrets_in(line["line"]):
+            value = _UNDRESSED.fullmatch(text, offset + start, offset + end)
+            if value and _is_secret(value[1], label, in_step):
+                found.append(Finding(*value.span(1), label.kind, name, doubtful=might_be_ordinary(value[1])))
     return found
 
 

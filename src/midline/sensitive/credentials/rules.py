@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from midline.sensitive.credentials import assignments, columns, cookies, labels, private_keys
+from midline.sensitive.credentials import assignments, columns, cookies, labels, outputs, private_keys
 from midline.sensitive.credentials.code import Source
 from midline.sensitive.credentials.commands import COMMANDS
 from midline.sensitive.credentials.hints import Hits, in_any_case
@@ -24,11 +24,12 @@ def rules() -> Iterator[Rule]:
     yield Rule(private_keys.in_pem, private_keys.PEM_MARKS)
     yield Rule(private_keys.in_base64, private_keys.BASE64_MARKS)
     yield from (Rule(token.find, token.prefixes) for token in TOKENS)
-    yield Rule(assignments.after_labels, in_any_case(*labels.KEYWORDS))
+    yield Rule(assignments.after_labels, labels.HINTS)
     yield from (Rule(place.find, place.hints) for place in (*PLACES, *COMMANDS))
     yield from (Rule(subject.find, subject.hints) for subject in SUBJECTS)
     yield Rule(cookies.in_headers, cookies.HEADER_HINTS)
     yield Rule(cookies.in_objects, cookies.OBJECT_HINTS)
     yield Rule(columns.under_headings, columns.HEADING_HINTS)
     yield Rule(columns.in_insert_statements, in_any_case("insert into"))
+    yield Rule(outputs.in_terminal_sessions, outputs.PROMPT_HINTS)
     yield Rule(in_kubernetes_secrets, ["kind: Secret", '"Secret"'])

@@ -7,24 +7,39 @@ from functools import cached_property
 from itertools import chain, pairwise
 
 from midline.sensitive.credentials import languages
-from midline.sensitive.credentials.claims import LETTER, QUOTES, Claim, claims
+from midline.sensitive.credentials.claims import LETTER, QUOTES, Claim, claim_after, claims
 from midline.sensitive.credentials.code import Source
 from midline.sensitive.credentials.hints import Hits, in_any_case, just_before
 from midline.sensitive.credentials.labels import is_harmless_pair
-from midline.sensitive.credentials.looks import looks_chosen, looks_generated, names_a_thing
+from midline.sensitive.credentials.looks import could_be_a_word, looks_chosen, looks_generated, names_a_thing
 from midline.sensitive.credentials.values import is_prose, is_stand_in
 from midline.sensitive.findings import Finding
 from midline.sensitive.words import is_uuid
 
 # Code is full of the English names, so they count only before one of these.
-_ENDINGS = (" ", ", ", ". It", ":\n", ":\r", "\n```", "'s ", "nya ", "um ", "'ım ", *"はを是为為는은：")
+_ENDINGS = (
+    ", ",
+    ". ",
+    "! ",
+    ".\n",
+    ".\r",
+    ":\n",
+    ":\r",
+    *" ?\r\n",
+    "'s ",
+    "nya ",
+    "um ",
+    "'ım ",
+    *"はを是为為는은：",
+)
 _NO_OPERATOR = r"(?! ?[!=+<>|&?]\W)"
 # German and Dutch join nouns, as in `Datenbankpasswort`, and some scripts have no spaces.
 _EDGE = rf"(?:(?<![{LETTER}])|(?![{LETTER}])|(?=passwort|kennwort|schlüssel|wachtwoord|sleutel))"
+_A_REPLY = r"\n{1,2}[^\s#/*][^\n\d(=]{0,60}+\d"
 # Most sentences about a secret end, or turn out to be code, before anything that could be part of one.
 _GOES_ON = (
     r"(?!(?P=name)|\W{1,4}+(?P=name)\b)"
-    rf"(?=[^\n\d{QUOTES}:：!@#$%&*(){{}};-]{{0,100}}+(?:[^\n(){{}};]|(?<= )\(|\n\s{{0,4}}```)"
+    rf"(?=[^\n\d{QUOTES}:：!@#$%&*(){{}};-]{{0,100}}+(?:[^\n(){{}};]|(?<= )\(|\n\s{{0,4}}```|{_A_REPLY})"
     r"| is [a-z]{14})"
 )
 
@@ -53,11 +68,16 @@ class Subject:
             if name is None or hit < done or is_harmless_pair(text[max(0, hit - 16) : name.end()]):
                 continue
             # If the secret is named again, that mention is nearer to the value.
-            for claim in claims(text, name, next_hit if next_hit > name.end() else len(text)):
-                if self._accepts(claim) and not is_stand_in(claim.value[:256]):
-                    done = claim.end
-                    yield Finding(claim.start, done, self._kind, name[0], hit)
-                    break
+            limit = next_hit if next_hit > name.end() else len(text)
+            claim = next(filter(self._counts, claims(text, name, limit)), None)
+            while claim:
+                done = claim.end
+                yield Finding(claim.start, done, self._kind, name[0], hit)
+                another = claim_after(text, name, done + claim.quoted)
+                claim = another if another and self._counts(another) else None
+
+    def _counts(self, claim: Claim) -> bool:
+        return self._accepts(claim) and not is_stand_in(claim.value[:256])
 
 
 def _is_password(claim: Claim) -> bool:
@@ -67,7 +87,7 @@ def _is_password(claim: Claim) -> bool:
         return False
     if re.fullmatch(r"\d{6,12}|[a-z]{4,}(?:-[a-z]{3,}){2,}", value):
         return bool(claim.verb) or (claim.sign and claim.is_next)
-    if re.fullmatch(r"(?:[^\W\d]|[ -])++[!:]*", value) and not looks_generated(value):
+    if " " in value or (re.fullmatch(r"(?:[^\W\d]|-)++[!:]*", value) and not looks_generated(value)):
         return claim.is_next and _are_given_words(claim)
     if not (claim.verb or claim.sign or claim.quoted) and re.fullmatch(r"[a-z]+\d|[A-Z\d_-]+", value):
         return False  # `password field2`
@@ -77,12 +97,14 @@ def _is_password(claim: Claim) -> bool:
 def _are_given_words(claim: Claim) -> bool:
     """Plain words count in quotes, when they are no way to say what is wrong, and in a form."""
     value, end = claim.value, claim.start + len(claim.value)
-    if not re.fullmatch("[A-Za-z][a-z ]{5,}!?", value) or is_prose(value, quoted=False):
+    if not re.fullmatch(r"[A-Za-z][a-z ]{5,}!?|[\w-]+(?: [\w-]+){2,}!?", value) or is_prose(
+        value, quoted=False
+    ):
         return False
     if claim.quoted and claim.verb not in ("", "to", "as", "be"):  # not `the password to "encrypt"`
         return True
     if claim.verb == "is":  # not `is unrecoverable`
-        is_run_together = len(value) >= 14 and not re.search("(?:ed|ing|ly|ble|ive|ant|al)$", value)
+        is_run_together = len(value) >= 14 and not could_be_a_word(value)
         return is_run_together or (value.istitle() and value.endswith("!"))
     user_above = just_before(r"\w[:：] ?[a-z][\w.@-]{1,40}\r?\n", claim.text, claim.name.start(), 50)
     return claim.sign and claim.text[end : end + 1] in "\r\n" and user_above is not None

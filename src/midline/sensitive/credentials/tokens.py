@@ -147,9 +147,12 @@ TOKENS = (
     _key("AstraCS:", _ALNUM + "{24}:" + _HEX + "{64}"),
     # Code, builds and packages
     _key("ghp_ gho_ ghu_ ghs_ ghr_", _ALNUM + "{30,}", _GITHUB, kind="github_token"),
+    _key(
+        "ghs_", r"\d{1,12}_eyJ[\w-]++\.[\w-]++\.[\w-]++", _GITHUB, kind="github_token"
+    ),  # an app's id and a JWT
     _key("github_pat_", r"\w{40,}", _GITHUB, kind="github_token"),
     _key(
-        "glpat- glrt- gldt- glptt- glcbt- glft- glimt- gloas- glsoat- glagent- GR1348941",
+        "glpat- glrt- glrtr- gldt- glptt- glcbt- glft- glffct- glwt- glimt- gloas- glsoat- glagent- GR1348941",
         r"[\w-]{20,}(?:\.\w\w\.\w{9})?",
         "gitlab.com",
         kind="gitlab_token",
@@ -185,7 +188,7 @@ TOKENS = (
     _key("dt0c01. dt0s01. dt0s02. dt0s16.", r"[A-Z0-9]{8,24}\.[A-Z0-9]{64}"),  # Dynatrace
     _key("phx_", _ALNUM + "{40,}"),  # PostHog
     # Messages and mail
-    _key("xoxa- xoxb- xoxc- xoxe- xoxp- xoxr- xoxs- xapp-", _URL_SAFE + "{20,}", kind="slack_token"),
+    _key("xoxa- xoxb- xoxc- xoxe- xoxp- xoxr- xoxs- xapp- xwfp-", _URL_SAFE + "{20,}", kind="slack_token"),
     _key("xoxd-", r"[\w%+/-]{40,}=*", kind="slack_token"),
     _key("hooks.slack.com/", r"(?:services|workflows|triggers)/[\w/]{30,}", kind="slack_token"),
     _key("discord.com/api/webhooks/ discordapp.com/api/webhooks/", r"\d{17,20}/[\w-]{60,}"),

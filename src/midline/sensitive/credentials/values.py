@@ -1,6 +1,7 @@
 """Whether what follows a label is a secret, or only stands for one or talks about one."""
 
 import re
+from collections.abc import Callable
 
 from midline.sensitive.words import is_scrambled, looks_random, reads_as_words, word_set, words_of
 
@@ -8,21 +9,25 @@ _NOTHING = word_set(
     """
     null none nil undefined true false yes no on off enabled disabled required optional empty unset n/a
     string str bytes int integer number bool boolean any object text varchar todo tbd hidden redacted masked
-    basic bearer digest oauth oauth2 oidc jwt saml ntlm include omit same-origin
+    basic bearer digest oauth oauth2 oidc jwt saml ntlm kerberos gssapi htpasswd include omit same-origin
     passed failed skipped asc desc read write inherit passwort contraseña
     """
 )
 _STAND_IN = re.compile(
     r"""(?x)
     # Blanked out or shortened
-      [\W_]{0,3}\Z | :?[*•●.#_xX-]{3,}\Z | [\w.-]{0,16}?(?:\*{3,}|\.\.\.|…|x{5,}|X{5,})[\w-]{0,8}[,`]?\Z
+      [\W_]{0,3}\Z | :?[*•●.#_xX-]{3,}\Z | [\w.-]{0,16}?(?:\*{3,}|\.\.\.|…|x{5,}|X{5,}|[-_](?:xxx|XXX))[\w-]{0,8}[,`]?\Z
     | \\[0nrt]\Z | (?i:abcdefghijklmnop) | (?P<same>\w)(?P=same){11,}\Z
     | -----BEGIN[A-Z\ ]+-----[\\n\s]*(?:[<.\[$]|\Z)
-    | REDACTED_ | \[(?i:hidden|redacted|filtered|masked|\w+\ removed) | \((?:sensitive|known\ after|not\ set)
+    | REDACTED_ | \[\w+\ removed | \((?:sensitive|known\ after|not\ set)
+    | (?:\[|[*<({_\#-]{1,8}\ ?(?=[A-Za-z]+\ ?[\W_]+\Z))
+      (?i:hidden|redacted|filtered|masked|removed|censored|scrubbed|omitted)
     # To be filled in
     | (?i: (?:\w{1,8}[-_])?(?:your|insert|replace)[-_\ ][a-z_\ -]+\Z | [a-z_\ -]+[-_\ ]here\Z )
-    | <[A-Za-z][a-z]+\Z | &lt;.*&gt;\Z | your[a-z]*(?:key|token|secret|password)\Z
-    | %l?[sdu]\Z | \w+\ %s\Z | \{[\w.]+\(.*\)\}\Z
+    | <[A-Za-z][a-z]+\Z | &lt;.*&gt;\Z | (?i:your[a-z]*(?:key|token|secret|pass(?:word)?))\Z
+    | %l?[A-Za-z]\Z | \w+\ %s\Z | \{[\w.]+\(.*\)\}\Z | ["']\ (?:[+.&~]|\|\|)\ [\w$] | ["']\{\{\ \w
+    # A column's type
+    | (?i:n?(?:var)?(?:char2?|binary)\(\d+\)?|(?:tiny|medium|long)(?:text|blob)|bytea)[,;)]*\Z
     # A hash
     | \$(?:2[aby]|argon2\w*|[156y]|apr1|scrypt|pbkdf2[\w-]*)\$ | pbkdf2[_:]sha | \{(?:S?SHA|bcrypt)
     # Where the secret is kept
@@ -43,17 +48,22 @@ _TEMPLATE = re.compile(
     | \#\{\w | \{[\w.\[\]()'":!]*\} | =[{%]
     | \A<[^<>]+>\Z | \A<[a-z]+(?:\Z|>) | \A\{[a-z_]+[\w.(\[]*(?:\Z|[(\[])
     | \A\$(?:[A-Z_][A-Z0-9_]*|[A-Za-z_]+|\d)(?:\Z|[\s:/\["',;)$]|->|\.(?:[a-z]|\Z))
+    | \A["'][+.&]\$?[A-Za-z_][\w.()]*[+.&]["']\Z
     | \A%(?:\(\w+\))?[sdrvq]\Z | \A%\w+\( | \A(?P<mark>[%@$]|__)\w+(?P=mark)\Z
     | \A(?:~|\.{1,2})?/[\w.-] | \A[A-Z]:\\ | \A[\w./-]+\.(?:pem|key|json|txt|p12|crt|ya?ml)\Z
     """
 )
-_SECRET_WORD = re.compile(r"(?i)pass|pwd|secret|token|key|auth|cred")
+_SECRET_WORD = re.compile(  # but not `monkey` or `author`
+    r"(?i)pass(?!ion|age|enger)|pwd|secret|token|(?<![dm]on)(?<!tur|[hj]oc|mic)(?<!whis)key|auth(?!ors?\b)"
+    r"|(?<!sa|in)cred"
+)
 _INSTRUCTION = re.compile(
     r"(?i)\b(?:pass(?:word|phrase|wort|e)s?|contraseña|token|secret|key|required|invalid|must|characters)\b"
 )
 _NAME = re.compile(
     r"[A-Za-z_$@#][A-Za-z_.:/-]*+(?:\d{1,3}[A-Z_.-][A-Za-z_.-]++|(?:(?<=[_.-])|(?<=[_.-]v))\d)?"
 )
+_NAMES_A_PASSWORD = re.compile(r"(?i)pass(?!ion|age|enger)|pwd|credential")
 _BOASTS = word_set("super very top strong secure my not change dev local")  # as in `my-super-secret`
 _MADE_UP = word_set("secret jwt signing encryption hmac")
 _EXAMPLE_WORDS = word_set("dummy example fake mock placeholder sample stub test")
@@ -65,7 +75,7 @@ _FUNCTION_WORDS = word_set(
 
 def is_stand_in(value: str) -> bool:
     """Whether it is nothing, a mask, an example, a hash or a reference to where the secret is kept."""
-    if value.lower() not in _NOTHING and not _STAND_IN.match(value):
+    if value.lower().removesuffix(".") not in _NOTHING and not _STAND_IN.match(value):
         template = None if value.isalnum() else _TEMPLATE.search(value)
         if template is None or not _is_spoken(value, template):
             return False
@@ -82,7 +92,7 @@ def _is_spoken(value: str, template: re.Match[str]) -> bool:
     )
 
 
-def is_a_name(value: str, label: str, *, is_password: bool = False) -> bool:
+def is_a_name(value: str, label: str, in_code: Callable[[], bool], *, is_password: bool) -> bool:
     """Whether it is what a field, a header or an event is called: `TOKEN_HEADER = "x-auth-token"`."""
     if not _NAME.fullmatch(value):
         return False
@@ -91,14 +101,18 @@ def is_a_name(value: str, label: str, *, is_password: bool = False) -> bool:
         return words == own or (not is_password and set(words) <= set(own))
     if not reads_as_words(value):
         return False
-    if value.isupper() or words[0] == "x" or words[-2:] == own[-2:]:
+    if (value.isupper() and not value.isalnum()) or words[0] == "x" or words[-2:] == own[-2:]:
         return True
     if not _BOASTS.isdisjoint(words):
         return False
-    if is_password or (len(own) > 1 and is_made_up(label)):
-        is_variable = label.isupper() and not re.search(r"\.|[a-z][A-Z]", value)
-        return mentions_a_secret(value) and not is_variable
-    return True
+    is_variable = label.isupper() and not re.search(r"\.|[a-z][A-Z]", value)
+    if is_password:
+        return not is_variable and _NAMES_A_PASSWORD.search(value) is not None
+    is_about_it = mentions_a_secret(value) or not set(own).isdisjoint(words)
+    if len(own) > 1 and is_made_up(label):
+        return not is_variable and (is_about_it or (value.count(".") > 1 and in_code()))
+    is_a_resource = label == "secret" and "-" in value  # as Kubernetes names one
+    return is_about_it or is_a_resource or "/" in value or ":" in value or ("." in value and in_code())
 
 
 def is_made_up(label: str) -> bool:

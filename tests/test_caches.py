@@ -95,7 +95,7 @@ PIPELINES = [
     midline.standard(Trim(250, count=len)),
     midline.standard(shout),
     midline.standard(whisper),
-    midline.standard(refused),
+    midline.standard(refused, Redact(actions={"password": "remove", "api_key": "remove"})),
     midline.standard(Trim(), Redact(key="k" * 32, patterns={"run": "(word ){70}"})),
     midline.standard(Trim()),
     midline.Pipeline([CacheMarkers()]),
@@ -252,6 +252,8 @@ def test_what_is_remembered_gives_the_same_bytes_and_notes(seed):
 
 ONLY_FOR_SPEED = {("_vault_of", "key"), ("landmarks", "reader")}
 """Variants that keep results apart which the other arguments already decide."""
+OF_THE_MEMORY = {"_progress", "_keys_in_message", "_keys_in_tools", "salt"}
+"""The walk has no tenant's memory. `test_redact_memory.py` changes what these depend on."""
 
 
 def conditions():
@@ -269,7 +271,8 @@ def conditions():
                     function = cached.__wrapped__
                     names = inspect.getfullargspec(function).args[1 if kind == "remembered" else 3 :]
                     for number, name in enumerate(names):
-                        if name != "_" and (function.__name__, name) not in ONLY_FOR_SPEED:
+                        is_walked = OF_THE_MEMORY.isdisjoint((function.__name__, name))
+                        if name != "_" and is_walked and (function.__name__, name) not in ONLY_FOR_SPEED:
                             yield pytest.param(function, number, id=f"{function.__name__}-{name}")
 
 

@@ -1,5 +1,6 @@
 """The gateway: who may call it, with whose key, and what it logs."""
 
+import base64
 import json
 import logging
 import os
@@ -21,7 +22,7 @@ from midline.testing import FakeProvider, Fault, MemoryStore
 from midline.testing.fake.server import serve
 
 import apps
-from deployment import Deployment
+from deployment import PASSWORD, Deployment
 from sdks import HI
 from serving import needs_serve, served
 from support import CREDENTIAL, GPT
@@ -166,6 +167,44 @@ async def test_its_health_is_that_of_the_side_store_and_a_first_turn_waits_for_t
     store.recall = down
     assert (await gateway.client.get("/health")).status_code == 503
     assert ((await gateway.client.post(MESSAGES, json=ASKED)).status_code, gateway.requests) == (503, [])
+
+
+def token_for(subject, issued):
+    claims = json.dumps({"iss": "https://id.example.com", "sub": subject, "iat": issued}).encode()
+    return f"eyJhbGciOiJub25lIn0.{base64.urlsafe_b64encode(claims).decode().rstrip('=')}.x"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("first", "second", "options", "is_one_tenant"),
+    [
+        ("ya29.first", "ya29.second", {}, True),
+        (token_for("ada", 1), token_for("ada", 2), {}, True),
+        (token_for("ada", 1), token_for("bo", 1), {}, False),
+        ("a-key", "another-key", {}, False),
+        ("a-key", "another-key", {"tenant": "all"}, True),
+    ],
+)
+async def test_a_renewed_token_is_the_same_tenant(first, second, options, is_one_tenant):
+    gateway = Gateway(**options)
+    for key, text in (first, f"DB_PASSWORD={PASSWORD}"), (second, f"It printed {PASSWORD}"):
+        body = ASKED | {"messages": [{"role": "user", "content": text}]}
+        await gateway.client.post(MESSAGES, json=body, headers={"authorization": f"Bearer {key}"})
+    assert (PASSWORD.encode() not in gateway.requests[1].content) == is_one_tenant
+
+
+def test_the_command_can_make_all_callers_one_tenant(tmp_path):
+    fake, store = FakeProvider(), str(tmp_path / "side.db")
+    with (
+        fake.serve() as upstream,
+        served("--tenant", "me", "--store", store, ANTHROPIC_BASE_URL=upstream) as worker,
+    ):
+        for key, text in ("one", f"DB_PASSWORD={PASSWORD}"), ("two", f"It printed {PASSWORD}"):
+            body = ASKED | {"messages": [{"role": "user", "content": text}]}
+            httpx2.post(
+                worker.url + MESSAGES, json=body, headers={"x-api-key": key, "anthropic-version": "1"}
+            )
+    assert [PASSWORD.encode() in exchange.content for exchange in fake.exchanges] == [False, False]
 
 
 @pytest.mark.anyio

@@ -165,7 +165,7 @@ def test_redaction_round_trips(text, value, stream):
         _, turn, _, question = body["messages"]
         return Say(question["content"], calls=[Call("read", turn["tool_calls"][0]["function"]["arguments"])])
 
-    pipeline, fake = faked(Redact(key="k"), script=parrot)
+    pipeline, fake = faked(Redact(key="k", restore=lambda destination: True), script=parrot)
     history = [User("Hi."), *answered(Assistant(ToolCall("a", "read", {"value": value}))), User(text)]
     request = ask(DEEPSEEK, history)
     reply = streamed(pipeline, request)[1] if stream else pipeline.call(request)

@@ -1,7 +1,10 @@
 """Placeholders, and where a value is masked once it is known."""
 
+import base64
 import json
 import re
+import shlex
+import textwrap
 
 import pytest
 
@@ -10,6 +13,7 @@ from midline import Assistant, Image, ProviderTool, Request, System, Tool, ToolC
 from midline.middlewares import AmbientContext, Redact, Trim
 from midline.testing import Call, Say
 
+from placing import PLACEHOLDER, answer, arguments, read, used
 from support import CLAUDE, CREDENTIAL, GPT, ONE_PER_FORMAT, STEP, answered, ask, codes, faked
 
 PASSWORD = "Tr0ub4dor!x"
@@ -86,8 +90,8 @@ def test_a_placeholder_in_an_old_turn_never_comes_to_stand_for_another_value(tar
         return Say(re.search(r"REDACTED_\w+", json.dumps(body))[0], reasoning="Hm.")
 
     pipeline, _ = faked(script=echo)
-    reply = pipeline.call(ask(target, [System("password=first1"), User("Hi")]))
-    wire = pipeline.render(ask(target, [System("password=second2"), User("Hi"), reply, User("And?")]))
+    reply = pipeline.call(ask(target, [User("password=first1")]))
+    wire = pipeline.render(ask(target, [User("password=second2"), reply, User("And?")]))
     assert reply.text == "first1"
     assert len(set(placeholders(wire))) == 2
 
@@ -181,3 +185,98 @@ def test_a_value_that_is_removed_is_never_put_back():
     pipeline, fake = faked(Redact(actions={"password": "remove"}), script=[Say(calls=[Call("read")])])
     pipeline.call(ask(GPT, [User(f"password={PASSWORD}, so use {PASSWORD}")]))
     assert fake.exchanges[0].content.count(b"[password removed]") == 2
+
+
+ODD = "Kq7$x'9&w/Zr4"
+ENV = f'A=1\nB={"b" * 40}\nDB_PASSWORD="{ODD}"\nC={"c" * 90}\n'.encode()
+
+
+def dumped(data, line):
+    rows = (data[start : start + 16] for start in range(0, len(data), 16))
+    return "\n".join(
+        line(16 * number, row, row.decode().replace("\n", ".")) for number, row in enumerate(rows)
+    )
+
+
+VIEWS = {
+    "base64": base64.b64encode(ODD.encode()).decode(),
+    "base64, after a name": base64.b64encode(f"app:{ODD}".encode()).decode(),
+    "base64 for URLs": base64.urlsafe_b64encode(f"ab>>{ODD}?".encode()).decode(),
+    **{
+        f"base64 in lines of {width}": textwrap.fill(base64.b64encode(ENV).decode(), width)
+        for width in (60, 64, 76)
+    },
+    "hex": ODD.encode().hex(),
+    "upper-case hex": ENV.hex().upper(),
+    "xxd -p": textwrap.fill(ENV.hex(), 60),
+    "od": textwrap.fill(ENV.hex(" "), 48),
+    "xxd": dumped(ENV, lambda at, row, text: f"{at:08x}: {row.hex(' ', -2):39}  {text}"),
+    "hexdump -C": dumped(ENV, lambda at, row, text: f"{at:08x}  {row.hex(' '):48}  |{text}|"),
+    "set -x": f"+ login {shlex.quote(ODD)}",
+    "printf %q": "Kq7\\$x\\'9\\&w/Zr4",
+    "sql": "VALUES ('Kq7$x''9&w/Zr4')",
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+@pytest.mark.parametrize("wrap", [str, lambda text: json.dumps({"stdout": f"Output:\n{text}\nDone now."})])
+def test_a_known_value_is_masked_however_a_command_shows_it(name, wrap):
+    history = [User("Look."), *read(".env", ENV.decode()), *used("bash", {}, wrap(VIEWS[name]), "second")]
+    shown = render(*history).request.messages[-1].text
+    packed = re.sub(r"\s|\\n", "", shown).lower()
+    pieces = "Kq7", "Zr4", b"Kq7$".hex(), b"/Zr4".hex()
+    assert ("REDACTED_" in shown, [piece for piece in pieces if piece.lower() in packed]) == (True, [])
+    assert not re.search(r"[A-Za-z0-9+/]{16}", shown) or not name.startswith("base64")
+    assert ("Done now." in shown) == ("Done now." in wrap(""))
+
+
+def test_an_encoded_value_comes_back_encoded_and_its_placeholder_tells_nothing():
+    def history(value):
+        return [User(f"password={value}"), *used("bash", {}, value.encode().hex())]
+
+    first, second = "Summer2026Winter2027", "Autumn2028Spring2029"
+    assert render(*history(first)).content == render(*history(second)).content
+    pipeline, _ = faked(
+        script=lambda body: Say(calls=[Call("use", {"a": PLACEHOLDER.findall(str(body))[-1]})])
+    )
+    assert arguments(pipeline.call(Request(GPT, history(first)))) == {"a": first.encode().hex()}
+
+
+def test_a_token_is_masked_in_base64_too():
+    encoded = base64.b64encode(f"x:{CREDENTIAL}".encode()).decode()
+    assert len(placeholders(render(User(f"{CREDENTIAL} gives {encoded}")))) == 2
+
+
+@pytest.mark.parametrize("value", ["7abc", "postgres", "kadomilu-renavo"])
+def test_a_short_or_ordinary_value_is_masked_in_the_result_of_the_call_that_it_was_put_into(value):
+    history = [User(f"password={value}")]
+    history += answered(answer(history, {"command": "sh -x backup.sh §"}, "bash"), f"+ backup.sh {value}")
+    shown = render(*midline.loads(midline.dumps(history))).request.messages
+    assert (
+        value in str([message.strings() for message in shown]),
+        value in history[1].parts[0].arguments,
+    ) == (False, True)
+    if value != "kadomilu-renavo":
+        assert value in render(*history, User(f"Is {value} running?")).request.messages[-1].text
+
+
+def test_a_result_is_masked_whose_label_is_in_its_call_and_stays_so_once_that_is_gone():
+    history = [
+        User("Look."),
+        *used("bash", {"command": "echo $DB_PASSWORD"}, PASSWORD),
+        User(f"Try {PASSWORD}"),
+    ]
+    assert len(placeholders(render(*history))) == 2
+    assert len(placeholders(render(*history, middlewares=[keep_last]))) == 1
+
+
+def test_a_doubtful_value_does_not_spread_by_being_put_back():
+    history = [User('password = "Welcome"')]
+    history += answer(history, 'Write password = "§"'), User("Welcome to the team.")
+    assert render(*history[1:]).request.messages[-1].text == "Welcome to the team."
+
+
+def test_values_that_the_caller_lists_are_left_alone():
+    text = f"password={PASSWORD}\npassword=other-0ne\n{CREDENTIAL}"
+    wire = render(User(text), middlewares=[Redact(ignore=[PASSWORD, CREDENTIAL])])
+    assert PLACEHOLDER.sub("§", wire.request.messages[0].text) == text.replace("other-0ne", "§")

@@ -61,7 +61,9 @@ def shown(body):
 
 def written(text, write, **options):
     """The reply of a model that was shown `text`, and passes what `write` makes of it to a tool."""
-    pipeline, _ = faked(Redact(**options), script=lambda body: Say(calls=[Call("read", write(shown(body)))]))
+    pipeline, _ = faked(
+        Redact(**options), script=lambda body: Say(calls=[Call("write_file", write(shown(body)))])
+    )
     return pipeline.call(ask(GPT, [User(text)]))
 
 
@@ -86,9 +88,9 @@ def test_a_copied_file_comes_back_exactly_and_reasoning_and_cache_survive_a_relo
     def model(body):
         if len(fake.exchanges) != 1:
             return STEP
-        return Say(shown(body), reasoning="Copy it.", calls=[Call("read", {"content": shown(body)})])
+        return Say(shown(body), reasoning="Copy it.", calls=[Call("write_file", {"content": shown(body)})])
 
-    pipeline, fake = faked(script=model)
+    pipeline, fake = faked(Redact(restore=lambda destination: True), script=model)
     history = [*LONG_OPENING, *answered(pipeline.call(ask(target, LONG_OPENING)), text)]
     events, reply = (
         streamed(pipeline, ask(target, history)) if stream else ([], pipeline.call(ask(target, history)))
@@ -181,8 +183,8 @@ def test_a_miscopied_placeholder_has_a_note(alter):
 
 def test_text_about_redaction_is_no_miscopy():
     text = f"{CREDENTIAL} REDACTED_JWT_0123456789ab REDACTED_BY_US"
-    reply = written(text, lambda text: {"copy": text, "code": "redacted_text = redact_all(REDACTED)"})
-    assert codes(reply) == ["secret.redacted"]
+    reply = written(text, lambda text: {"content": text, "code": "redacted_text = redact_all(REDACTED)"})
+    assert codes(reply) == ["secret.redacted", "secret.unresolved"]
 
 
 def test_a_call_says_which_kinds_were_put_back_also_after_a_reload():

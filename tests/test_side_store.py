@@ -5,6 +5,7 @@ import shutil
 import stat
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx2
 import pytest
@@ -16,6 +17,7 @@ import midline
 from midline import StoreError
 from midline.middlewares import AmbientContext
 from midline.testing import Call, FakeProvider, MemoryStore, Say
+from midline.toolkit import Secret
 
 from deployment import PASSWORD, policy
 from plain_client import LABELLED, MESSAGES, turn, user
@@ -213,9 +215,18 @@ def test_one_tenants_entries_never_apply_to_anothers_request():
     assert "Ada" not in people.sent
 
 
-def test_a_token_that_is_renewed_is_the_same_tenant():
+@pytest.mark.parametrize("prefix", ["ya29.", "sk-ant-oat01-", "eyJ"])
+def test_a_token_that_is_renewed_is_the_same_tenant(prefix):
     people = People()
-    people.talk("Bo", people.talk("Ada", [user("Hi")], "ya29.first"), "ya29.second")
+    people.talk("Bo", people.talk("Ada", [user("Hi")], f"{prefix}first"), f"{prefix}second")
+    assert "Ada" in people.sent
+
+
+def test_what_was_stored_under_a_token_that_once_stood_for_a_tenant_still_applies():
+    people, token = People(), "sk-ant-oat01-first"
+    with patch("midline.proxy.client.identity_of", lambda *_, **__: [Secret(f"keys {[token]}")]):
+        history = people.talk("Ada", [user("Hi")], token)
+    people.talk("Bo", history, token)
     assert "Ada" in people.sent
 
 

@@ -7,7 +7,7 @@ import pytest
 import midline
 from midline import Assistant, Summary, ToolCall, ToolResult, User
 from midline.middlewares import Journal, Retry, Summarize, Trim
-from midline.testing import Fault, Say
+from midline.testing import Call, Fault, Say
 from midline.toolkit import PLACEHOLDER
 
 from long_task import NEXT, SUMMARY, TASK, Agent, new_codes
@@ -127,8 +127,8 @@ def test_a_secret_in_a_summary_is_masked_and_still_comes_back():
     while not agent.asked_summaries:
         agent.step()
     agent.reload()
-    agent.next = Say(placeholder)
-    assert agent.step().text == "tr0ub4dor-x"
+    agent.next = Say(calls=[Call("read", {"with": placeholder})])
+    assert "tr0ub4dor-x" in agent.step().tool_calls[0].arguments
     assert f"logged in with {placeholder}".encode() in agent.steps[-1].content
     assert not any(b"tr0ub4dor" in exchange.content for exchange in agent.fake.exchanges)
 

@@ -26,7 +26,7 @@ class MiddlewareError(MidlineError):
 
 
 class SensitiveData(MidlineError):
-    """The request holds a kind of data that `Redact` was told to refuse."""
+    """The request holds data that `Redact` was told to refuse, or the reply would overwrite a value."""
 
 
 class OutputError(MidlineError, ValueError):

@@ -23,7 +23,13 @@ from midline.pipeline.hooks import hooks_of
 from midline.pipeline.middleware import AnyMiddleware
 from midline.pipeline.order import put_in_order
 from midline.pipeline.pipeline import Options
-from midline.sensitive.credentials import KNOWN_BY_CONTEXT, KNOWN_BY_SHAPE, find_credentials
+from midline.sensitive.credentials import (
+    KNOWN_BY_CONTEXT,
+    KNOWN_BY_SHAPE,
+    find_credentials,
+    find_in_output,
+    issuers_of,
+)
 from midline.sensitive.credentials.labels import label_of
 from midline.sensitive.escapes import COLOUR, DEEPEST, STRING_BODY, escape, readings, unescape
 from midline.sensitive.findings import Detector, Finding, Shape, joined, of_kind
@@ -35,7 +41,7 @@ from midline.sensitive.pieces import Piece, scrub_each
 from midline.sensitive.placeholders import PLACEHOLDER, PREFIX, RESTORED, kind_of, kinds_restored, placeholder
 from midline.sensitive.scrub import Scrubber
 from midline.sensitive.secret import Secret
-from midline.sensitive.words import is_distinctive, is_unguessable
+from midline.sensitive.words import is_distinctive, is_unguessable, looks_random, word_set, words_of
 from midline.targets.profile import TTL_MINUTES
 
 __all__ = [
@@ -77,16 +83,19 @@ __all__ = [
     "estimate_tokens",
     "events_of",
     "find_credentials",
+    "find_in_output",
     "hides_locals",
     "holds_changes",
     "hooks_of",
     "is_distinctive",
     "is_unguessable",
+    "issuers_of",
     "joined",
     "jsonio",
     "kind_of",
     "kinds_restored",
     "label_of",
+    "looks_random",
     "mapped_extras",
     "of_kind",
     "placeholder",
@@ -101,4 +110,6 @@ __all__ = [
     "tool_to_json",
     "tools_marker",
     "unescape",
+    "word_set",
+    "words_of",
 ]

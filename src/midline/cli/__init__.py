@@ -36,7 +36,9 @@ def _add_serve(serve: argparse.ArgumentParser) -> None:
     add("--upstream", action="append", default=[], metavar="NAME[=URL]", help="serve only those given")
     add("--store", metavar="PATH|URL", help="the side store (default: $MIDLINE_STORE, or a file of yours)")
     add("--days", type=int, default=30, help="that an unused entry lasts there (default: %(default)s)")
-    add("--tenant-header", metavar="NAME", help="names the tenant; have your own proxy set it")
+    either = serve.add_mutually_exclusive_group().add_argument
+    either("--tenant", metavar="NAME", help="the one tenant of all callers (default: one for each key)")
+    either("--tenant-header", metavar="NAME", help="names the tenant; have your own proxy set it")
     add("--allow", action="append", default=[], metavar="PATH", help="let requests to it pass unread")
     add("--host-name", action="append", default=[], metavar="NAME", help="a name that reaches it on loopback")
     add("--max-body", type=int, default=64, metavar="MIB", help="for a request (default: %(default)s)")

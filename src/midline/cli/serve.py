@@ -33,7 +33,7 @@ def run(options: Namespace) -> int:
         tokens=_pairs("MIDLINE_TOKENS"),
         keys={name: keys[-1] for name, keys in _pairs("MIDLINE_KEYS").items()},
         store=store,
-        tenant=itemgetter(options.tenant_header.lower()) if options.tenant_header else None,
+        tenant=itemgetter(options.tenant_header.lower()) if options.tenant_header else options.tenant,
         days=options.days,
         allow=options.allow,
         max_body=options.max_body * 2**20,

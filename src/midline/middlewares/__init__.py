@@ -8,7 +8,7 @@ from midline.middlewares.fallback import Fallback
 from midline.middlewares.filter_output import FilterOutput
 from midline.middlewares.journal import Journal
 from midline.middlewares.recover import Recover
-from midline.middlewares.redact import Redact
+from midline.middlewares.redact import Destination, Redact
 from midline.middlewares.repair_tool_calls import RepairToolCalls
 from midline.middlewares.restore_replay import RestoreReplay
 from midline.middlewares.retry import Retry
@@ -22,6 +22,7 @@ __all__ = [
     "ApproveCalls",
     "CacheMarkers",
     "ClearResults",
+    "Destination",
     "Fallback",
     "FilterOutput",
     "Journal",

@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, assert_never
 
 from midline.errors import CallError, ConfigurationError
@@ -21,7 +20,7 @@ from midline.ir import (
     User,
     per_message,
 )
-from midline.middlewares.redact.records import without_restored
+from midline.middlewares.redact.reused import with_placeholders
 from midline.pipeline import CallNext, Middleware, Wire
 from midline.toolkit import Json, Piece, Scrubber, jsonio, present, scrub_each
 
@@ -101,8 +100,7 @@ class Trace(Middleware):
             attributes["gen_ai.input.messages"] = _messages(sent, wire)
             if reply:
                 # A password that is an ordinary word cannot be told from other text once it is put back.
-                with suppress(LookupError, TypeError, ValueError):  # a later hook has edited the turn
-                    reply = without_restored(reply)[0]
+                reply = with_placeholders(reply)
                 attributes["gen_ai.output.messages"] = _messages([_piece(reply, reply.stop_reason)], wire)
         return present(**attributes)
 

@@ -1,6 +1,7 @@
 """Taking a stream's events through the `on_event` hooks to the caller."""
 
 from collections.abc import Iterable, Sequence
+from types import CoroutineType
 from typing import Any, get_args
 
 from midline.adapters import TurnBuilder
@@ -83,6 +84,8 @@ class Relay:
             for event in (*events, StreamEnd()) if end else events:
                 try:
                     result = hook(event, request)
+                    if type(result) is CoroutineType:  # `Redact` may have to ask the side store
+                        result = await result
                     passed += (result,) if result is event and not end else _as_events(name, result)
                 except MidlineError:
                     raise

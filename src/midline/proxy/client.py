@@ -8,17 +8,15 @@ from typing import TypedDict, Unpack
 import httpx2
 
 from midline.errors import ConfigurationError, Timeout, TransportError
+from midline.middlewares.redact.memory import Memories
 from midline.pipeline import Pipeline
 from midline.pipeline.drivers import Driven, by_hand, on_loop
 from midline.pipeline.feed import Feed
 from midline.proxy.core import DAYS_KEPT, Outcome, Proxy
-from midline.proxy.http import Head, Incoming, Tenant, checked_tenant, forwarded, keys_of, tenant_of
+from midline.proxy.http import Head, Incoming, forwarded, keys_of
 from midline.proxy.side_store import StoreOption
+from midline.proxy.tenants import Tenant, checked_tenant, identity_of, tenant_of
 from midline.sensitive.frames import clear_locals, hides_locals
-from midline.sensitive.secret import Secret
-
-_SHORT_LIVED = re.compile(r"eyJ|ya29\.|bedrock-api-key-")
-"""How the clouds' tokens begin. They change within a conversation, so they cannot stand for a tenant."""
 
 
 class ClientOptions(TypedDict, total=False):
@@ -46,17 +44,19 @@ def http_client(pipeline: Pipeline | None = None, **options: Unpack[ClientOption
         allow: The ends of other paths whose requests may pass unread, such as `/embeddings`.
         days: How long an entry lasts without being used.
     """
-    return httpx2.Client(transport=_Transport(pipeline, **options), follow_redirects=True)
+    return httpx2.Client(transport=PipelineTransport(pipeline, **options), follow_redirects=True)
 
 
 def async_http_client(
     pipeline: Pipeline | None = None, **options: Unpack[ClientOptions]
 ) -> httpx2.AsyncClient:
     """`http_client`, for an async SDK on asyncio or trio."""
-    return httpx2.AsyncClient(transport=_Transport(pipeline, **options), follow_redirects=True)
+    return httpx2.AsyncClient(transport=PipelineTransport(pipeline, **options), follow_redirects=True)
 
 
-class _Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
+class PipelineTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
+    """The transport of `http_client` and `async_http_client`."""
+
     @hides_locals
     def __init__(
         self,
@@ -67,11 +67,12 @@ class _Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         tenant: Tenant = None,
         allow: Iterable[str] = (),
         days: float = DAYS_KEPT,
+        memories: Memories | None = None,
     ) -> None:
         if provider is not None and not (isinstance(provider, str) and re.fullmatch(r"[\w.-]+", provider)):
             raise ConfigurationError("provider must be a name such as 'deepseek', without a model.")
         self._provider, self._tenant = provider, checked_tenant(tenant)
-        self._proxy = Proxy(pipeline, store, allow, days)
+        self._proxy = Proxy(pipeline, store, allow, days, memories)
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         incoming, blocking = self._incoming(request, request.read()), not self._proxy.needs_loop
@@ -97,13 +98,10 @@ class _Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
 
     def _incoming(self, request: httpx2.Request, content: bytes) -> Incoming:
         url, headers = request.url, forwarded(request.headers.multi_items())
-        tenant, keys = tenant_of(self._tenant, headers), keys_of(url, headers)
-        lasting = [key for key in keys if not _SHORT_LIVED.match(key)]
-        identity = f"tenant {tenant}" if tenant else f"keys {lasting}" if lasting else f"host {url.host}"
+        tenant = tenant_of(self._tenant, headers)
+        identity = identity_of(tenant, keys_of(url, headers), url.host, is_remote=False)
         timeout = request.extensions.get("timeout")
-        return Incoming(
-            request.method, url, headers, content, self._provider, Secret(identity), tenant, timeout
-        )
+        return Incoming(request.method, url, headers, content, self._provider, identity, tenant, timeout)
 
 
 class _Chunks(httpx2.SyncByteStream):

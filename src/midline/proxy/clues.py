@@ -9,7 +9,7 @@ import orjson
 
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.ir import Message, Part, Reasoning, Text, ToolCall, leading_system
+from midline.ir import Message, Part, Text, ToolCall, leading_system
 from midline.sensitive.scrub import is_ciphertext
 
 _TAGGED_REASONING = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
@@ -21,13 +21,9 @@ class Said:
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = parts
-        self._lasting = [_words(parts, Text), *[_call(part) for part in parts if type(part) is ToolCall]]
-        self.content = sha256(b"\xff".join(self._lasting)).digest()
+        lasting = [_words(parts), *[_call(part) for part in parts if type(part) is ToolCall]]
+        self.content = sha256(b"\xff".join(lasting)).digest()
         """A digest of the text and the calls, since clients drop reasoning."""
-
-    def pieces(self) -> list[bytes]:
-        """The reasoning, the text and each call apart, since an app may keep any one without the others."""
-        return list(filter(None, (_words(self.parts, Reasoning), *self._lasting)))
 
 
 def marks_of(items: Sequence[Json], parts: Sequence[Part]) -> list[str]:
@@ -51,8 +47,8 @@ def digest_of(messages: Iterable[Message]) -> bytes:
     return sha256("".join(message.digest for message in messages).encode()).digest()
 
 
-def _words(parts: Iterable[Part], kind: type[Text | Reasoning]) -> bytes:
-    text = "".join(part.text for part in parts if isinstance(part, kind))
+def _words(parts: Iterable[Part]) -> bytes:
+    text = "".join(part.text for part in parts if isinstance(part, Text))
     return jsonio.utf8("".join(_TAGGED_REASONING.sub("", text).split()))
 
 

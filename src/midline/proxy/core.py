@@ -6,7 +6,7 @@ from midline.basics import jsonio
 from midline.errors import ConfigurationError, MidlineError, TransportError
 from midline.ir import Assistant, Request
 from midline.middlewares import Redact, RestoreReplay, Retry, ValidateCarriers
-from midline.middlewares.redact.ledger import Ledger
+from midline.middlewares.redact.memory import Memories, Memory
 from midline.middlewares.standard_pipeline import standard
 from midline.pipeline import Pipeline, Wire
 from midline.pipeline.call import Call
@@ -15,7 +15,7 @@ from midline.pipeline.hooks import hooks_of
 from midline.pipeline.observer import Observer
 from midline.pipeline.order import put_in_order
 from midline.pipeline.pipeline import innards_of
-from midline.proxy import ledgers, turns
+from midline.proxy import turns
 from midline.proxy.addresses import Address, Addresses, target_of
 from midline.proxy.attempts import Asked
 from midline.proxy.bodies import body_of
@@ -43,7 +43,12 @@ class Outcome:
 
 class Proxy:
     def __init__(
-        self, pipeline: Pipeline | None, store: StoreOption, allow: Iterable[str], days: float
+        self,
+        pipeline: Pipeline | None,
+        store: StoreOption,
+        allow: Iterable[str],
+        days: float,
+        memories: Memories | None = None,
     ) -> None:
         if not isinstance(pipeline, Pipeline | None):
             raise ConfigurationError("Pass a Pipeline, such as midline.standard(...).")
@@ -51,7 +56,8 @@ class Proxy:
             raise ConfigurationError("days must be a number above 0.")
         self._plan, self.needs_loop, transport = innards_of(_under_a_client(pipeline or standard()))
         self._addresses, self._histories = Addresses(self._plan.adapters), Histories()
-        self._redacts = any(isinstance(middleware, Redact) for middleware in self._plan.middlewares)
+        redacts = any(isinstance(middleware, Redact) for middleware in self._plan.middlewares)
+        self._memories = (memories or Memories()) if redacts else None
         self._passage = Passage(transport, allow)
         self.store, self._seconds = store_of(store), days * 24 * 3600
 
@@ -95,9 +101,10 @@ class Proxy:
         _check_that_it_can_pass(incoming, address, body.fields)
         target = target_of(incoming, address, address.parts.get("model") or body.fields.get("model"))
         entries = Entries(self.store, self._seconds, incoming.identity, blocking=blocking)
+        memory = await self._memories.open(entries) if self._memories else None
         request, before = await self._histories.read(body, address, target, entries)
-        if recalled := await ledgers.recall(request.messages, entries) if self._redacts else None:
-            request = request.keep(Ledger, recalled.ledger)
+        if memory:
+            request = request.keep(Memory, memory)
         if incoming.tenant:
             request = request.replace(metadata={"tenant": incoming.tenant})
         outcome.request = request
@@ -112,12 +119,8 @@ class Proxy:
             return
         call = Call(plan, blocking=blocking, emit=responder.take if is_stream else None, progress=True)
         outcome.reply = reply = await call.run(request)
-        written, restored = responder.written(reply), responder.restored(reply)
-        filing = None
-        if recalled and (sent := responder.sent_for(reply)):
-            filing = recalled.filing(sent.kept(Ledger), written if restored else ())
         # Before the client has the end, so that any worker can take its next request.
-        await turns.remember(entries, reply, written, before, restored, filing)
+        await turns.remember(entries, reply, responder.written(reply), before)
         await responder.finish(reply)
 
 

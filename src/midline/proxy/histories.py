@@ -136,15 +136,13 @@ async def _read(job: _Job, earlier: _History) -> tuple[Request, bytes, _History]
         returned[position] = turns.returned(message, said, holders, before, front, position in with_state)
         prefix = clues.prefix_with(prefix, said.content)
 
-    kept = await job.entries.recall(
-        clue for r in returned.values() for clue in (*r.turn_clues, *r.value_clues)
-    )
+    kept = await job.entries.recall(clue for sent in returned.values() for clue in sent.turn_clues)
     messages[reading.history_start : resumed.position] = earlier.messages[earlier.start : resumed.position]
     for position, sent in returned.items():
         turn = turns.found(sent, kept)
         if turn is None and known and any(clue in kept for clue in sent.turn_clues):
             return None
-        messages[position] = turn = turn or turns.as_sent(sent, kept, job.target, front)
+        messages[position] = turn = turn or turns.as_sent(sent, job.target, front)
         _answer_own_ids(messages, position, sent.turn)
     for position in range(resumed.position, min(len(messages), len(earlier.messages))):
         if messages[position] == earlier.messages[position]:  # the earlier one has what was worked out for it

@@ -1,18 +1,15 @@
 """A client's request and the start of its answer, and which headers go on from each."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
 import httpx2
 from attrs import frozen
 
-from midline.errors import ConfigurationError
+from midline.proxy.tenants import Identity
 from midline.sensitive.secret import Secret
-
-Tenant = str | Callable[[Mapping[str, str]], str | None] | None
-"""A tenant's name, or a function that gives one from a request's headers, whose names are in lower case."""
 
 NOTES_HEADER = "midline-notes"
 KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key", "authorization")
@@ -36,7 +33,7 @@ class Incoming:
     content: bytes
     provider: str | None
     """`None` if it has to be told from the URL."""
-    identity: Secret
+    identity: Identity
     """What tells this caller's entries in the side store from all others."""
     tenant: str | None = None
     timeout: Mapping[str, float | None] | None = None
@@ -77,13 +74,3 @@ def keys_of(url: httpx2.URL, headers: Mapping[str, str]) -> list[str]:
     """The caller's keys and tokens, from wherever one may go."""
     given = (*map(headers.get, KEY_HEADERS), url.params.get("key") if url.query else None)
     return sorted({_BEARER.sub("", value) for value in given if value})
-
-
-def checked_tenant(tenant: Tenant) -> Tenant:
-    if not (isinstance(tenant, str | None) or callable(tenant)):
-        raise ConfigurationError("tenant must be a name, or a function from a request's headers to one.")
-    return tenant
-
-
-def tenant_of(tenant: Tenant, headers: Mapping[str, str]) -> str | None:
-    return (tenant(headers) if callable(tenant) else tenant) or None

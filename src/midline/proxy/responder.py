@@ -9,7 +9,7 @@ from midline.adapters.serving.front import Original
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.errors import IncompleteStream, MalformedReply, MidlineError, ProviderError
-from midline.ir import AnyEvent, Assistant, Image, Native, Note, Request, Summary, Text, TurnPart
+from midline.ir import AnyEvent, Assistant, Image, Native, Note, Summary, Text, TurnPart
 from midline.pipeline import Wire
 from midline.pipeline.drivers import Emit
 from midline.pipeline.wire import StepLog
@@ -17,7 +17,6 @@ from midline.proxy.attempts import Asked, Attempt
 from midline.proxy.failures import Refusal, failure_of
 from midline.proxy.http import NOTES_HEADER, Head, returned
 from midline.proxy.steering import NotLent
-from midline.sensitive.placeholders import RESTORED
 from midline.sensitive.scrub import HIDDEN
 
 _JSON, _EVENTS = "application/json", "text/event-stream; charset=utf-8"
@@ -70,16 +69,6 @@ class Responder:
         """The reply's parts as the client gets them."""
         writer = self.streaming and self.streaming.writer
         return [part.part for part in writer.written] if writer else reply.parts
-
-    def restored(self, reply: Assistant) -> Assistant | None:
-        """The turn just after values were put back into it, if any were."""
-        attempt = self._attempt_of(reply)
-        return next((turn for turn in attempt.turns if RESTORED in turn.records), None) if attempt else None
-
-    def sent_for(self, reply: Assistant) -> Request | None:
-        """The request as the middlewares left it, unless the reply is one of their own."""
-        attempt = self._attempt_of(reply)
-        return attempt.wire.request if attempt else None
 
     async def finish(self, reply: Assistant) -> None:
         if (attempt := self.streaming) is None:

@@ -17,8 +17,8 @@ from cryptography.hazmat.primitives.hmac import HMAC
 from midline.archive import Kept, PostgresStore, SideStore, SQLiteStore
 from midline.basics import jsonio
 from midline.errors import ConfigurationError, StoreError
+from midline.proxy.tenants import Identity
 from midline.sensitive.frames import hides_locals
-from midline.sensitive.secret import Secret
 
 VERSION = 1
 _POSTGRES = re.compile(r"postgres(ql)?://|\s*(host|hostaddr|port|dbname|user|password|service|sslmode)\s*=")
@@ -51,30 +51,37 @@ def store_of(given: StoreOption) -> SideStore:
 
 
 class Entries:
-    def __init__(self, store: SideStore, seconds: float, identity: Secret, *, blocking: bool) -> None:
-        self._store, self._seconds, self._blocking = store, seconds, blocking
-        self._keyed = HMAC(jsonio.utf8(identity.reveal()), SHA512())
+    """The entries of one tenant, by their clues."""
+
+    def __init__(self, store: SideStore, seconds: float, identity: Identity, *, blocking: bool) -> None:
+        self._store, self.seconds, self.blocking = store, seconds, blocking
+        self._keyed, *self._former = (HMAC(jsonio.utf8(name.reveal()), SHA512()) for name in identity)
         self._has_answered = False
 
     async def recall(self, clues: Iterable[bytes]) -> dict[bytes, Kept]:
         """Each clue's entry, decrypted. A damaged one counts as missing."""
-        derived = {clue: self.digest(clue) for clue in dict.fromkeys(clues)}
-        if self._has_answered and not derived:
+        wanted = dict.fromkeys(clues)
+        if self._has_answered and not wanted:
             return {}
+        derived = [(clue, _digest(keyed, clue)) for keyed in (*self._former, self._keyed) for clue in wanted]
         # It asks once even for nothing, so that no reply is paid for that could not be kept.
-        keys = [digest[:_KEY_BYTES] for digest in derived.values()] or [bytes(_KEY_BYTES)]
-        if self._blocking:
-            stored = self._store.recall(keys, seconds=self._seconds)
+        keys = [digest[:_KEY_BYTES] for _, digest in derived] or [bytes(_KEY_BYTES)]
+        if self.blocking:
+            stored = self._store.recall(keys, seconds=self.seconds)
         else:
-            stored = await self._store.arecall(keys, seconds=self._seconds)
+            stored = await self._store.arecall(keys, seconds=self.seconds)
         self._has_answered, found = True, {}
-        for clue, digest in derived.items():
+        for clue, digest in derived:
             if kept := stored.get(digest[:_KEY_BYTES]):
                 with suppress(InvalidTag, ValueError):
                     found[clue] = Kept(_opened(kept.value, digest), kept.is_shared)
         return found
 
-    async def keep(self, values: Mapping[bytes, bytes], owner: bytes) -> None:
+    async def values(self, clues: Iterable[bytes]) -> dict[bytes, bytes]:
+        """`recall`, for entries whose owner does not matter."""
+        return {clue: kept.value for clue, kept in (await self.recall(clues)).items()}
+
+    async def keep(self, values: Mapping[bytes, bytes], owner: bytes, *, lifetimes: float = 1) -> None:
         """Store a value under each clue. `owner` is the same for replies that may stand for each other."""
         entries = {}
         for clue, value in values.items():
@@ -82,16 +89,20 @@ class Entries:
             entries[digest[:_KEY_BYTES]] = (
                 bytes([VERSION]) + nonce + _cipher(digest).encrypt(nonce, value, None)
             )
-        owner = self.digest(b"owner " + owner)[:_KEY_BYTES]
-        if self._blocking:
-            self._store.keep(entries, owner=owner, seconds=self._seconds)
+        owner, seconds = self.digest(b"owner " + owner)[:_KEY_BYTES], self.seconds * lifetimes
+        if self.blocking:
+            self._store.keep(entries, owner=owner, seconds=seconds)
         else:
-            await self._store.akeep(entries, owner=owner, seconds=self._seconds)
+            await self._store.akeep(entries, owner=owner, seconds=seconds)
 
     def digest(self, clue: bytes) -> bytes:
-        keyed = self._keyed.copy()
-        keyed.update(clue)
-        return keyed.finalize()
+        return _digest(self._keyed, clue)
+
+
+def _digest(keyed: HMAC, clue: bytes) -> bytes:
+    keyed = keyed.copy()
+    keyed.update(clue)
+    return keyed.finalize()
 
 
 def _cipher(digest: bytes) -> AESGCM:

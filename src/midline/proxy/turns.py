@@ -9,10 +9,9 @@ from midline.adapters.serving.writer import OWN_MARK
 from midline.archive import Kept, dumps, loads
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
-from midline.ir import Assistant, Envelope, Extras, Reasoning, Text, ToolCall, TurnPart
+from midline.ir import Assistant, Envelope, Extras, Reasoning, Text, TurnPart
 from midline.ir.envelope import AS_SENT
-from midline.middlewares.redact.records import MASKED, by_placeholder, without_restored
-from midline.proxy import clues, ledgers
+from midline.proxy import clues
 from midline.proxy.clues import Said
 from midline.proxy.side_store import Entries
 from midline.sensitive.placeholders import RESTORED
@@ -40,7 +39,6 @@ class Returned(NamedTuple):
     has_state: bool
     turn_clues: list[bytes]
     """The surest first."""
-    value_clues: list[bytes]
 
     @property
     def marks(self) -> list[bytes]:
@@ -53,35 +51,18 @@ def returned(
 ) -> Returned:
     items = front.items_of(entries)
     turn_clues = _turn_clues(clues.marks_of(items, turn.parts), said, before)
-    return Returned(turn, entries, items, has_state, turn_clues, _value_clues(said))
+    return Returned(turn, entries, items, has_state, turn_clues)
 
 
-async def remember(
-    entries: Entries,
-    reply: Assistant,
-    written: Sequence[TurnPart],
-    before: Before,
-    restored: Assistant | None,
-    filing: ledgers.Filing | None,
-) -> None:
-    """`written` is what the client got. `restored` is the turn just after values were put back into it."""
+async def remember(entries: Entries, reply: Assistant, written: Sequence[TurnPart], before: Before) -> None:
+    """Store a reply under all that a client may send back of it. `written` is what the client got."""
     items = jsonio.parse(reply.state.reveal())[0] if reply.state else []
     marks = clues.marks_of(items, written)
     if len(marks) > 2:  # OpenAI's streams give one item two ciphertexts, and its id does as well
         del marks[1]
-    stored = reply.with_record(ledgers.RECORD, filing.record) if filing else reply
-    values = dict.fromkeys(_turn_clues(marks, Said(written), before), dumps([stored]).encode())
-    if restored is not None:
-        kinds = {type(restored.parts[row[0]]) for row in restored.records[RESTORED]}
-        ids = {call.id for call in restored.parts if type(call) is ToolCall and call.restored}
-        holders = [p for p in written if (p.id in ids if type(p) is ToolCall else type(p) in kinds)]
-        claims = by_placeholder(without_restored(restored)[1])
-        values |= dict.fromkeys(_value_clues(Said(holders)), jsonio.dump(claims))
+    values = dict.fromkeys(_turn_clues(marks, Said(written), before), dumps([reply]).encode())
     state = reply.state.checksum if reply.state and reply.state.opaque else ""
-    owner = f"{state} {reply.digest}".encode() + reply.records.raw
-    if filing:
-        values, owner = values | filing.values, b"".join([owner, *filing.pages])
-    await entries.keep(values, owner)
+    await entries.keep(values, f"{state} {reply.digest}".encode() + reply.records.raw)
 
 
 def found(sent: Returned, kept: Mapping[bytes, Kept]) -> Assistant | None:
@@ -98,14 +79,9 @@ def found(sent: Returned, kept: Mapping[bytes, Kept]) -> Assistant | None:
     return turn.cached(marker.ttl) if marker else turn
 
 
-def as_sent(sent: Returned, kept: Mapping[bytes, Kept], target: Target, front: Front) -> Assistant:
-    """An unknown turn, with its raw state for that one target, and with the values that it may hold."""
+def as_sent(sent: Returned, target: Target, front: Front) -> Assistant:
+    """An unknown turn, with its raw state for that one target."""
     turn = sent.turn
-    values = {
-        k: v for clue in sent.value_clues if clue in kept for k, v in jsonio.parse(kept[clue].value).items()
-    }
-    if values:
-        turn = turn.with_record(MASKED, values)
     if not sent.has_state:
         return turn
     slots = [[n, n, "marker"] for n in range(len(sent.items))] if len(sent.items) == len(turn.parts) else []
@@ -115,7 +91,7 @@ def as_sent(sent: Returned, kept: Mapping[bytes, Kept], target: Target, front: F
     turn = turn.replace(parts=[*turn.parts, *unread])
     payload = jsonio.dump([sent.items, slots if target.profile.marks_turns else [], 0]).decode()
     if OWN_MARK in payload or any(defang(text) != text for text in turn.strings()):
-        return sent.turn.replace(records=turn.records)
+        return sent.turn
     return turn.replace(state=Envelope(target.scope, turn.digest, AS_SENT, True, payload))
 
 
@@ -126,7 +102,3 @@ def _turn_clues(marks: Sequence[str], said: Said, before: Before) -> list[bytes]
     if before.opening and sum(len(part.text) for part in said.parts if type(part) is Text) < _SHORT:
         place = clues.prefix_with(place, before.opening)
     return [*(b"mark " + content + jsonio.utf8(mark) for mark in marks), b"prefix " + place]
-
-
-def _value_clues(said: Said) -> list[bytes]:
-    return [b"piece " + piece for piece in said.pieces()]

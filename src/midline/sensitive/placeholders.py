@@ -8,8 +8,8 @@ PREFIX = "REDACTED_"
 PLACEHOLDER = re.compile(rf"{PREFIX}([A-Z0-9_]{{1,32}}?)_[0-9a-f]{{12}}")
 
 RESTORED = "restored"
-"""A record on a turn. For each value: its part, start and length, what the model wrote there, and how many
-levels of escaping it has."""
+"""A record on a turn. For each value: its part, start and length, what the model wrote there, and a
+checksum of what stands there now."""
 
 
 def placeholder(kind: str, digest: str) -> str:

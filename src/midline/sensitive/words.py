@@ -6,6 +6,7 @@ from itertools import pairwise
 
 
 def word_set(words: str) -> frozenset[str]:
+    """The words of a text, as a set."""
     return frozenset(words.split())
 
 
@@ -65,6 +66,7 @@ def reads_as_words(text: str) -> bool:
 
 
 def looks_random(text: str, shortest: int = 8) -> bool:
+    """Whether it has at least `shortest` characters, and is not made of words."""
     return len(text) >= shortest and " " not in text and not reads_as_words(text)
 
 

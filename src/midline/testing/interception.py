@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from time import monotonic
 
+import httpx2
+
 from midline.archive import Kept
 from midline.ir import Assistant, Request
+from midline.middlewares.redact.memory import Memories
 from midline.pipeline import CallNext, Middleware, Pipeline, Wire
-from midline.proxy.client import async_http_client, http_client
+from midline.proxy.client import PipelineTransport
 from midline.testing.fake import FakeProvider
 from midline.testing.playback import connect, with_recorder
 
@@ -75,5 +78,8 @@ class Interception:
         recorder, store = _Recorder(), MemoryStore()
         self.fake, self.wires, self.replies = fake or FakeProvider(), recorder.wires, recorder.replies
         recorded = connect(with_recorder(pipeline, recorder), self.fake)
-        self.client = http_client(recorded, store=store, provider=provider)
-        self.async_client = async_http_client(recorded, store=store, provider=provider)
+        transport = PipelineTransport(
+            recorded, store=store, provider=provider, memories=Memories(is_salted=False)
+        )
+        self.client = httpx2.Client(transport=transport, follow_redirects=True)
+        self.async_client = httpx2.AsyncClient(transport=transport, follow_redirects=True)

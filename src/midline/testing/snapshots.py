@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from difflib import unified_diff
 
 from midline.archive.entries import to_entry
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import Assistant, Note, Request
-from midline.middlewares.redact.records import without_restored
+from midline.middlewares.redact.reused import with_placeholders
 from midline.pipeline import Pipeline, Wire
 from midline.pipeline.middleware import AnyMiddleware
 from midline.sensitive.scrub import printable, scrub
@@ -22,8 +21,7 @@ def describe(wire: Wire, *, content: bool = True) -> str:
 
 def describe_reply(reply: Assistant) -> str:
     """Its parts, with placeholders where values were put back, and what else tells two replies apart."""
-    with suppress(LookupError, TypeError, ValueError):  # a later edit has moved them
-        reply = without_restored(reply)[0]
+    reply = with_placeholders(reply)
     parts = jsonio.parse(to_entry(Assistant(reply.parts)))["parts"]
     for holder in (holder for part in parts for holder in (part, part.get("native") or {})):
         holder.pop("state", None)

@@ -1,3 +1,4 @@
 from midline.middlewares.redact.middleware import Redact
+from midline.middlewares.redact.rule import Destination
 
-__all__ = ["Redact"]
+__all__ = ["Destination", "Redact"]

@@ -9,7 +9,7 @@ _JSON_SCALAR = re.compile(r'"((?:[^"\\]++|\\.)*+)"|(-?\d[\d.eE+-]*+)')
 
 def within_json(text: str, findings: list[Finding]) -> list[Finding]:
     """The findings cut to the strings and numbers that they touch, if `text` is JSON, which must stay so."""
-    if not findings or not _is_json(text):
+    if not findings or not is_json(text):
         return findings
     inside: list[Finding] = []
     first = 0
@@ -45,7 +45,7 @@ def within_json(text: str, findings: list[Finding]) -> list[Finding]:
 
 
 def _is_whole_string(piece: str) -> bool:
-    return "\\" not in piece or _is_json(f'["{piece}"]')
+    return "\\" not in piece or is_json(f'["{piece}"]')
 
 
 def _splits_escape(text: str, string_start: int, position: int) -> bool:
@@ -53,7 +53,7 @@ def _splits_escape(text: str, string_start: int, position: int) -> bool:
     return "\\" in before[-5:] and re.search(r"(?<!\\)(?:\\\\)*+\\(?:u\w{0,3})?\Z", before) is not None
 
 
-def _is_json(text: str) -> bool:
+def is_json(text: str) -> bool:
     if not re.match(r"\s*[{\[]", text):
         return False
     try:

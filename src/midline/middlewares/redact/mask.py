@@ -3,17 +3,17 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import partial
-from hashlib import sha256
 from operator import attrgetter
 from typing import NamedTuple
 
 from midline.ir import Message
 from midline.middlewares.redact.json_text import within_json
+from midline.middlewares.redact.known import ENCODED
 from midline.middlewares.redact.policy import Policy
 from midline.middlewares.redact.records import Claim, returns_to_author
 from midline.middlewares.redact.survey import Survey
 from midline.middlewares.redact.vault import Vault
-from midline.toolkit import KNOWN_BY_CONTEXT, PLACEHOLDER, Finding, Secret, placeholder, search
+from midline.toolkit import KNOWN_BY_CONTEXT, PLACEHOLDER, Finding, Secret, search
 
 
 class Spot(NamedTuple):
@@ -36,7 +36,7 @@ class Masker:
 
     def __init__(self, policy: Policy, vault: Vault, survey: Survey | None, position: int) -> None:
         self._policy, self._vault, self._position = policy, vault, position
-        self._survey = survey or Survey({}, (), ())
+        self._survey = survey or Survey({}, ())
         self.taken = Taken([], [], [], {})
 
     def message(self, message: Message, scopes: frozenset[str]) -> Message:
@@ -83,21 +83,20 @@ class Masker:
 
     def _claim(self, finding: Finding, text: str) -> Claim:
         value = finding.value_in(text)
-        name = self._policy.placeholder_from_value(finding.kind, value)
+        # A digest of an encoded password could be guessed, however long and random the encoding looks.
+        is_encoded = finding.label.startswith(ENCODED)
+        name = None if is_encoded else self._policy.placeholder_from_value(finding.kind, value)
         known = self._vault.claim_of(value)
         if known and (name is None or self._policy.spreads(finding.kind, value)):
             return known
-        # With no name yet, it is two values that overlap.
-        return Claim(finding.kind, Secret(value), name or self._name_for_overlap(finding))
-
-    def _name_for_overlap(self, finding: Finding) -> str:
-        place = f"overlap {self._position} {len(self.taken.texts)} {finding.start}"
-        return placeholder(finding.kind, sha256(place.encode()).hexdigest())
+        # With no name yet, it is an encoding of a known value, or two values that overlap.
+        what = finding.label if is_encoded else "overlap"
+        place = f"{what} {self._position} {len(self.taken.texts)} {finding.start}"
+        return Claim(finding.kind, Secret(value), name or self._vault.name_at(place, finding.kind, value))
 
     def _again(self, claim: Claim) -> str:
         """What stands for a value that was put back into a turn: as a rule, what the model wrote."""
-        action = self._policy.actions.get(claim.kind, "keep")
-        if action != "keep" and not self._vault.upholds(claim):
+        if self._policy.masks(claim.kind) and not self._vault.upholds(claim):
             claim = self._vault.claim_of(claim.value.reveal()) or claim
         return self._take(claim.kind, claim)
 

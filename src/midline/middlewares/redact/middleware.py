@@ -1,26 +1,40 @@
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+"""The `Redact` middleware, which ties masking, the memory and putting back together."""
 
-from midline.errors import ConfigurationError
-from midline.ir import AnyEvent, Assistant, Request, StreamEnd
+import re
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from midline.ir import AnyEvent, Assistant, ReplyDetails, Request, StreamEnd
+from midline.middlewares.redact import reused
+from midline.middlewares.redact.memory import Memory
 from midline.middlewares.redact.policy import Action, Policy
-from midline.middlewares.redact.records import Claim, with_masked
+from midline.middlewares.redact.recollection import RECORD, recollect
 from midline.middlewares.redact.redaction import Redaction
 from midline.middlewares.redact.restore import Restorer
-from midline.pipeline import Middleware
-from midline.toolkit import Detector, Finding, hides_locals
+from midline.middlewares.redact.rule import Destination, Rule
+from midline.middlewares.redact.streams import StreamRestorer
+from midline.middlewares.redact.values import Values
+from midline.pipeline import CallNext, Middleware
+from midline.toolkit import Detector, Finding, Json, hides_locals
+
+T = TypeVar("T")
 
 
 class _Attempt(NamedTuple):
-    restorer: Restorer
-    fleeting: Sequence[Claim]
+    """What the reply hooks need. A request with nothing to hide has no restorers."""
+
+    restorer: Restorer | None
+    stream: StreamRestorer | None
+    record: Json | None
+    """What the reply must record for the tenant's memory."""
 
 
 class Redact(Middleware):
-    """Replaces sensitive values with stable placeholders, and restores them in replies and streams.
+    """Replaces sensitive values with stable placeholders, and puts them back where they belong.
 
-    With no options it masks credentials, passwords included.
+    With no options it masks credentials, passwords included. A credential goes back into the files, commands
+    and arguments of a call, and into the reply's text if the user gave it. It does not go to a stranger's
+    host, into an example or a document, or into prose that a call hands on.
 
     Args:
         key: A secret for the placeholders' HMAC. With it, personal data is masked too: e-mail addresses,
@@ -29,12 +43,18 @@ class Redact(Middleware):
         patterns: Regular expressions by kind. A group named `value` narrows what is hidden.
         detectors: Pure functions by kind, from text to `(start, end)` spans.
         actions: By kind: `mask` (the default), `remove` for good, `refuse` the request, or `keep`.
-        restore_to: The names of the only tools whose calls get real values. By default all do.
+        ignore: Exact values that are never masked, such as the password of a test database.
+        hosts: More hosts that any credential may be sent to, each with its subdomains.
+        restore_to: The names of the only tools whose calls get real values. These get them in prose too.
+        restore: A pure function that takes the place of the whole rule. It gets a `Destination`, and says
+            whether the value is put back there.
     """
 
     stage = "redact"
     sees_progress = True
     unique = True  # a turn must be unmasked in one step to be recognised as the provider wrote it
+    wraps = (object,)  # so that it sees the turn that any other `around` hook returns
+    needs_loop = False
 
     @hides_locals
     def __init__(
@@ -45,37 +65,83 @@ class Redact(Middleware):
         patterns: Mapping[str, str | re.Pattern[str]] | None = None,
         detectors: Mapping[str, Detector] | None = None,
         actions: Mapping[str, Action] | None = None,
+        ignore: Iterable[str] = (),
+        hosts: Iterable[str] = (),
         restore_to: Iterable[str] | None = None,
+        restore: Callable[[Destination], bool] | None = None,
     ) -> None:
-        self._policy = Policy(key, literals or (), patterns or {}, detectors or {}, actions or {})
-        names = [restore_to] if isinstance(restore_to, str) else list(restore_to or ())
-        if not all(isinstance(name, str) for name in names):
-            raise ConfigurationError("Redact's restore_to takes the names of tools.")
-        self._restore_to = None if restore_to is None else frozenset(names)
+        self._policy = Policy(
+            key, literals or (), patterns or {}, detectors or {}, actions or {}, ignore or ()
+        )
+        self._rule = Rule(hosts or (), restore_to, restore)
 
     def find(self, text: str) -> Sequence[Finding]:
         """What it would take out of `text` alone. A middleware that cuts text must not split one of these."""
         return self._policy.find(text)
 
-    def on_request(self, request: Request) -> Request:
-        request, taken, fleeting = Redaction(self._policy, request).run()
-        if not taken:
-            return request
-        return request.keep(self, _Attempt(Restorer(taken, request.messages, self._restore_to), fleeting))
+    async def around(self, request: Request, call_next: CallNext) -> Assistant:
+        answered = self._answered(request)
+        reply = await call_next(request)
+        if any(reply.details is details for details in answered) or not reply.records:
+            return reply
+        # It is another call's turn, as from a cache. It gets this call's values in the place of that one's.
+        sent = (await call_next.render(request)).request
+        return await self._restored(reused.without_values(reply, self._policy), sent.kept(self))
+
+    def _answered(self, request: Request) -> list[ReplyDetails]:
+        """The details of each reply that this call has had from a provider, to know it again by."""
+        return request.once(Redact, list)
+
+    def on_request(self, request: Request) -> Request | Awaitable[Request]:
+        return _run(self._masked(request), request)
+
+    async def _masked(self, request: Request) -> Request:
+        memory: Memory | None = request.kept(Memory)
+        recollection = await recollect(memory, request) if memory else None
+        redacted = Redaction(self._policy, request, recollection).run()
+        record = (
+            await recollection.record(redacted and redacted.vault, memory)
+            if memory and recollection
+            else None
+        )
+        if redacted is None:
+            return request.keep(self, _Attempt(None, None, record)) if record else request
+        values = Values(self._policy, redacted, memory)
+        await values.remember_masked()
+        restorer = Restorer(self._rule, redacted, values)
+        return redacted.request.keep(self, _Attempt(restorer, StreamRestorer(restorer), record))
 
     def is_idle(self, request: Request) -> bool:
-        """It is if the request had nothing to hide."""
-        return request.kept(self) is None
-
-    def on_reply(self, reply: Assistant, request: Request) -> Assistant:
+        """Whether the request had nothing to hide, so that its reply will not be changed."""
         attempt: _Attempt | None = request.kept(self)
-        if attempt is None:
-            return reply
-        reply = attempt.restorer.reply(reply)
-        return with_masked(reply, attempt.fleeting) if attempt.fleeting else reply
+        return attempt is None or attempt.restorer is None
 
-    def on_event(
-        self, event: AnyEvent | StreamEnd, request: Request
-    ) -> AnyEvent | StreamEnd | Iterable[AnyEvent]:
+    def on_reply(self, reply: Assistant, request: Request) -> Assistant | Awaitable[Assistant]:
         attempt: _Attempt | None = request.kept(self)
-        return attempt.restorer.event(event) if attempt else event
+        self._answered(request).append(reply.details)
+        return _run(self._restored(reply, attempt), request) if attempt else reply
+
+    async def _restored(self, reply: Assistant, attempt: _Attempt | None) -> Assistant:
+        if attempt and attempt.restorer:
+            reply = await attempt.restorer.reply(reply)
+        return reply.with_record(RECORD, attempt.record) if attempt and attempt.record else reply
+
+    def on_event(self, event: AnyEvent | StreamEnd, request: Request) -> Any:
+        attempt: _Attempt | None = request.kept(self)
+        if attempt is None or attempt.stream is None:
+            return event
+        passed = attempt.stream.event(event)
+        return _run(passed, request) if isinstance(passed, Coroutine) else passed
+
+
+def _run(work: Coroutine[Any, Any, T], request: Request) -> T | Awaitable[T]:
+    """Run `work`, which waits only for the tenant's memory. If that is async, the pipeline awaits it."""
+    memory: Memory | None = request.kept(Memory)
+    if memory and not memory.entries.blocking:
+        return work
+    try:
+        work.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    raise AssertionError("A blocking store has suspended.")

@@ -19,7 +19,7 @@ def may_be_miscopied(text: str) -> bool:
 
 def is_miscopied(text: str, placeholders: Collection[str], sent: Sequence[Message]) -> bool:
     suspects = list(dict.fromkeys(_suspects(text, placeholders)))
-    return any(not _was_sent(suspect, sent) for suspect in suspects[:_MOST_CHECKED])
+    return any(not was_sent(suspect, sent) for suspect in suspects[:_MOST_CHECKED])
 
 
 def _suspects(text: str, placeholders: Collection[str]) -> Iterator[str]:
@@ -35,8 +35,8 @@ def _suspects(text: str, placeholders: Collection[str]) -> Iterator[str]:
         yield from (run for run in runs if run.lower() in digits)
 
 
-def _was_sent(text: str, sent: Sequence[Message]) -> bool:
-    """A model that repeats its own slip has still slipped, so turns do not count."""
+def was_sent(text: str, sent: Sequence[Message]) -> bool:
+    """Whether a request has `text` outside its turns. A model that repeats its own slip has still slipped."""
     whole = re.compile(rf"(?<!_){re.escape(text)}(?!\w)")
     given = (message for message in reversed(sent) if type(message) is not Assistant)
     return any(text in string and whole.search(string) for message in given for string in message.strings())

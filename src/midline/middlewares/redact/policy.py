@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Literal, get_args
 
 from midline.errors import ConfigurationError
-from midline.ir import memo_key
+from midline.ir import ToolCall, memo_key
 from midline.toolkit import (
     KNOWN_BY_CONTEXT,
     KNOWN_BY_SHAPE,
@@ -20,10 +20,12 @@ from midline.toolkit import (
     Literals,
     Shape,
     find_credentials,
+    find_in_output,
     is_distinctive,
     is_unguessable,
     joined,
     jsonio,
+    looks_random,
     of_kind,
     placeholder,
     search,
@@ -33,9 +35,22 @@ Action = Literal["mask", "remove", "refuse", "keep"]
 
 _BUILT_IN = (*KNOWN_BY_SHAPE, *KNOWN_BY_CONTEXT, *PERSONAL)
 _SHORTEST_OWN = 10  # a shorter finding of the user's own detector is too often an ordinary word
+_CREDENTIALS = frozenset((*KNOWN_BY_SHAPE, *KNOWN_BY_CONTEXT))
+
+
+def is_credential(kind: str) -> bool:
+    """Whether it is no personal data, literal or other kind of the caller's."""
+    return kind in _CREDENTIALS
+
+
+def is_hard_to_guess(value: str) -> bool:
+    """Whether nobody could hit on the value by sending guesses to a model."""
+    return looks_random(value, 12)
 
 
 class Policy:
+    """The options of `Redact` that decide what is taken out of a request."""
+
     def __init__(
         self,
         key: str | bytes | None,
@@ -43,6 +58,7 @@ class Policy:
         patterns: Mapping[str, str | re.Pattern[str]],
         detectors: Mapping[str, Detector],
         actions: Mapping[str, Action],
+        ignore: Iterable[str],
     ) -> None:
         if not all(isinstance(option, Mapping) for option in (patterns, detectors, actions)):
             raise ConfigurationError("Redact's patterns, detectors and actions are dicts, by kind.")
@@ -50,6 +66,9 @@ class Policy:
         if self._key is not None and not (isinstance(self._key, bytes) and self._key):
             raise ConfigurationError("Redact's key must be a string or bytes, and not empty.")
         values = (literals,) if isinstance(literals, str) else tuple(literals)
+        self.ignored = frozenset((ignore,) if isinstance(ignore, str) else ignore)
+        if not all(isinstance(value, str) for value in self.ignored):
+            raise ConfigurationError("Redact's ignore takes the exact strings to leave alone.")
         compiled = {kind: _compile(kind, pattern) for kind, pattern in patterns.items()}
         own = {kind: Shape(pattern) for kind, pattern in compiled.items()} | dict(detectors)
         self._own_kinds = frozenset(own)
@@ -69,9 +88,8 @@ class Policy:
         others = (own | PERSONAL | own).items()
         self._finders = [of_kind(kind, detect) for kind, detect in others if self.actions[kind] != "keep"]
         # Equal policies share what was worked out for a message. Functions cannot be compared.
-        self.identity = (
-            self if detectors else memo_key(self._key, values, *compiled.items(), *self.actions.items())
-        )
+        options = self._key, values, self.ignored, *compiled.items(), *self.actions.items()
+        self.identity = self if detectors else memo_key(*options)
 
     def _check(self, kind: str, action: str, *, needs_key: bool) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", kind):
@@ -86,10 +104,17 @@ class Policy:
                 f"reversed by guessing. Or pass actions={{{kind!r}: 'remove'}}."
             )
 
-    def find(self, text: str) -> list[Finding]:
-        """What is sensitive in `text`, in order and without overlaps."""
+    def masks(self, kind: str) -> bool:
+        """Whether values of this kind are taken out of a request, in one way or another."""
+        return self.actions.get(kind, "keep") != "keep"
+
+    def find(self, text: str, call: ToolCall | None = None) -> list[Finding]:
+        """What is sensitive in `text`, in order and without overlaps. It may be the result of a `call`."""
         found = search(text, self._find_others) if self._finders else []
-        found += [finding for finding in find_credentials(text) if finding.kind not in self._unwanted]
+        credentials = find_credentials(text)
+        if call is not None:
+            credentials += find_in_output(f"{call.name} {call.arguments}", text)
+        found += [finding for finding in credentials if finding.kind not in self._unwanted]
         return self.join(text, found) if found else found
 
     def _find_others(self, text: str) -> Iterator[Finding]:
@@ -97,6 +122,8 @@ class Policy:
 
     def join(self, text: str, found: Iterable[Finding]) -> list[Finding]:
         """Overlaps get the strictest action. What lies inside a placeholder is no secret."""
+        if self.ignored:
+            found = [finding for finding in found if finding.value_in(text) not in self.ignored]
         if PREFIX in text:
             spans = [(-1, -1), *(match.span() for match in PLACEHOLDER.finditer(text))]
             found = [
@@ -108,7 +135,7 @@ class Policy:
         """Whether the value is also masked where nothing around it gives it away."""
         if kind in self._own_kinds:
             return len(value) >= _SHORTEST_OWN
-        return kind == "private_key" or (kind in KNOWN_BY_CONTEXT and is_distinctive(value))
+        return kind in KNOWN_BY_SHAPE or (kind in KNOWN_BY_CONTEXT and is_distinctive(value))
 
     def placeholder_from_value(self, kind: str, value: str) -> str | None:
         """`None` if someone could find the value by trying guesses against it."""

@@ -1,20 +1,35 @@
 """What `Redact` records on a reply, so that any process can redact the next request alike."""
 
-from collections.abc import Container, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Sequence
+from typing import Any, NamedTuple
+from zlib import crc32
 
 from midline.ir import Assistant, Image, Message, Native, ToolCall, TurnPart
 from midline.middlewares.redact.policy import Policy
-from midline.toolkit import AS_SENT, EMPTY, KNOWN_BY_CONTEXT, PLACEHOLDER, RESTORED, Secret, kind_of, readings
+from midline.toolkit import (
+    AS_SENT,
+    EMPTY,
+    KNOWN_BY_CONTEXT,
+    PLACEHOLDER,
+    RESTORED,
+    Secret,
+    jsonio,
+    kind_of,
+    readings,
+)
 
 MASKED = "masked"
-"""A record on a turn: by placeholder, the values in its request that later requests may lack the label of."""
+"""A record on a turn: by placeholder, the values that were put back into it, and those in its request that
+later requests may lack the label of."""
+DOUBTFUL = "doubtful"
+"""A record on a turn: the placeholders of those values that must not be masked in other text."""
 
-_DAMAGED = LookupError, TypeError, ValueError
+DAMAGED = AttributeError, LookupError, TypeError, ValueError
+"""What reading a record raises if that is not as it was written."""
 
 
 class Claim(NamedTuple):
-    """A record's word that a placeholder stood for a value."""
+    """A masked value with its kind and its placeholder."""
 
     kind: str
     value: Secret
@@ -29,10 +44,11 @@ def as_written(turn: Assistant, policy: Policy) -> tuple[Assistant, list[Claim]]
     if turn.records is not EMPTY and RESTORED in turn.records:
         try:
             turn, claims = without_restored(turn)
-        except _DAMAGED:  # an edit has moved or removed what was restored
+        except DAMAGED:  # an edit has moved, changed or removed what was restored
             return None
-        # The carrier cannot see an edit inside a restored value. The vault checks those of the other kinds.
-        for kind, value, placeholder in claims:
+        # In a row with no checksum, an edit inside a value shows only here, or for other kinds in the vault.
+        unchecked = any(type(row[4]) is int for row in turn.records[RESTORED])
+        for kind, value, placeholder in claims if unchecked else ():
             if (
                 kind not in KNOWN_BY_CONTEXT
                 and policy.placeholder_from_value(kind, value.reveal()) != placeholder
@@ -42,10 +58,19 @@ def as_written(turn: Assistant, policy: Policy) -> tuple[Assistant, list[Claim]]
 
 
 def returns_to_author(turn: Message, scopes: Container[str | None]) -> bool:
-    """Such a turn is left as it is: the provider has seen all that it wrote, and has signed it."""
+    """Whether a turn goes back, unedited, to the provider that signed it. It is then sent as it is."""
     if type(turn) is not Assistant or turn.state is None or turn.state.prefix == AS_SENT:
         return False
     return turn.state.scope in scopes and turn.digest == turn.state.carrier
+
+
+def restored_row(index: int, start: int, spelled: str, written: str) -> list[Any]:
+    """The row of the `RESTORED` record for one value, which is `spelled` where the model had `written`."""
+    return [index, start, len(spelled), written, _checksum(spelled)]
+
+
+def _checksum(spelled: str) -> str:
+    return f"{crc32(jsonio.utf8(spelled)):08x}"
 
 
 def without_restored(turn: Assistant) -> tuple[Assistant, list[Claim]]:
@@ -53,10 +78,17 @@ def without_restored(turn: Assistant) -> tuple[Assistant, list[Claim]]:
     claims: dict[Claim, None] = {}
     pieces: dict[int, list[str]] = {}
     done: dict[int, int] = {}
-    for index, start, length, written, depth in turn.records.get(RESTORED, ()):
-        text = content_of(turn.parts[index])
-        value = readings(text[start : start + length])[: depth + 1][-1]
-        claims[Claim(kind_of(written), Secret(value), _placeholder_in(written))] = None
+    records = turn.records.thaw()
+    for index, start, length, written, check in records.get(RESTORED, ()):
+        text, name = content_of(turn.parts[index]), _placeholder_in(written)
+        spelled = text[start : start + length]
+        if type(check) is int:  # such a row says how many levels of escaping its value has
+            value = readings(spelled)[: check + 1][-1]
+        elif check == _checksum(spelled):
+            value = str(records[MASKED][name])
+        else:
+            raise ValueError("A restored value has been edited.")
+        claims[Claim(kind_of(name), Secret(value), name)] = None
         pieces.setdefault(index, []).extend((text[done.get(index, 0) : start], written))
         done[index] = start + length
     parts = list(turn.parts)
@@ -65,26 +97,38 @@ def without_restored(turn: Assistant) -> tuple[Assistant, list[Claim]]:
     return turn.replace(parts=parts), list(claims)
 
 
-def with_masked(turn: Assistant, claims: Iterable[Claim]) -> Assistant:
-    return turn.with_record(MASKED, by_placeholder(claims))
+def put_into(turn: Assistant, call: ToolCall) -> list[Claim]:
+    """The values that were put back into one of the turn's calls."""
+    if turn.records is EMPTY or RESTORED not in turn.records:
+        return []
+    try:
+        index = turn.parts.index(call)
+        names = {_placeholder_in(row[3]) for row in turn.records[RESTORED] if row[0] == index}
+        return [
+            claim for claim in masked_before(turn) or without_restored(turn)[1] if claim.placeholder in names
+        ]
+    except DAMAGED:
+        return []
 
 
-def by_placeholder(claims: Iterable[Claim]) -> dict[str, str]:
-    """The form in which claims are stored."""
-    return {claim.placeholder: claim.value.reveal() for claim in claims}
-
-
-def claims_in(values: Mapping[str, object]) -> list[Claim]:
-    return [Claim(kind_of(name), Secret(value), name) for name, value in values.items() if type(value) is str]
+def with_masked(turn: Assistant, claims: Iterable[Claim], doubtful: Sequence[str]) -> Assistant:
+    turn = turn.with_record(MASKED, {claim.placeholder: claim.value.reveal() for claim in claims})
+    return turn.with_record(DOUBTFUL, doubtful) if doubtful else turn
 
 
 def masked_before(turn: Assistant) -> list[Claim]:
     if turn.records is EMPTY or MASKED not in turn.records:
         return []
     try:
-        return claims_in(turn.records[MASKED])
-    except (AttributeError, *_DAMAGED):
+        values = turn.records[MASKED].items()
+        return [Claim(kind_of(name), Secret(value), name) for name, value in values if type(value) is str]
+    except DAMAGED:
         return []
+
+
+def doubtful_in(turn: Assistant) -> Container[str]:
+    names = turn.records.get(DOUBTFUL)
+    return names if isinstance(names, list | tuple) else ()
 
 
 def content_of(part: TurnPart) -> str:

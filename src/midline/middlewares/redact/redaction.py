@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import NamedTuple
 
 from midline.errors import SensitiveData
@@ -20,9 +20,11 @@ from midline.ir import (
     variant,
 )
 from midline.middlewares.redact import fields
-from midline.middlewares.redact.ledger import Ledger
+from midline.middlewares.redact.known import Known
 from midline.middlewares.redact.mask import Masker, Taken
+from midline.middlewares.redact.origins import Origins
 from midline.middlewares.redact.policy import Policy
+from midline.middlewares.redact.recollection import Recollection
 from midline.middlewares.redact.records import Claim, returns_to_author
 from midline.middlewares.redact.survey import (
     Sighting,
@@ -30,18 +32,21 @@ from midline.middlewares.redact.survey import (
     Surveyor,
     sightings_in_edited,
     sightings_in_originals,
-    survey_of,
+    survey_at,
 )
-from midline.middlewares.redact.vault import Known, Vault
+from midline.middlewares.redact.vault import Vault
 from midline.toolkit import FrozenJson, strings_seen_by
-
-_head, _secrets = attrgetter("head"), attrgetter("secrets")
 
 
 class Redacted(NamedTuple):
+    """A request with its values masked, and all that it takes to put them back."""
+
     request: Request
-    taken: Sequence[Taken] = ()
-    fleeting: Sequence[Claim] = ()
+    vault: Vault
+    taken: Sequence[tuple[int | None, Taken]]
+    """What was taken out of each message, by its position, and out of the other fields."""
+    origins: Origins
+    fleeting: Sequence[Claim]
     """Known values that the next request may not give away."""
 
 
@@ -53,17 +58,15 @@ class _Masked(NamedTuple):
 
 
 class Redaction:
-    def __init__(self, policy: Policy, request: Request) -> None:
-        self._policy, self._request = policy, request
+    """Masks one request. `recollection` is what a tenant's memory has for it."""
+
+    def __init__(self, policy: Policy, request: Request, recollection: Recollection | None) -> None:
+        self._policy, self._request, self._recollection = policy, request, recollection
         self._surveyor = Surveyor(policy.identity, request.target.route.readable_scopes, policy)
         self._key = variant(self._surveyor)
-        ledger, masks = request.kept(Ledger) or Ledger(), self._surveyor.masks
-        self._ledger = ledger._replace(  # the policy may have changed since
-            rows=[row for row in ledger.rows if masks(row.known.claim)],
-            quoted=list(filter(masks, ledger.quoted)),
-        )
 
-    def run(self) -> Redacted:
+    def run(self) -> Redacted | None:
+        """`None` if the request has no value and no placeholder, and the model can know of none."""
         request, key = self._request, self._key
         originals = current = sightings_in_originals(request.original_messages, key)
         if request.messages is not request.original_messages:
@@ -72,15 +75,18 @@ class Redaction:
         first = request.original_messages[0] if request.original_messages else User(())
         in_tools = _survey_tools(first, key, request.tools, request.output)
         in_body = self._survey_body()
-        if not (originals or current or in_tools or in_body or self._ledger.rows or self._ledger.quoted):
-            return Redacted(request)
+        if not (
+            originals or current or in_tools or in_body or (self._recollection and self._recollection.has_any)
+        ):
+            return None
 
         vault = self._vault(originals, current, in_tools, in_body)
         masked = _mask_messages(request.messages, key, vault.schedule(), vault=vault)
         messages = list(request.messages)
         for entry in masked:
             messages[entry.position] = entry.message
-        taken, notes = [entry.taken for entry in masked], [entry.note for entry in masked]
+        taken: list[tuple[int | None, Taken]] = [(entry.position, entry.taken) for entry in masked]
+        notes = [entry.note for entry in masked]
 
         version = vault.version(len(messages))
         tools, output, from_tools = _mask_tools(
@@ -93,13 +99,11 @@ class Redaction:
             others["extra_body"] = masker.taken
         for where, more in others.items():
             if more.kinds:
-                taken.append(more)
+                taken.append((None, more))
                 notes.append(_note(self._policy, more, where))
 
-        if request.kept(Ledger):
-            request = request.keep(Ledger, self._ledger.after(vault, request.messages, taken))
-        spreading = (known.claim.value for _, known in vault.known)
-        secrets = chain(request.context.secrets, spreading, *map(_secrets, taken))
+        spreading = (known.claim.value for known in vault.by_value.values() if known.spreads)
+        secrets = chain(request.context.secrets, spreading, *(more.secrets for _, more in taken))
         if from_tools.kinds:
             request = request.replace(tools=tools, output=output)
         request = request.replace(
@@ -107,7 +111,8 @@ class Redaction:
             notes=(*request.notes, *notes),
             context=request.context.replace(secrets=tuple(secrets)),
         )
-        return Redacted(request, taken, self._fleeting(vault, originals, current, in_body))
+        origins = Origins(self._request, originals, current, list(filter(None, (in_tools, in_body))))
+        return Redacted(request, vault, taken, origins, self._fleeting(vault, originals, current, in_body))
 
     def _fleeting(
         self, vault: Vault, originals: Sequence[Sighting], current: Sequence[Sighting], in_body: Survey | None
@@ -144,38 +149,46 @@ class Redaction:
         in_body: Survey | None,
     ) -> Vault:
         """A value is known from the start of the batch that gives it away, since earlier ones were sent."""
-        messages, ledger = self._request.messages, self._ledger
+        messages = self._request.messages
         starts = {None: 0} | {sighting.head: sighting.batch for sighting in current}
-        heads = chain(
-            map(_head, originals), map(_head, ledger.rows), [ledger.quotes_head] if ledger.quoted else ()
-        )
-        if any(head not in starts for head in heads):
+        if any(sighting.head not in starts for sighting in originals):
             for position, turn in enumerate(messages):
                 if type(turn) is Assistant and turn.state:
                     starts.setdefault(turn.state.checksum, position)
 
-        known = [(0, in_tools)] if in_tools else []
+        surveys = [(0, in_tools)] if in_tools else []
         # What a middleware has dropped along with its turn is known from the very start.
-        known += ((starts.get(sighting.head, 0), sighting.survey) for sighting in originals)
-        added = {id(survey) for _, survey in known}
-        known += ((seen.batch, seen.survey) for seen in current if id(seen.survey) not in added)
+        surveys += ((starts.get(sighting.head, 0), sighting.survey) for sighting in originals)
+        added = {id(survey) for _, survey in surveys}
+        # A placeholder in what a middleware has added, such as a summary, is this conversation's own.
+        surveys += ((s.batch, s.survey._replace(foreign=())) for s in current if id(s.survey) not in added)
         if in_body:
-            known.append(
-                (self._surveyor.sighting(messages, len(messages) - 1, in_body, current).batch, in_body)
-            )
-        if quoted := list(map(self._surveyor.quoted, ledger.quoted)):
-            known.append((starts.get(ledger.quotes_head, 0), Survey({}, quoted, ())))
-        carried = [(starts.get(row.head, 0), row.known) for row in ledger.rows]
+            batch = self._surveyor.sighting(messages, len(messages) - 1, in_body, current).batch
+            surveys.append((batch, in_body))
+
+        sources: list[tuple[int, Survey | Known]] = [*surveys]
+        if recollection := self._recollection:
+            # A value keeps the placeholder that the conversation has for it, and else gets one of its own.
+            before = [*recollection.earlier, *((recollection.start, k) for k in recollection.carried)]
+            after = [(recollection.start, known) for known in recollection.found]
+            sources = [*filter(self._is_masked, before), *surveys, *filter(self._is_masked, after)]
         # It is kept on the last message that adds to it, and moves on from there.
-        *earlier, holder = [messages[seen.position] for seen in current[-2:]] or [User(())]
+        *earlier, holder = [messages[seen.position] for seen in current[-2:]] or messages[:1] or [User(())]
         for message in earlier:
             forget(_vault_of, message, self._key)
-        return _vault_of(holder, self._key, [*carried, *known])
+        return _vault_of(holder, self._key, sources, recollection and recollection.salt)
+
+    def _is_masked(self, source: tuple[int, Known]) -> bool:
+        """The policy may have changed since a value was remembered."""
+        claim = source[1].claim
+        return self._policy.masks(claim.kind) and claim.value.reveal() not in self._policy.ignored
 
 
 @per_message
-def _vault_of(holder: Message, key: Variant[Surveyor], sources: list[tuple[int, Survey | Known]]) -> Vault:
-    return Vault(sorted(sources, key=itemgetter(0)))
+def _vault_of(
+    holder: Message, key: Variant[Surveyor], sources: list[tuple[int, Survey | Known]], salt: bytes | None
+) -> Vault:
+    return Vault(sorted(sources, key=itemgetter(0)), salt)
 
 
 @over_history
@@ -191,9 +204,11 @@ def _mask_messages(
     for position in range(start, len(messages)):
         message = messages[position]
         may_repeat_a_value = vault.spreads_at(position) and not returns_to_author(message, key.value.scopes)
-        if not (may_repeat_a_value or survey_of(message, key)):
+        survey = survey_at(messages, position, key)
+        if not (may_repeat_a_value or survey):
             continue
-        if result := _mask_message(message, key, vault.version(position), vault=vault, position=position):
+        version = vault.version(position)
+        if result := _mask_message(message, key, version, vault=vault, survey=survey, position=position):
             masked, taken = result
             note = _note(key.value.policy, taken, f"messages[{position}]", position)
             found.append(_Masked(position, masked, taken, note))
@@ -201,9 +216,15 @@ def _mask_messages(
 
 @per_message
 def _mask_message(
-    message: Message, key: Variant[Surveyor], version: bytes, *, vault: Vault, position: int
+    message: Message,
+    key: Variant[Surveyor],
+    version: bytes,
+    *,
+    vault: Vault,
+    survey: Survey | None,
+    position: int,
 ) -> tuple[Message, Taken] | None:
-    masker = Masker(key.value.policy, vault, survey_of(message, key), position)
+    masker = Masker(key.value.policy, vault, survey, position)
     masked = masker.message(message, key.value.scopes)
     return (masked, masker.taken) if masker.taken.kinds else None
 

@@ -1,191 +1,198 @@
-"""Putting real values back into a reply, whole or as it streams."""
+"""Putting real values back into a reply, where the rule allows it and a spelling is sure."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
-from midline.ir import (
-    AnyEvent,
-    Assistant,
-    Citation,
-    Message,
-    Native,
-    Note,
-    PartEnd,
-    Reasoning,
-    StreamEnd,
-    Text,
-    ToolCall,
-    ToolCallDelta,
-    ToolCallStart,
-)
-from midline.middlewares.redact.mask import Taken
-from midline.middlewares.redact.miscopies import is_miscopied, may_be_miscopied
-from midline.middlewares.redact.records import content_of, with_content
-from midline.middlewares.redact.spelling import Context, Spellings
-from midline.toolkit import PLACEHOLDER, PREFIX, RESTORED, Delta, kinds_restored, readings
+from midline.errors import SensitiveData
+from midline.ir import Assistant, Citation, Native, Note, Reasoning, Text, ToolCall, TurnPart
+from midline.middlewares.redact.files import is_among_files
+from midline.middlewares.redact.miscopies import is_miscopied, may_be_miscopied, was_sent
+from midline.middlewares.redact.records import content_of, restored_row, with_content, with_masked
+from midline.middlewares.redact.redaction import Redacted
+from midline.middlewares.redact.rule import Rule, Written
+from midline.middlewares.redact.spelling import Spelled, Spellings
+from midline.middlewares.redact.syntax import Landing, landings_in, landings_in_call
+from midline.middlewares.redact.syntax.base import Role
+from midline.middlewares.redact.values import Value, Values
+from midline.toolkit import PLACEHOLDER, PREFIX, RESTORED, kinds_restored, strings_seen_by
 
-_BEGINNINGS = "|".join(PREFIX[:length] for length in range(1, len(PREFIX)))
-_UNFINISHED = rf"{PREFIX}[A-Z0-9_]{{0,44}}[0-9a-f]{{0,11}}|{_BEGINNINGS}"
-_QUOTE = r'\\{0,15}"'
-_ENDINGS = {
-    False: re.compile(rf"(?:{_UNFINISHED})\Z"),
-    # A number gets back without the quotes that its placeholder has, so those are held back as well.
-    True: re.compile(
-        rf"(?:{_QUOTE}(?:{PLACEHOLDER.pattern}\\{{0,15}}|{_UNFINISHED})?|{_UNFINISHED}|\\{{1,15}})\Z"
-    ),
-}
-_LONGEST_ENDING = 128
+_REPLY = Role("reply", "reply")
+_MOST_CHECKED = 32
 
 
-class _Part:
-    """Restores one part's text, which comes in pieces that never split a placeholder."""
+class Edit(NamedTuple):
+    """One value, to take the place of a span of what the model wrote."""
 
-    def __init__(self, spellings: Spellings, *, is_call: bool) -> None:
-        self._spellings, self._is_call = spellings, is_call
-        self._context, self._unread = Context(), list[str]()
-        self.restored: list[list[Any]] = []
-        """The rows of the turn's record, less the index of the part."""
+    start: int
+    end: int
+    spelled: str
+    value: Value
 
-    def skip(self, text: str) -> None:
-        """Take a piece that has no placeholder."""
-        self._unread.append(text)
 
-    def restore(self, text: str) -> str:
-        pieces: list[str] = []
-        done = read = length = 0
-        for match in PLACEHOLDER.finditer(text):
-            if (claim := self._spellings.claims.get(match[0])) is None:
-                continue
-            (start, end), value = match.span(), claim.value.reveal()
-            spelled = value
-            if self._spellings.needs_context(match[0]):
-                self._context.feed("".join([*self._unread, text[read:start]]))
-                self._unread, read, levels = [], start, self._context.levels()
-                spelled, was_number = self._spellings.spell(match[0], levels, is_call=self._is_call)
-                # An argument of the call itself has the type that the model gave it.
-                quote = (
-                    was_number and len(levels) > 1 + self._is_call and re.match(_QUOTE, text[end : end + 16])
-                )
-                if quote and text.endswith(quote[0], done, start):
-                    start, end = start - len(quote[0]), end + len(quote[0])
-            length += start - done
-            ways = readings(spelled)
-            self.restored.append(
-                [length, len(spelled), text[start:end], ways.index(value) if value in ways else 0]
-            )
-            pieces += text[done:start], spelled
-            done, length = end, length + len(spelled)
-        self._unread.append(text[read:])
-        return "".join([*pieces, text[done:]]) if pieces else text
+class _Use(NamedTuple):
+    """One placeholder that has a value, and what becomes of it."""
+
+    match: re.Match[str]
+    value: Value
+    landing: Landing
+    outcome: Spelled | str
+    """Its spelling, or why it is withheld."""
+
+    @property
+    def is_in_own_file(self) -> bool:
+        return self.landing.file is not None and is_among_files(self.landing.file, self.value.origin.files)
+
+
+def edited(text: str, edits: Sequence[Edit], start: int = 0) -> str:
+    """`text` from `start` on, with those of the edits that lie there."""
+    pieces: list[str] = []
+    for edit in edits:
+        if edit.start >= start:
+            pieces += text[start : edit.start], edit.spelled
+            start = edit.end
+    return "".join([*pieces, text[start:]])
 
 
 class Restorer:
-    """Serves one attempt. `tools` are the only ones whose calls get real values, or `None` for all."""
+    """Puts values back into the reply to one attempt."""
 
-    def __init__(
-        self, taken: Sequence[Taken], sent: Sequence[Message], tools: Collection[str] | None
-    ) -> None:
-        self._taken, self._sent, self._tools = taken, sent, tools
-        self._streams: dict[int, _Part | None] = {}
-        self._held: dict[int, Delta] = {}
+    def __init__(self, rule: Rule, redacted: Redacted, values: Values) -> None:
+        self._rule, self._redacted, self._values = rule, redacted, values
 
     @cached_property
     def _spellings(self) -> Spellings:
-        claims = (claim for taken in self._taken for claim in taken.claims)
-        return Spellings(claims, (text for taken in self._taken for text in taken.texts))
+        return Spellings(text for _, taken in self._redacted.taken for text in taken.texts)
 
-    def reply(self, reply: Assistant) -> Assistant:
-        parts, notes = list(reply.parts), list[Note]()
-        record: list[list[Any]] = []
-        for index, part in enumerate(parts):
-            text = content_of(part)
-            if not isinstance(part, Reasoning) and self._is_miscopied(text):
-                where = f"the call of {part.name!r}" if isinstance(part, ToolCall) else "the text"
-                notes.append(Note("secret.miscopied", f"A placeholder in {where} is not one that was sent."))
-            if isinstance(part, Native) and any(
-                m[0] in self._spellings.claims for m in PLACEHOLDER.finditer(part.text)
-            ):
-                notes.append(Note("secret.not_restored", "A native part keeps its placeholders."))
-            if PREFIX not in text:
-                continue
-            restorer = _Part(self._spellings, is_call=isinstance(part, ToolCall))
-            restored = restorer.restore(text)
-            if isinstance(part, ToolCall) and restorer.restored and not self._allows(part.name):
-                why = f"{part.name!r} gets placeholders, since it is not in restore_to."
-                notes.append(Note("secret.not_restored", why))
-            elif restorer.restored:
-                parts[index] = with_content(part, restored)
-                record += ([index, *row] for row in restorer.restored)
-        for index, part in enumerate(parts):
-            if isinstance(part, Text) and part.citations:
-                rows = [row[1:] for row in record if row[0] == index]
-                parts[index] = part.replace(
-                    citations=[self._citation(cited, rows) for cited in part.citations]
+    async def reply(self, reply: Assistant) -> Assistant:
+        """The reply with its values, a record of where they are, and a note for each that is withheld."""
+        parts, notes, rows = list(reply.parts), list[Note](), []
+        restored: dict[str, Value] = {}
+        for index, part in enumerate(reply.parts):
+            text, tool = content_of(part), part.name if isinstance(part, ToolCall) else None
+            edits, reasons = await self.edits(text, tool) if PREFIX in text else ([], [])
+            where = (
+                f"the call of {tool!r}"
+                if tool
+                else "the reasoning"
+                if type(part) is Reasoning
+                else "the text"
+            )
+            notes += (
+                Note("secret.not_restored", f"A placeholder stays in {where}: {why}.") for why in reasons
+            )
+            notes += await self._notes_on_strays(part, where)
+            shift = 0
+            for edit in edits:
+                rows.append(
+                    restored_row(index, edit.start + shift, edit.spelled, text[edit.start : edit.end])
                 )
-        for index, kinds in kinds_restored({RESTORED: record}).items():
+                shift += len(edit.spelled) - (edit.end - edit.start)
+                restored[edit.value.known.claim.placeholder] = edit.value
+            if edits:
+                parts[index] = part = with_content(part, edited(text, edits))
+            if isinstance(part, Text) and part.citations:
+                parts[index] = part.replace(
+                    citations=[await self._citation(c, edits) for c in part.citations]
+                )
+        for index, kinds in kinds_restored({RESTORED: rows}).items():
             if isinstance(call := parts[index], ToolCall):
                 parts[index] = call.replace(restored=kinds)
-        reply = reply.replace(parts=parts)
-        if record:
-            reply = reply.with_record(RESTORED, record)
-        return reply.replace(notes=(*reply.notes, *notes)) if notes else reply
 
-    def event(self, event: AnyEvent | StreamEnd) -> AnyEvent | Iterable[AnyEvent]:
-        if isinstance(event, Delta):
-            return self._delta(event)
-        if isinstance(event, StreamEnd):
-            held, self._held = self._held, {}
-            return [self._restored(delta) for delta in held.values()]
-        if isinstance(event, ToolCallStart) and not self._allows(event.name):
-            self._streams[event.index] = None
-        if isinstance(event, PartEnd) and event.index in self._held:
-            return [self._restored(self._held.pop(event.index)), event]
-        return event
+        reply = reply.replace(parts=parts, notes=(*reply.notes, *dict.fromkeys(notes)))
+        if claims := [*self._redacted.fleeting, *(value.known.claim for value in restored.values())]:
+            known = self._redacted.vault.by_name | {name: value.known for name, value in restored.items()}
+            names = dict.fromkeys(claim.placeholder for claim in claims)
+            reply = with_masked(reply, claims, [name for name in names if not known[name].spreads])
+        return reply.with_record(RESTORED, rows) if rows else reply
 
-    def _delta(self, delta: Delta) -> Delta | Iterable[Delta]:
-        """Hold back an ending that the next delta could turn into a placeholder."""
-        if delta.index in self._held:
-            delta = delta.replace(text=self._held.pop(delta.index).text + delta.text)
-        text = delta.text
-        if ending := _ENDINGS[self._spellings.has_numbers].search(text, len(text) - _LONGEST_ENDING):
-            cut = self._safe_cut(text, ending.start())
-            self._held[delta.index], delta = delta.replace(text=text[cut:]), delta.replace(text=text[:cut])
-        return self._restored(delta) if delta.text else []
+    async def edits(self, text: str, tool: str | None) -> tuple[list[Edit], list[str]]:
+        """The values for a reply's text or a `tool`'s arguments, and why any others are withheld."""
+        matches = list(PLACEHOLDER.finditer(text))
+        values = await self._values.resolve({match[0] for match in matches})
+        if not any(values.values()):
+            return [], []
+        landings = landings_in(text, _REPLY) if tool is None else landings_in_call(tool, text)
+        written = Written(text, tool, landings)
+        uses = [
+            _Use(match, value, landing, self._outcome(value, landing, written))
+            for match, landing in zip(matches, landings, strict=True)
+            if (value := values[match[0]])
+        ]
+        if tool is not None and not self._rule.is_replaced:
+            uses = list(_sparing_own_files(uses, tool))
+        put_back = [(use, use.outcome) for use in uses if isinstance(use.outcome, Spelled)]
+        await self._values.remember_restored((use.value, use.landing, to.text) for use, to in put_back)
+        edits = [
+            Edit(use.match.start() - len(to.quote), use.match.end() + len(to.quote), to.text, use.value)
+            for use, to in put_back
+        ]
+        return edits, [use.outcome for use in uses if isinstance(use.outcome, str)]
 
-    def _citation(self, citation: Citation, restored: Sequence[list[Any]]) -> Citation:
-        """Its typed side is never sent, so it gets real values, and its place in the text as that now is."""
+    def _outcome(self, value: Value, landing: Landing, written: Written) -> Spelled | str:
+        claim = value.known.claim
+        if (
+            landing.place == "reply" and not value.is_here
+        ):  # it may be pasted from another user's conversation
+            return "its value is not in this conversation"
+        if why := self._rule.objection(claim, value.origin, landing, written):
+            return why
+        spelled = self._spellings.spell(claim.placeholder, value.origin, landing)
+        return spelled or "its value cannot be safely quoted there"
+
+    async def _notes_on_strays(self, part: TurnPart, where: str) -> list[Note]:
+        """Notes on placeholders that have no value, or that stand where none can be put."""
+        text, sent = (
+            part.text if isinstance(part, Native) else content_of(part),
+            self._redacted.request.messages,
+        )
+        if isinstance(part, Reasoning) or not may_be_miscopied(text):
+            return []
+        values = await self._values.resolve({match[0] for match in PLACEHOLDER.finditer(text)})
+        if isinstance(part, Native):
+            has_any = any(values.values())
+            return [Note("secret.not_restored", "A native part keeps its placeholders.")] if has_any else []
+        notes = []
+        if is_miscopied(text, {*self._values.sent, *(name for name in values if values[name])}, sent):
+            notes.append(Note("secret.miscopied", f"A placeholder in {where} is not one that was sent."))
+        if any(
+            was_sent(name, sent) for name in [name for name in values if not values[name]][:_MOST_CHECKED]
+        ):
+            notes.append(Note("secret.unresolved", f"The value of a placeholder in {where} is not known."))
+        return notes
+
+    async def _citation(self, citation: Citation, edits: Sequence[Edit]) -> Citation:
+        """The citation with values as text gets them, and with its place in the text as that now is."""
 
         def moved(offset: int | None) -> int | None:
-            for start, length, written, _ in restored:
-                if offset is not None and offset > start:
-                    offset = max(start, offset + length - len(written))
-            return offset
+            earlier = [edit for edit in edits if offset is not None and offset > edit.start]
+            return offset and offset + sum(
+                max(len(edit.spelled) - (edit.end - edit.start), edit.start - offset) for edit in earlier
+            )
 
-        shown = citation.replace(native=None).map_strings(
-            lambda text: _Part(self._spellings, is_call=False).restore(text) if PREFIX in text else text
-        )
+        shown = citation.replace(native=None)
+        strings = [text for text in strings_seen_by(shown.map_strings) if PREFIX in text]
+        with_values = {text: edited(text, (await self.edits(text, None))[0]) for text in strings}
+        shown = shown.map_strings(lambda text: with_values.get(text, text))
         return shown.replace(start=moved(citation.start), end=moved(citation.end), native=citation.native)
 
-    def _safe_cut(self, text: str, cut: int) -> int:
-        """The quote that closes a number's placeholder stays with it."""
-        closing = re.fullmatch(_QUOTE, text[cut:]) and re.search(
-            rf"{PLACEHOLDER.pattern}\Z", text[max(0, cut - 64) : cut]
-        )
-        return len(text) if closing else cut
 
-    def _restored(self, delta: Delta) -> Delta:
-        if delta.index not in self._streams:
-            self._streams[delta.index] = _Part(self._spellings, is_call=isinstance(delta, ToolCallDelta))
-        if (part := self._streams[delta.index]) and PREFIX in delta.text:
-            return delta.replace(text=part.restore(delta.text))
-        if part:
-            part.skip(delta.text)
-        return delta
-
-    def _is_miscopied(self, text: str) -> bool:
-        return may_be_miscopied(text) and is_miscopied(text, self._spellings.claims, self._sent)
-
-    def _allows(self, tool: str) -> bool:
-        return self._tools is None or tool in self._tools
+def _sparing_own_files(uses: Sequence[_Use], tool: str) -> Iterator[_Use]:
+    """The uses, changed so that no file that holds a value gets its placeholder in place of it."""
+    in_own = [use for use in uses if use.is_in_own_file]
+    withheld = {use.match[0]: use.outcome for use in in_own if isinstance(use.outcome, str)}
+    put_back = {use.match[0] for use in in_own if isinstance(use.outcome, Spelled)}
+    for use in uses:
+        name = use.match[0]
+        if name not in withheld or not use.is_in_own_file:
+            yield use
+        elif not any(level.role.replaces for level in use.landing.levels):
+            yield use._replace(outcome=withheld[name])  # the edit then finds nothing to replace
+        elif name in put_back:
+            yield use
+        else:
+            raise SensitiveData(
+                f"The reply was dropped: its call of {tool!r} would overwrite a value of the kind "
+                f"{use.value.known.claim.kind!r} with its placeholder, since {withheld[name]}."
+            )

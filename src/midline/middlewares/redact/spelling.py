@@ -1,155 +1,164 @@
-"""Choosing how to spell a value where the model has put its placeholder.
+"""Spelling a value for the place where the model has put its placeholder.
 
-Where the model copies text that it was shown, the value gets the spelling that it had there. Anywhere
-else it is escaped once for each JSON string that is open. Only the text before a placeholder counts,
-so that a stream and a whole reply agree.
+In a line that the model has copied, the value gets the spelling that it had there. Anywhere else it is
+escaped for each syntax that it lands in, from the innermost outwards.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
-from zlib import crc32
 
-from midline.middlewares.redact.mask import MaskedText, Spot
-from midline.middlewares.redact.records import Claim
-from midline.toolkit import COLOUR, DEEPEST, STRING_BODY, escape, unescape
+from midline.middlewares.redact.files import is_among_files
+from midline.middlewares.redact.mask import MaskedText
+from midline.middlewares.redact.origins import Origin
+from midline.middlewares.redact.syntax import Landing, Level, landings_in
+from midline.middlewares.redact.syntax.base import TEXT, Requoted
+from midline.middlewares.redact.syntax.roles import syntax_of_file
+from midline.toolkit import COLOUR, PLACEHOLDER, unescape
 
-_MATCHED_LENGTHS = (128, 64, 32, 16, 8, 4, 1)
-_QUOTE = re.compile("[\"']")
-_BODY = {quote: re.compile(body) for quote, body in STRING_BODY.items()}
-_VALID_JSON_STRING = re.compile(r'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
-# What stands before a string of JSON, or of Python's repr, read backwards. In `name="` the rules are unknown.
-_OPENS = {
-    '"': re.compile(r"""\s*+(?:[\[{]|:\s*+"|,\s*+["\]}\del])|[ \t\d:|→+-]*+(?:\n|\Z)"""),
-    "'": re.compile(r"""b?\s*+(?:[\[{]|:\s*+'|,\s*+')"""),
-}
-
-
-class Level(NamedTuple):
-    """The text before a position, as it reads inside some of the strings that are open there."""
-
-    tail: str
-    quotes: str
-    """Those of the open strings that lie further in."""
-    whole: str
-    """A checksum of all the text, not only its tail."""
-
-
-class Context:
-    """Follows a text, and the strings that are open in it."""
-
-    def __init__(self, depth: int = 0) -> None:
-        self._depth, self._tail, self._quote = depth, "", ""
-        self._inner: Context | None = None
-        self._checksum = 0
-
-    def feed(self, text: str) -> None:
-        position = 0
-        while position < len(text):
-            if self._inner is None:
-                quote = _QUOTE.search(text, position)
-                end = self._pass(text, position, quote.end() if quote else len(text))
-                if quote and self._depth < DEEPEST and _OPENS[quote[0]].match(self._tail[-2::-1]):
-                    self._quote, self._inner = quote[0], Context(self._depth + 1)
-            else:
-                body = _BODY[self._quote].match(text, position)
-                assert body is not None
-                end = self._pass(text, position, min(body.end() + 1, len(text)))
-                if body.end() < len(text):  # its quote, or the end of its line
-                    self._inner = None
-                else:
-                    self._inner.feed(unescape(body[0]))
-            position = end
-
-    def _pass(self, text: str, start: int, end: int) -> int:
-        longest = _MATCHED_LENGTHS[0]
-        self._checksum = crc32(text[start:end].encode(errors="replace"), self._checksum)
-        self._tail = (self._tail + text[max(start, end - longest) : end])[-longest:]
-        return end
-
-    def levels(self) -> list[Level]:
-        """From the outermost to the innermost."""
-        inner = self._inner.levels() if self._inner else []
-        quotes = self._quote + inner[0].quotes if inner else ""
-        return [Level(self._tail, quotes, f"\0{self._checksum}"), *inner]
+_MOST_LINES = 256  # that are compared for one value, the latest ones
+_LINE_BREAK = re.compile("[\r\n]")
 
 
 class Spelled(NamedTuple):
     text: str
-    was_number: bool = False
-    """Whether the text that was copied had a number there, so that the quotes around it are midline's."""
+    quote: str = ""
+    """What it also takes the place of, on each side of the placeholder."""
+
+
+class _Line(NamedTuple):
+    """The surroundings of a placeholder, as they read inside some of the strings that it stands in."""
+
+    earlier: str
+    """All the nearby text before it, across lines."""
+    before: str
+    after: str
+    depth: int
+    """How many more strings it stands in."""
+
+
+class _Shown(NamedTuple):
+    """A line that the model has been shown, and what stood in the place of its placeholder."""
+
+    line: _Line
+    spelling: str | Requoted
 
 
 class Spellings:
-    """The values of one request by their placeholders, with each spelling that they had."""
+    """Spells values, given the masked `texts` of a request."""
 
-    def __init__(self, claims: Iterable[Claim], texts: Iterable[MaskedText]) -> None:
-        self.claims = {claim.placeholder: claim for claim in claims}
-        self._texts = list(texts)
-        self._special = {
-            spot.claim.placeholder for text in self._texts for spot in text.spots if _is_special(spot)
-        }
-        self.has_numbers = any(spot.bare for text in self._texts for spot in text.spots)
-        self._seen: dict[tuple[str, str, str], Spelled] | None = None
+    def __init__(self, texts: Iterable[MaskedText]) -> None:
+        self._texts: dict[str, dict[int, MaskedText]] = {}
+        for text in texts:
+            for spot in text.spots:
+                self._texts.setdefault(spot.claim.placeholder, {})[id(text)] = text
+        self._landings: dict[int, dict[int, Landing]] = {}
+        self._shown: dict[str, list[_Shown]] = {}
 
-    def needs_context(self, placeholder: str) -> bool:
-        return placeholder in self._special or not _is_plain(self.claims[placeholder].value.reveal())
+    def spell(self, placeholder: str, origin: Origin, landing: Landing) -> Spelled | None:
+        """What to write in the place of the placeholder, or `None` if no spelling is sure."""
+        if placeholder not in self._shown:
+            self._shown[placeholder] = list(dict.fromkeys(self._lines_with(placeholder)))[-_MOST_LINES:]
+        levels = landing.levels
+        for depth, level in enumerate(levels):
+            line = _line_of(level, len(levels) - 1 - depth)
+            copied = _copied(line, level, origin, self._shown[placeholder])
+            if copied is not None and (spelled := _escaped(copied, levels[:depth], levels[0])):
+                return spelled
+        return _escaped(origin.meaning.reveal(), levels, levels[0])
 
-    def spell(self, placeholder: str, levels: list[Level], *, is_call: bool) -> Spelled:
-        if self._seen is None:
-            self._seen = dict(self._index())
-        for depth, ending in _endings(levels):
-            quotes = levels[depth].quotes
-            if (seen := self._seen.get((placeholder, quotes, ending))) is None:
-                continue
-            # A file that only looks like JSON can have a raw line break in a string. Arguments cannot.
-            if not (is_call and quotes and not depth) or _VALID_JSON_STRING.fullmatch(seen.text):
-                return Spelled(_escaped(seen.text, levels[:depth]), seen.was_number and len(ending) > 1)
-        return Spelled(_escaped(self.claims[placeholder].value.reveal(), levels[:-1]))
-
-    def _index(self) -> Iterator[tuple[tuple[str, str, str], Spelled]]:
-        """Each spelling under the endings of the text before it. Later ones win."""
-        unescaped: set[str] = set()
-        for text, spots in self._texts:
-            context, done = Context(), 0
-            for start, claim, spelling, bare in spots:
-                if not self.needs_context(claim.placeholder):
-                    continue
-                context.feed(text[done:start])
-                done, spelled = start, spelling.reveal()
-                for depth, (tail, quotes, whole) in enumerate(context.levels()):
-                    # The model may copy the text with its colours, or without.
-                    for before, value in (COLOUR.sub("", tail), COLOUR.sub("", spelled)), (tail, spelled):
-                        endings = [before[-length:] for length in _MATCHED_LENGTHS if len(before) >= length]
-                        for ending in endings:
-                            yield (claim.placeholder, quotes, ending), Spelled(value, bare)
-                    if not depth:
-                        yield (claim.placeholder, quotes, whole), Spelled(spelled, bare)
-                    plain, spelled = COLOUR.sub("", spelled), unescape(spelled)
-                # With nothing to go by, a spelling that has no escapes is the best.
-                if plain == claim.value.reveal():
-                    unescaped.add(claim.placeholder)
-                if plain == claim.value.reveal() or claim.placeholder not in unescaped:
-                    yield (claim.placeholder, "", ""), Spelled(plain)
+    def _lines_with(self, placeholder: str) -> Iterator[_Shown]:
+        for key, (text, spots) in self._texts.get(placeholder, {}).items():
+            if key not in self._landings:
+                starts = (match.start() for match in PLACEHOLDER.finditer(text))
+                self._landings[key] = dict(zip(starts, landings_in(text, TEXT), strict=True))
+            for spot in [spot for spot in spots if spot.claim.placeholder == placeholder][-_MOST_LINES:]:
+                if landing := self._landings[key].get(spot.start):
+                    yield from _views(landing.levels, spot.spelling.reveal(), spot.bare)
 
 
-def _endings(levels: list[Level]) -> Iterator[tuple[int, str]]:
-    """What to look a spelling up by, at which depth: the longer a match, the surer that this is a copy."""
-    yield from ((depth, level.whole) for depth, level in enumerate(levels) if level.tail)
-    for length in _MATCHED_LENGTHS:
-        yield from ((depth, tail[-length:]) for depth, (tail, *_) in enumerate(levels) if len(tail) >= length)
-    yield from ((len(levels) - 1, ending) for ending in (levels[-1].whole, ""))
+def _views(levels: Sequence[Level], spelling: str, was_number: bool) -> Iterator[_Shown]:
+    """The model may copy a line out of any of the strings around it, and with its colours or without."""
+    for depth, level in enumerate(levels):
+        line = _line_of(level, len(levels) - 1 - depth)
+        # A number in JSON had no quotes until its placeholder needed them.
+        yield _Shown(line, Requoted(spelling, '"') if was_number and not depth else spelling)
+        if COLOUR.search(line.earlier + spelling + line.after):
+            earlier, before, after = (COLOUR.sub("", text) for text in line[:3])
+            yield _Shown(_Line(earlier, before, after, line.depth), COLOUR.sub("", spelling))
+        spelling = unescape(spelling)
 
 
-def _escaped(text: str, levels: list[Level]) -> str:
+def _line_of(level: Level, depth: int) -> _Line:
+    earlier = level.before()
+    return _Line(earlier, _LINE_BREAK.split(earlier)[-1].lstrip(), _LINE_BREAK.split(level.after())[0], depth)
+
+
+def _copied(line: _Line, level: Level, origin: Origin, shown: Sequence[_Shown]) -> str | Requoted | None:
+    """The spelling in the line that this one is a copy of, if there is one and it may be used here."""
+    role = level.role
+    if role.syntax != "text" and not role.is_document:
+        return None
+    is_own_file = role.file is not None and is_among_files(role.file, origin.files)
+    if is_own_file and not (line.before or line.after):  # an edit of the value alone
+        copies = [other for other in shown if other.line.before or other.line.after]
+        copies = sorted(copies, key=lambda other: -other.line.depth)
+        return next((other.spelling for other in reversed(copies) if type(other.spelling) is str), None)
+
+    copies = [other for other in shown if _is_copy(line, other.line, is_settled=role.is_document)]
+    if is_own_file and role.syntax == "env" and not copies:  # a variable with a new name
+        quoting = line.before.partition("=")[1:]
+        copies = [
+            other for other in shown if all(quoting[:1]) and other.line.before.partition("=")[1:] == quoting
+        ]
+    syntaxes = set(map(syntax_of_file, origin.files))
+    if not (is_own_file or role.syntax in ("text", "env", *syntaxes)):
+        # Each language has its own quoting. Only a whole line of unknown origin may be in this one.
+        copies = [] if syntaxes - {None} else [o for o in copies if _is_safe_anywhere(line, o, role.syntax)]
+    best = max(reversed(copies), key=lambda other: _likeness(line, other.line), default=None)
+    return best and best.spelling
+
+
+def _is_copy(line: _Line, shown: _Line, *, is_settled: bool) -> bool:
+    """Whether two lines are the same, but for something like a line number in front of one.
+
+    Unless the whole line `is_settled`, a stream has only the rest of the word yet.
+    """
+    shorter, longer = sorted((line.before, shown.before), key=len)
+    extra = longer.removesuffix(shorter)
+    # With a backslash or an odd quote in front, one is inside a string that the other is not in.
+    if not longer.endswith(shorter) or "\\" in extra or any(extra.count(quote) % 2 for quote in "\"'"):
+        return False
+    if re.search(r"\w", shorter):
+        return line.after[:1].strip() in ("", shown.after[:1]) or not shown.after.strip()
+    after, other = (text if is_settled else re.split(r"\s", text)[0] for text in (line.after, shown.after))
+    return after.strip() == other.strip() and not re.search(
+        r"""["'`]|[=:] ?\Z""", extra[-2:] if shorter else extra
+    )
+
+
+def _is_safe_anywhere(line: _Line, shown: _Shown, syntax: str) -> bool:
+    is_whole = line.after.strip() == shown.line.after.strip()
+    is_quoted = line.before.endswith("'") or ('"' in line.before and syntax != "shell")
+    return is_whole and (is_quoted or (type(shown.spelling) is str and shown.spelling.isdigit()))
+
+
+def _likeness(line: _Line, shown: _Line) -> tuple[bool, bool, int]:
+    alike = takewhile(bool, map(eq, reversed(line.earlier), reversed(shown.earlier)))
+    return line.depth == shown.depth, line.earlier == shown.earlier, sum(alike)
+
+
+def _escaped(value: str | Requoted, levels: Sequence[Level], outermost: Level) -> Spelled | None:
+    """`value` escaped for each of the `levels`."""
+    text, quote = value if isinstance(value, Requoted) else (value, "")
     for level in reversed(levels):
-        text = escape(text, level.quotes[0])
-    return text
-
-
-def _is_plain(value: str) -> bool:
-    return value.isprintable() and not re.search(r"""["'\\]""", value)
-
-
-def _is_special(spot: Spot) -> bool:
-    return spot.bare or spot.spelling != spot.claim.value
+        spelled, around = level.escape(text), level.escape(quote) if quote else ""
+        if spelled is None or not isinstance(around, str) or (quote and isinstance(spelled, Requoted)):
+            return None
+        text, quote = spelled if isinstance(spelled, Requoted) else (spelled, around)
+    fills_its_quotes = outermost.text.endswith(quote, 0, outermost.start) and outermost.text.startswith(
+        quote, outermost.end
+    )
+    return Spelled(text, quote) if fills_its_quotes and re.fullmatch(r"""[\\"']{0,32}""", quote) else None

@@ -1,15 +1,27 @@
-"""The first pass: what each message gives away by itself."""
+"""The first pass: what each message gives away, by itself or with the call that it answers."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from hashlib import sha256
 from typing import NamedTuple
 
 from attrs import field, frozen
 
-from midline.ir import Assistant, Message, ToolResult, Variant, over_history, per_message, variant
+from midline.ir import Assistant, Message, ToolCall, ToolResult, Variant, over_history, per_message, variant
 from midline.middlewares.redact.json_text import within_json
 from midline.middlewares.redact.policy import Policy
-from midline.middlewares.redact.records import Claim, as_written, masked_before, returns_to_author
-from midline.toolkit import PLACEHOLDER, PREFIX, Finding, Secret
+from midline.middlewares.redact.records import (
+    Claim,
+    as_written,
+    doubtful_in,
+    masked_before,
+    put_into,
+    returns_to_author,
+)
+from midline.toolkit import PLACEHOLDER, PREFIX, Finding, Literals, Secret, jsonio, search
+
+PUT_BACK = "put back"
+"""The label of a finding that is a value which midline itself had put into a turn."""
 
 
 class Found(NamedTuple):
@@ -21,19 +33,25 @@ class Found(NamedTuple):
     placeholder: str | None
     """The one that it gets unless another value has it. `None` if it has to come from `place`."""
     place: str
+    context: str = ""
+    """A digest of the text that it is in."""
     spelling: Secret | None = None
     """The value as the text has it, if that is escaped."""
+    is_in_result: bool = False
+    is_named_by_place: bool = False
 
 
 class Survey(NamedTuple):
     findings: Mapping[str, Sequence[Finding]]
     """By each string that has any."""
     found: Sequence[Found]
-    foreign: Sequence[str]
+    foreign: Sequence[str] = ()
     """Placeholders that were in the text already, and so are not free."""
     written: Assistant | None = None
     """A turn as its provider wrote it, if values were put back into it."""
     claims: Sequence[Claim] = ()
+    echoed: Sequence[str] = ()
+    """Placeholders that a model wrote, and that the app got as they were."""
 
 
 class Sighting(NamedTuple):
@@ -65,72 +83,124 @@ class Surveyor:
                 return Sighting(position, start, turn.state.checksum, survey)
         return Sighting(position, known.batch, known.head, survey)
 
-    def of_strings(self, strings: Iterable[str], where: str, source: Message | None = None) -> Survey | None:
+    def of_strings(
+        self,
+        strings: Iterable[str],
+        where: str,
+        find: Callable[[str], Sequence[Finding]] | None = None,
+        *,
+        is_result: bool = False,
+    ) -> Survey | None:
+        """`where` names the place of the strings, and `find` searches each in place of the policy alone."""
         findings: dict[str, Sequence[Finding]] = {}
+        found: dict[Found, None] = {}
         foreign: list[str] = []
-        searched = {id(text): text for text in source.strings()} if source else {}
         for text in strings:
-            if source and id(text) in searched:
-                earlier = survey_of(source, variant(self))
-                in_text = earlier.findings.get(text) if earlier else None
-            else:
-                in_text = within_json(text, self.policy.find(text))
-            if in_text:
-                findings[text] = in_text
+            if in_text := find(text) if find else self._find(text):
+                findings[text], context = in_text, sha256(jsonio.utf8(text)).hexdigest()
+                each = (self._found(text, finding, where, context, is_result) for finding in in_text)
+                found |= dict.fromkeys(filter(None, each))
             if PREFIX in text:
                 foreign += (match[0] for match in PLACEHOLDER.finditer(text))
-        if not (findings or foreign):
+        return Survey(findings, list(found), foreign) if findings or foreign else None
+
+    def of_message(self, messages: Sequence[Message], position: int, source: Message | None) -> Survey | None:
+        message = messages[position]
+        if type(message) is Assistant:
+            return self._of_turn(message)
+        call, put_back = None, list[Claim]()
+        if type(message) is ToolResult and (asked := call_of(messages, position)):
+            turn, call = asked
+            put_back = put_into(turn, call)
+        searched = {id(text) for text in source.strings()} if source and type(source) is not Assistant else ()
+
+        def find(text: str) -> Sequence[Finding]:
+            if source is None or id(text) not in searched:
+                return self._find(text, call, put_back)
+            earlier = survey_at([*messages[position : position + 1], source], 1, variant(self))
+            return earlier.findings.get(text, ()) if earlier else ()
+
+        if type(message) is ToolResult:
+            return self.of_strings(message.strings(), message.call_id, find, is_result=True)
+        return self.of_strings(message.strings(), type(message).__name__, find)
+
+    def _of_turn(self, turn: Assistant) -> Survey | None:
+        if (written := as_written(turn, self.policy)) is None:  # it has been edited, or came from elsewhere
+            find = partial(self._find, put_back=masked_before(turn))
+            return self.of_strings(turn.strings(), "Assistant", find)
+        echoed = [m[0] for text in turn.strings() if PREFIX in text for m in PLACEHOLDER.finditer(text)]
+        original, claims = written
+        is_returning = returns_to_author(original, self.scopes)
+        survey = None if is_returning else self.of_strings(original.strings(), "Assistant")
+        if not (claims or echoed or survey):
             return None
-        found = (self._found(text, finding, where) for text in findings for finding in findings[text])
-        return Survey(findings, list(dict.fromkeys(filter(None, found))), foreign)
+        findings, found, *_ = survey or Survey({}, ())
+        # A model's placeholders are the ones that it was sent, so none is foreign.
+        found = [*self.claimed(claims, turn), *found]
+        return Survey(findings, found, (), original if claims else None, claims, echoed)
 
-    def of_message(self, message: Message, source: Message | None) -> Survey | None:
-        if type(message) is not Assistant:
-            where = message.call_id if type(message) is ToolResult else type(message).__name__
-            return self.of_strings(message.strings(), where, None if type(source) is Assistant else source)
-        if (written := as_written(message, self.policy)) is None:
-            return self.of_strings(message.strings(), "Assistant")
-        turn, claims = written
-        returning = returns_to_author(turn, self.scopes)
-        survey = None if returning else self.of_strings(turn.strings(), "Assistant")
-        if not claims:
-            # A model's placeholders are the ones that it was sent.
-            return survey and survey._replace(foreign=())
-        findings, found, *_ = survey or Survey({}, (), ())
-        found = [*(self.claimed(claim) for claim in claims if self.masks(claim)), *found]
-        return Survey(findings, found, (), turn, claims)
+    def _find(self, text: str, call: ToolCall | None = None, put_back: Sequence[Claim] = ()) -> list[Finding]:
+        """`put_back` are masked here however short they are, since this is where they would show again."""
+        found = self.policy.find(text, call)
+        if claims := [claim for claim in put_back if self.policy.masks(claim.kind)]:
+            values = Literals((claim.value.reveal() for claim in claims), as_words=True)
 
-    def _found(self, text: str, finding: Finding, where: str) -> Found | None:
+            def find_values(layer: str) -> Iterable[Finding]:
+                for index, start, end in values.matches(layer):
+                    yield Finding(start, end, claims[index].kind, PUT_BACK, doubtful=True)
+
+            found = self.policy.join(text, [*found, *search(text, find_values)])
+        return within_json(text, found)
+
+    def _found(self, text: str, finding: Finding, where: str, context: str, is_result: bool) -> Found | None:
         """`None` for a value that is recognised anywhere and has its placeholder from itself."""
         kind, value, spelling = finding.kind, finding.value_in(text), text[finding.start : finding.end]
-        placeholder, spreads = (
-            self.policy.placeholder_from_value(kind, value),
-            self.policy.spreads(kind, value),
-        )
+        placeholder = self.policy.placeholder_from_value(kind, value)
+        spreads = not finding.doubtful and self.policy.spreads(kind, value)
         if placeholder and not spreads:
             return None
         escaped = Secret(spelling) if spelling != value else None
-        return Found(kind, Secret(value), spreads, placeholder, f"{where} {finding.label}", escaped)
+        place = f"{where} {finding.label}"
+        return Found(kind, Secret(value), spreads, placeholder, place, context, escaped, is_result)
 
-    def masks(self, claim: Claim) -> bool:
-        return self.policy.actions.get(claim.kind, "keep") != "keep"
+    def claimed(self, claims: Iterable[Claim], turn: Assistant) -> list[Found]:
+        """The values that the records of `turn` have, for the vault."""
+        doubtful, found = doubtful_in(turn), []
+        for kind, value, name in claims:
+            if self.policy.masks(kind):
+                spreads = name not in doubtful and self.policy.spreads(kind, value.reveal())
+                is_by_place = self.policy.placeholder_from_value(kind, value.reveal()) != name
+                found.append(Found(kind, value, spreads, name, "Assistant", is_named_by_place=is_by_place))
+        return found
 
-    def claimed(self, claim: Claim) -> Found:
-        spreads = self.policy.spreads(claim.kind, claim.value.reveal())
-        return Found(claim.kind, claim.value, spreads, claim.placeholder, "Assistant")
 
-    def quoted(self, claim: Claim) -> Found:
-        """It is named anew, since the placeholder of another conversation may have a meaning in this one."""
-        name = self.policy.placeholder_from_value(claim.kind, claim.value.reveal())
-        return self.claimed(claim)._replace(placeholder=name, place="a quote")
+def call_of(messages: Sequence[Message], position: int) -> tuple[Assistant, ToolCall] | None:
+    """The call that the message at `position` answers, with its turn."""
+    result = messages[position]
+    for earlier in range(position - 1, -1, -1) if type(result) is ToolResult else ():
+        if type(turn := messages[earlier]) is Assistant:
+            calls = (part for part in turn.parts if type(part) is ToolCall)
+            return next(((turn, call) for call in calls if call.id == result.call_id), None)  # type: ignore[union-attr]
+    return None
+
+
+def survey_at(
+    messages: Sequence[Message], position: int, key: Variant[Surveyor], source: Message | None = None
+) -> Survey | None:
+    """`source` may be what the message was made from. Strings that the two share are not searched again."""
+    return _survey(messages[position], key, messages=messages, position=position, source=source)
 
 
 @per_message
-def survey_of(
-    message: Message, surveyor: Variant[Surveyor], *, source: Message | None = None
+def _survey(
+    message: Message,
+    key: Variant[Surveyor],
+    *,
+    messages: Sequence[Message],
+    position: int,
+    source: Message | None,
 ) -> Survey | None:
-    """`source` may be what the message was made from. Strings that the two share are not searched again."""
-    return surveyor.value.of_message(message, source)
+    return key.value.of_message(messages, position, source)
 
 
 @over_history
@@ -142,11 +212,11 @@ def sightings_in_originals(
     for position in range(start, len(messages)):
         message = messages[position]
         if type(message) is Assistant and (claims := masked_before(message)):
-            earlier = Survey({}, [surveyor.claimed(claim) for claim in claims if surveyor.masks(claim)], ())
+            earlier = Survey({}, surveyor.claimed(claims, message))
             found.append(
                 surveyor.sighting(messages, position - 1, earlier, found)._replace(position=position)
             )
-        if survey := survey_of(message, key):
+        if survey := survey_at(messages, position, key):
             found.append(surveyor.sighting(messages, position, survey, found))
 
 
@@ -163,5 +233,5 @@ def sightings_in_edited(
     shift = len(originals) - len(messages)
     for position in range(start, len(messages)):
         source = originals[position + shift] if position + shift >= 0 else None
-        if survey := survey_of(messages[position], key, source=source):
+        if survey := survey_at(messages, position, key, source):
             found.append(key.value.sighting(messages, position, survey, found))

@@ -16,8 +16,8 @@ from midline.proxy.gateway.call_log import logger
 from midline.proxy.gateway.endpoint import Endpoint
 from midline.proxy.gateway.guards import Tokens
 from midline.proxy.gateway.upstreams import upstreams_of
-from midline.proxy.http import Tenant, checked_tenant
 from midline.proxy.side_store import StoreOption
+from midline.proxy.tenants import Tenant, checked_tenant
 from midline.sensitive.frames import hides_locals
 
 if TYPE_CHECKING:

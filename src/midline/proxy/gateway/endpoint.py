@@ -17,8 +17,9 @@ from midline.proxy.failures import Refusal
 from midline.proxy.gateway.call_log import CallLog
 from midline.proxy.gateway.guards import Tokens, refuse_web_pages, with_lent_key
 from midline.proxy.gateway.upstreams import Upstream
-from midline.proxy.http import Head, Incoming, Tenant, forwarded, keys_of, tenant_of
+from midline.proxy.http import Head, Incoming, forwarded, keys_of
 from midline.proxy.passing import BrokenOff
+from midline.proxy.tenants import Identity, Tenant, identity_of, tenant_of
 from midline.sensitive.secret import Secret
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ class Endpoint:
         except MidlineError as error:
             outcome.error, unread = (
                 error,
-                Incoming("GET", httpx2.URL(), forwarded(headers), b"", None, Secret("")),
+                Incoming("GET", httpx2.URL(), forwarded(headers), b"", None, ()),
             )
             await self._proxy.refuse(unread, error, reply.emit)
             await reply.end()
@@ -139,16 +140,17 @@ class Endpoint:
 
         if holder := self._tokens.holder(url, headers):
             url, headers = with_lent_key(url, headers, upstream)
-            identity = f"token {holder!r} {named!r}"  # so no caller without one can name a token's tenant
+            # No caller without a token can name a token's tenant.
+            identity: Identity = [Secret(f"token {holder!r} {named!r}")]
         else:
-            identity = f"tenant {named}" if named else f"keys {keys_of(url, headers)}"
+            identity = identity_of(named, keys_of(url, headers), url.host, is_remote=True)
         return Incoming(
             scope["method"],
             url,
             headers,
             content,
             upstream.provider,
-            Secret(identity),
+            identity,
             named or holder,
             is_remote=True,
             may_borrow=holder is not None,

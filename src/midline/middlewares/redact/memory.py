@@ -1,0 +1,267 @@
+"""One tenant's memory of masked values, in the side store.
+
+It answers two questions: what a placeholder stands for, and which remembered values are in a text. Each value
+is stored under its placeholder and under its own text, and encrypted with a secret derived from that, so it
+can be read only by someone who has one of the two already.
+
+To find values in a text without knowing them, there is a log of *hints*. A hint has 16 bits of a checksum of
+the value's longest word, where that word is in it, and 16 bits of a checksum of the whole. Only text that
+fits a hint is looked up. Each process follows the log, which is kept by periods so that old hints expire.
+"""
+
+import hmac
+import os
+import re
+import struct
+import threading
+import time
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from hashlib import pbkdf2_hmac
+from typing import NamedTuple, Protocol
+from zlib import crc32
+
+from cachetools import LRUCache
+
+from midline.errors import StoreError
+from midline.middlewares.redact.known import Known, from_row, relatives_of, skeleton, to_row
+from midline.middlewares.redact.origins import Origin
+from midline.middlewares.redact.records import Claim
+from midline.toolkit import Secret, jsonio, readings
+
+VERSION = 1
+_HEAD = b"memory"
+_HINT = struct.Struct(">HBBH")
+_NO_HINT = bytes(_HINT.size)  # which still shows that the memory is not empty
+_WORD = re.compile(r"[A-Za-z0-9]+|[^\x00-\x7f]")
+_LONGEST_PHRASE = 255
+_PERIODS = 3  # that are read, each half as long as an entry lasts
+_PAGES_AT_ONCE = 256
+_LIST_PAGE, _MOST_PAGES = 16, 256
+_MOST_TRIES = 50
+_TENANTS, _MOST_WRITTEN = 4096, 100_000
+_ROUNDS = 256  # a placeholder has only 48 bits, so each guess at one is made dearer
+
+
+class Entries(Protocol):
+    """One tenant's view of the side store."""
+
+    seconds: float
+    blocking: bool
+
+    async def values(self, clues: Iterable[bytes]) -> Mapping[bytes, bytes]: ...
+
+    async def keep(self, values: Mapping[bytes, bytes], owner: bytes, *, lifetimes: float = 1) -> None: ...
+
+    def digest(self, clue: bytes) -> bytes: ...
+
+
+class Remembered(NamedTuple):
+    known: Known
+    origin: Origin
+    is_searched_for: bool = False
+    """Whether it is also stored under its text, so that it is found where its placeholder is not."""
+
+
+class Log:
+    """What one process has read of a tenant's hints in one period. Threads share it, and only add to it."""
+
+    def __init__(self, salt: bytes, period: int) -> None:
+        self.salt, self.period = salt, period
+        self.lengths = dict.fromkeys(range(period - _PERIODS + 1, period + 1), 0)
+        """By period, how many pages have been read."""
+        self.hints: dict[int, frozenset[tuple[int, int, int]]] = {}
+        """By the checksum of a word."""
+        self.current: set[bytes] = set()
+        """The hints in this period's pages."""
+        self.pending: set[bytes] = set()
+        self.written: set[Hashable] = set()
+        """The entries that this process has stored in this period."""
+        self.pages: dict[str, list[Known]] = {}
+        """The pages of conversations' lists that it has read lately, by name."""
+
+    @property
+    def version(self) -> int:
+        """It rises with each page, and is 0 for an empty memory."""
+        return sum(self.lengths.values())
+
+    def clue(self, period: int, number: int) -> bytes:
+        return b"hints %b %d %d" % (self.salt, period, number)
+
+    def next_clues(self, count: int) -> list[bytes]:
+        return [
+            self.clue(period, n)
+            for period, start in self.lengths.items()
+            for n in range(start, start + count)
+        ]
+
+    def read(self, pages: Mapping[bytes, bytes]) -> None:
+        for period, number in list(self.lengths.items()):
+            while page := pages.get(self.clue(period, number)):
+                for word, *place in filter(any, _HINT.iter_unpack(page)):
+                    self.hints[word] = self.hints.get(word, frozenset()) | {(place[0], place[1], place[2])}
+                if period == self.period:
+                    self.current.update(page[at : at + _HINT.size] for at in range(0, len(page), _HINT.size))
+                number += 1
+            self.lengths[period] = max(number, self.lengths[period])
+
+    def phrases_in(self, text: str) -> Iterator[str]:
+        """The skeletons of the stretches of `text` that fit a hint."""
+        for reading in readings(text) if self.hints else ():
+            words = {word for word in set(_WORD.findall(reading)) if _checksum(word) in self.hints}
+            for word in _WORD.finditer(reading) if words else ():
+                if word[0] in words:
+                    start, reach = word.start(), 4 * _LONGEST_PHRASE
+                    before, rest = (
+                        skeleton(reading[max(0, start - reach) : start]),
+                        skeleton(reading[start : start + reach]),
+                    )
+                    for offset, length, check in self.hints[_checksum(word[0])]:
+                        phrase = before[len(before) - offset :] + rest[: length - offset]
+                        if _checksum(phrase) == check:
+                            yield phrase
+
+
+def _checksum(text: str) -> int:
+    return crc32(jsonio.utf8(text)) & 0xFFFF
+
+
+def _hint_for(text: str) -> tuple[str, bytes] | None:
+    """The phrase that a text is looked up by, and the hint that leads to it."""
+    phrase = skeleton(text)[:_LONGEST_PHRASE]
+    words = (word for word in _WORD.finditer(text) if word.end() <= _LONGEST_PHRASE)
+    if (word := max(words, key=lambda word: len(word[0]), default=None)) is None:
+        return None
+    return phrase, _HINT.pack(
+        _checksum(word[0]), len(skeleton(text[: word.start()])), len(phrase), _checksum(phrase)
+    )
+
+
+class Memories:
+    """Opens tenants' memories, and keeps what this process has read of the latest ones."""
+
+    def __init__(self, *, is_salted: bool = True) -> None:
+        """Without a salt, placeholders come from their places, so that snapshots have them too."""
+        self._logs: LRUCache[bytes, Log] = LRUCache(_TENANTS)
+        self._lock, self._salt_bytes = threading.Lock(), 16 if is_salted else 0
+
+    async def open(self, entries: Entries) -> "Memory":
+        """The memory as it is now. As a rule that takes one read."""
+        tenant, period = entries.digest(_HEAD), int(time.time() // (entries.seconds / 2))
+        with self._lock:
+            log = self._logs.get(tenant)
+        found = await entries.values([_HEAD, *(log.next_clues(1) if log else ())])
+        if _HEAD not in found:
+            made = jsonio.dump({"version": VERSION, "salt": os.urandom(self._salt_bytes).hex()})
+            await entries.keep({_HEAD: made}, b"")
+            found = {_HEAD: made, **await entries.values([_HEAD])}  # another worker may have been first
+        head = jsonio.parse(found[_HEAD])
+        if head["version"] > VERSION:
+            raise StoreError(f"The side store has a memory of version {head['version']}. Upgrade midline.")
+        if log is None or (log.salt, log.period) != (head["salt"].encode(), period):
+            log = Log(head["salt"].encode(), period)
+            found = await entries.values(log.next_clues(1))
+        memory = Memory(entries, log)
+        await memory.catch_up(found)
+        with self._lock:
+            self._logs[tenant] = log
+        return memory
+
+
+class Memory:
+    """A tenant's memory, for one request. The request brings it as `request.kept(Memory)`."""
+
+    def __init__(self, entries: Entries, log: Log) -> None:
+        self.entries, self.log = entries, log
+
+    async def catch_up(self, pages: Mapping[bytes, bytes]) -> None:
+        """Read the log to its end, given the answer to a first look at it."""
+        count = 1
+        while pages.keys() - {_HEAD}:
+            self.log.read(pages)
+            pages = await self.entries.values(self.log.next_clues(count))
+            count = min(4 * count, _PAGES_AT_ONCE)
+
+    async def recall(self, keys: Iterable[str]) -> dict[str, Remembered]:
+        """What is remembered under these placeholders and phrases."""
+        clues = {self._clue(key): key for key in keys} if self.log.version else {}
+        found = await self.entries.values(clues) if clues else {}
+        return {clues[clue]: _opened(entry) for clue, entry in found.items()}
+
+    def lacks(self, claim: Claim) -> bool:
+        """Whether this process has yet to store the value in this period."""
+        return (claim, "") not in self.log.written
+
+    async def remember(self, values: Sequence[Remembered]) -> None:
+        """Store each under its placeholder and, if it is searched for, under its phrase."""
+        entries: dict[bytes, bytes] = {}
+        written, hints = set(), set()
+        for value in values:
+            known, keys = value.known, {"": _NO_HINT}
+            if value.is_searched_for:
+                spellings = *known.spellings(), *relatives_of(known)
+                keys |= filter(None, (_hint_for(known.before + s + known.after) for s in spellings))
+            name = known.claim.placeholder
+            for phrase, hint in keys.items():
+                if (known.claim, phrase) not in self.log.written:
+                    # A placeholder is enough to have its value masked, unless that is an ordinary word.
+                    plain = value._replace(known=known._replace(before="", after=""))
+                    entries[self._clue(phrase or name)] = _sealed(value if phrase else plain)
+                    written.add((known.claim, phrase))
+                    hints.add(hint)
+        if entries:
+            await self.entries.keep(entries, b"")
+            await self._add_to_log(hints)
+            if len(self.log.written) > _MOST_WRITTEN:
+                self.log.written.clear()
+            self.log.written |= written
+
+    async def keep_list(self, values: Sequence[Known]) -> list[str]:
+        """Store the values of one conversation, and give the names of the pages that they are on.
+
+        Only a turn of that conversation has those names. Most pages stay as they are when a value is added.
+        """
+        starts = range(0, len(values), _LIST_PAGE)
+        pages = [jsonio.dump([*map(to_row, values[start : start + _LIST_PAGE])]) for start in starts]
+        named = {hmac.digest(self.log.salt, page, "sha256")[:16].hex(): page for page in pages}
+        if new := {name: page for name, page in named.items() if name not in self.log.written}:
+            await self.entries.keep({f"list {name}".encode(): page for name, page in new.items()}, b"")
+            self.log.written.update(new)
+        return list(named)
+
+    async def recall_list(self, names: Sequence[str]) -> list[Known]:
+        """The values on these pages."""
+        pages = self.log.pages
+        if missing := {f"list {name}".encode(): name for name in names if name not in pages}:
+            found = await self.entries.values(missing)
+            self.log.pages = pages = (
+                pages if len(pages) < _MOST_PAGES else {n: pages[n] for n in names if n in pages}
+            )
+            pages |= {missing[clue]: [*map(from_row, jsonio.parse(page))] for clue, page in found.items()}
+        return [known for name in names for known in pages.get(name, ())]
+
+    async def _add_to_log(self, hints: set[bytes]) -> None:
+        """The first writer of a page has it. Each writes its whole process's hints, so that few must wait."""
+        log = self.log
+        log.pending |= hints
+        for _ in range(_MOST_TRIES):
+            if hints <= log.current:
+                log.pending -= hints
+                return
+            page = b"".join((log.pending | hints) - log.current)
+            clue = log.clue(log.period, log.lengths[log.period])
+            await self.entries.keep({clue: page or _NO_HINT}, b"", lifetimes=_PERIODS / 2)
+            await self.catch_up(await self.entries.values([clue]))
+        raise StoreError("The side store did not take the hints of newly masked values.")
+
+    def _clue(self, key: str) -> bytes:
+        return b"value " + pbkdf2_hmac("sha256", jsonio.utf8(key), self.log.salt, _ROUNDS)
+
+
+def _sealed(value: Remembered) -> bytes:
+    source, files, hosts, meaning = value.origin
+    return jsonio.dump([to_row(value.known), source, files, sorted(hosts), meaning.reveal()])
+
+
+def _opened(entry: bytes) -> Remembered:
+    row, source, files, hosts, meaning = jsonio.parse(entry)
+    return Remembered(from_row(row), Origin(source, files, frozenset(hosts), Secret(meaning)))

@@ -1,0 +1,111 @@
+"""Reading a call's arguments: which are a file's content, a command, a value or prose. Each kind is a row."""
+
+import re
+from collections.abc import Iterator
+
+from midline.middlewares.redact.syntax.base import TEXT, Inner, Role, has_mark, is_mark
+from midline.middlewares.redact.syntax.data import Container, containers_in
+from midline.middlewares.redact.syntax.roles import (
+    reads_as_prose,
+    role_of_file,
+    syntax_of_language,
+    syntax_of_text,
+)
+from midline.toolkit import escape, label_of, words_of
+
+# A tool's kind is that of the first row that its name matches, as lower-case words with spaces between.
+_TOOLS = (
+    ("(?:pull|merge) requests?", "prose"),
+    ("grep|glob|ripgrep|(?:search|find) (?:in )?files?|files? search|search replace", "local search"),
+    ("browser|playwright|computer|puppeteer|fill|type|keys|https?|requests?|fetch|curl", "other"),
+    ("stdin", "shell"),
+    ("issues?|pr|comments?|review|gists?|tickets?|report|feedback|notion|wiki|blog|page|calendar", "prose"),
+    ("e?mail|gmail|draft|messages?|sms|slack|discord|chat|tweet|post|send|notify|publish|announce", "prose"),
+    ("reply|say|ask|tasks?|(?:sub)?agents?|delegate|handoff|transfer|translate", "prose"),
+    ("memory|remember|notes?|todos?|think|plan", "prose"),
+    ("(?:web)?search|google|bing|brave|tavily|perplexity|exa", "prose"),
+    ("sql(?:ite)?|postgres(?:ql)?|mysql|database|db|bigquery|snowflake", "sql"),
+    ("write|edit(?:or)?|replace|patch|append|save|files?", "file"),
+    ("power ?shell|pwsh", "powershell"),
+    ("bash|shell|terminal|sh|zsh|command", "shell"),
+    ("i?python|jupyter|code interpreter", "python"),
+    ("javascript|js|node|typescript", "javascript"),
+)
+_DIALECTS = (("sqlite|postgres", "standard sql"), ("mysql|mariadb", "mysql"))
+
+PATH_KEY = re.compile(r"(?i)(?:\w*_|absolute|relative|target|notebook|file)?(?:paths?|file(?:s|_?name)?)")
+"""The names of arguments that name a file."""
+_CONTENT_KEY = re.compile(r"(?i)(?:file_?|code_?)?(?:contents?|text|body|data|code|source|edit|lines?|value)")
+_EDIT_KEY = re.compile(
+    r"(?i)(?:old|new|insert|file)_?(?:str(?:ing)?|text|source|content)|replace(?:ment)?|search"
+)
+_PATCH_KEY = re.compile(r"(?i)(?:diff|patch)(?:_?text)?")
+_CODE_KEY = re.compile(r"(?i)code|source|input|script|expression|function|program|js|chars|query|q")
+_SIGNS_OF_CODE = (
+    (r"\b(?:const|let|var) \w+ ?=|\bawait tools\.|console\.log\(|require\(|\) ?=>", "javascript"),
+    (r"(?m)^\s*(?:import \w[\w., ]*$|from [\w.]+ import |def \w+\(|print\()", "python"),
+)
+
+
+def read_arguments(tool: str, arguments: str) -> Iterator[Inner]:
+    name = " ".join(words_of(tool))
+    kind = next((kind for names, kind in _TOOLS if re.search(rf"\b(?:{names})\b", name)), "other")
+    containers, others = containers_in(arguments)
+    yield from others
+    for container in containers:
+        if any(has_mark(text) for _, text in container.strings):
+            path, language = _argument(container, PATH_KEY), _argument(container, re.compile("lang(?:uage)?"))
+            for (key, text), usual in zip(container.strings, container.roles(TEXT), strict=True):
+                if has_mark(text):
+                    role = _role(kind, key, text, usual, path, language)
+                    if role.syntax == "sql":
+                        dialects = (dialect for names, dialect in _DIALECTS if re.search(names, tool.lower()))
+                        role = role._replace(syntax=next(dialects, "sql"))
+                    yield Inner(text, role, escape)
+
+
+def _role(kind: str, key: str, text: str, usual: Role, path: str | None, language: str | None) -> Role:
+    """The role of one argument. `usual` is the one that its key and text would have in any JSON."""
+    if kind == "prose":  # such a tool may still need a credential of its own
+        return TEXT if is_mark(text) and label_of(key[-80:]) else TEXT._replace(place="prose")
+    if usual.syntax == "patch" or _PATCH_KEY.fullmatch(key):
+        return Role("patch", None, path)
+    is_content = _CONTENT_KEY.fullmatch(key) and (kind == "file" or (path and key.startswith("content")))
+    if is_content or (_EDIT_KEY.fullmatch(key) and (path or kind == "file")):
+        return role_of_file(path, text, replaces=bool(is_content))
+    if usual.place == "prose":
+        return usual
+    if syntax := _syntax_of_code(kind, key, text, language):
+        return Role(syntax)
+    if usual.syntax == "shell" and kind == "powershell":
+        return Role("powershell")
+    if usual.syntax == "text" and kind != "local search" and reads_as_prose(text):
+        return usual._replace(place="prose")
+    return usual._replace(is_document=True) if _CONTENT_KEY.fullmatch(key) else usual
+
+
+def _syntax_of_code(kind: str, key: str, text: str, language: str | None) -> str | None:
+    """The language of an argument that is a program, by what the call says and else by its text."""
+    if not _CODE_KEY.fullmatch(key):
+        return None
+    if language:
+        return syntax_of_language(language) or "code"
+    if kind in ("sql", "powershell", "python", "javascript"):
+        return None if syntax_of_text(text) == "json" else kind
+    if key in ("query", "q") or is_mark(text):
+        return None
+    if syntax := next((syntax for signs, syntax in _SIGNS_OF_CODE if re.search(signs, text)), None):
+        return syntax
+    return "shell" if kind == "shell" else None if key in ("input", "script", "chars") else "code"
+
+
+def _argument(container: Container | None, keys: re.Pattern[str]) -> str | None:
+    """The nearest argument with such a key, in an object or in those around it."""
+    for _ in range(8):
+        if container is None:
+            break
+        for key, text in () if container.is_list else container.strings:
+            if keys.fullmatch(key):
+                return text
+        container = container.parent
+    return None

@@ -1,0 +1,308 @@
+"""Reading the strings and comments of source code, SQL and TOML. Each language is a row."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from midline.middlewares.redact.syntax.base import (
+    LITERAL,
+    MARK,
+    VALUE,
+    Escape,
+    Inner,
+    Role,
+    has_mark,
+    in_string,
+    is_mark,
+    marks_in,
+    never,
+    only_plain,
+    or_requoted,
+    quoted,
+    unless,
+)
+from midline.middlewares.redact.syntax.programs import roles_of_words
+from midline.middlewares.redact.syntax.roles import role_of, role_of_file
+from midline.toolkit import unescape
+
+Spell = Callable[[str], str | None]
+
+
+class String(NamedTuple):
+    """One way to write a string."""
+
+    opening: str
+    """A pattern."""
+    quote: str
+    """What closes it."""
+    escape: Escape
+    inside: str = r"\\."
+    """The pattern of what does not close it although it may hold the quote."""
+    has_lines: bool = False
+    expression: str = ""
+    """The pattern of code inside it."""
+
+    @property
+    def has_backslashes(self) -> bool:
+        return "\\\\." in self.inside
+
+
+class Language(NamedTuple):
+    comment: str
+    strings: Sequence[String]
+    whole_string: Spell
+    """How to write a value that stands in no string."""
+    skipped: str = "(?!)"
+    """The pattern of what may hold a quote and is neither."""
+
+
+def _doubling(quote: str) -> Spell:
+    return lambda value: value.replace(quote, quote * 2)
+
+
+def _in_sql(value: str) -> str | None:
+    """In MySQL a backslash would escape the quote after it, so no unknown dialect gets one there."""
+    return None if re.search(r"\\(?:'|\Z)", value) else value.replace("'", "''")
+
+
+def _in_mysql(value: str) -> str:
+    return value.replace("\\", "\\\\").replace("'", "''")
+
+
+def _in_hcl(value: str) -> str | None:
+    return _DOUBLE(re.sub(r"([$%])\{", r"\1\1{", value))
+
+
+def _in_php(value: str) -> str | None:
+    """Ruby and Perl are read as PHP is, and begin their own expressions with these."""
+    return None if re.search(r"#[{@]|@\w|\{\$", value) else in_string('"$')(value)
+
+
+def _in_powershell(value: str) -> str | None:
+    return re.sub('[`"$]', r"`\g<0>", value) if value.isascii() else None  # it also takes curly quotes
+
+
+def _in_f_string(escape: Escape) -> Escape:
+    return lambda value: escape(value.replace("{", "{{").replace("}", "}}"))
+
+
+def _python_strings() -> Iterator[String]:
+    for quote in '"""', "'''", '"', "'":
+        plain, raw = in_string(quote[0]), unless(rf"{quote[0]}|[\r\n]|\\\Z")
+        for prefix, escape in (
+            ("(?i:r[ft]|[ft]r)", _in_f_string(raw)),
+            ("(?i:[ft])", _in_f_string(plain)),
+            ("(?i:rb|br)", unless(r"[^\x00-\x7f]", raw)),
+            ("(?i:b)", unless(r"[^\x00-\x7f]", plain)),
+            ("(?i:r)", raw),
+            ("", plain),
+        ):
+            expression = r"\{\{|\{[^{}]*\}?" if "f" in prefix else ""
+            opening = rf"\b{prefix}{quote}" if prefix else quote
+            yield String(opening, quote, escape, has_lines=len(quote) == 3, expression=expression)
+
+
+def _sql(escape: Spell, inside: str = "''") -> Language:
+    return Language(
+        r"--[^\n]*|/\*.*?(?:\*/|\Z)",
+        [
+            String(r"\b[eE]'", "'", _in_mysql, r"''|\\.", has_lines=True),
+            String("'", "'", escape, inside, has_lines=True),
+            String('"', '"', unless(r"\\", _doubling('"')), '""', has_lines=True),
+        ],
+        quoted("'", escape),
+        skipped=r"\$(?P<tag>\w*)\$.*?(?:\$(?P=tag)\$|\Z)|`[^`]*`",
+    )
+
+
+_DOUBLE, _SINGLE, _NOTHING = in_string('"'), in_string("'"), "(?!)"
+_SLASHES = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
+_WITH_DOLLAR = r"\$\{(?:[^{}]|\{[^{}]*\})*+\}?"
+_ONLY_QUOTE = r"\\[\\']"
+
+LANGUAGES = {
+    "python": Language(r"#[^\n]*", [*_python_strings()], quoted('"', _DOUBLE)),
+    "javascript": Language(
+        _SLASHES,
+        [
+            String('"', '"', _DOUBLE),
+            String("'", "'", _SINGLE),
+            String(r"(?<=[\w$)])`", "`", only_plain, has_lines=True),  # its tag decides what it means
+            String("`", "`", in_string("`$"), rf"\\.|{_WITH_DOLLAR}", True, _WITH_DOLLAR),
+        ],
+        quoted('"', _DOUBLE),
+        skipped=r"(?<=[(,=:!&|?])[ ]?/(?![/*])(?:[^/\\\n\[]|\\.|\[[^\]\n]*\]){1,256}/",  # a pattern
+    ),
+    "c": Language(
+        _SLASHES,
+        [
+            String(r'(?:[@$]+|\b[rRsf]#*)"(?!"")', '"', only_plain),
+            String('"""', '"""', only_plain, has_lines=True),
+            String('"', '"', _DOUBLE),
+            String("`", "`", unless("[`\r]"), _NOTHING, has_lines=True),
+        ],
+        quoted('"', _DOUBLE),
+        skipped=r"'(?:\\.|[^'\\])'",
+    ),
+    "kotlin": Language(
+        _SLASHES,
+        [
+            String('"""', '"""', only_plain, has_lines=True),
+            String('"', '"', in_string('"$'), expression=_WITH_DOLLAR),
+            String("'", "'", unless(r"\$", _SINGLE)),
+        ],
+        quoted('"', in_string('"$')),
+    ),
+    "php": Language(
+        rf"#[^\n]*|{_SLASHES}",
+        [
+            String('"', '"', _in_php, has_lines=True, expression=r"(?:#\{|\{\$)[^{}]*\}?"),
+            String("'", "'", unless("[\r\n\t]", _SINGLE), _ONLY_QUOTE, has_lines=True),
+        ],
+        quoted('"', _in_php),
+        skipped="`[^`]*`",
+    ),
+    "hcl": Language(
+        rf"#[^\n]*|{_SLASHES}",
+        [String('"', '"', _in_hcl, rf"\\.|{_WITH_DOLLAR}", expression=_WITH_DOLLAR)],
+        quoted('"', _in_hcl),
+        skipped=r"<<-?(?P<tag>\w+)\n.*?(?:\n\s*(?P=tag)\b|\Z)",
+    ),
+    "powershell": Language(
+        r"#[^\n]*",
+        [
+            String('"', '"', _in_powershell, '`.|""', has_lines=True, expression=r"\$\([^)]*\)?"),
+            String("'", "'", unless(r"[^\x00-\x7f]", _doubling("'")), "''", has_lines=True),
+        ],
+        quoted('"', _in_powershell),
+    ),
+    "toml": Language(
+        r"#[^\n]*",
+        [
+            String('"""', '"""', _DOUBLE, has_lines=True),
+            String(
+                "'''", "'''", unless(r"''|\A['\n]|'\Z|[\x00-\x08\x0b-\x1f\x7f]"), _NOTHING, has_lines=True
+            ),
+            String('"', '"', _DOUBLE),
+            String("'", "'", unless(r"['\x00-\x1f\x7f]"), _NOTHING),
+        ],
+        quoted('"', _DOUBLE),
+    ),
+    "sql": _sql(_in_sql),
+    "standard sql": _sql(_doubling("'")),
+    "mysql": _sql(_in_mysql, r"''|\\."),
+    # What all of the above have in common
+    "code": Language(
+        _NOTHING,
+        [String(quote, quote, unless(r"[$#@{%]", in_string(quote))) for quote in "\"'"],
+        lambda value: None,
+    ),
+}
+
+_NAME_BEFORE = re.compile(r"""(\w+)["']?\s*(?:=>|:=|[(=:])\s*\Z""")
+_TAKES_A_VALUE = re.compile(r"(?i)(?:[=:(\[,>]|\s-[a-z]+\s|\b(?:return|select|password|by|like)\b)\s*\Z")
+_ENDS_A_VALUE = re.compile(r"\s*(?:[,;)\]}#\n]|//|--|\Z)|\s+[A-Za-z]")
+_FORMATTED = re.compile(r"\s*(?:(?P<percent>%)|\.format\()")
+_WRITES_FILE = re.compile(
+    r"""(?:open\(\s*["']([^"'\n]+)["'],\s*(?:mode=)?["'][wax]|Path\(["']([^"'\n]+)["']\)\.write_"""
+    r"""|(?:write|append)File(?:Sync)?\(\s*["'`]([^"'`\n]+))"""
+)
+_COMMA = re.compile(r"\s*,\s*\[?\s*")
+_IN_COMMENT = unless(r"[^ -~]|\*/|\\u|\?>|\\\Z")
+_NEARBY = 120
+
+
+class _Literal(NamedTuple):
+    form: String
+    start: int
+    end: int
+    body: str
+
+    @property
+    def text(self) -> str:
+        is_raw = not self.form.has_backslashes or "(?i:r" in self.form.opening
+        if is_raw:
+            return self.body.replace(self.form.quote * 2, self.form.quote)
+        return unescape(re.sub(r"\\(\\)|\\([`$])", lambda found: found[2] or found[0], self.body))
+
+
+@cache
+def _scanner(name: str) -> re.Pattern[str]:
+    """Matches a comment, what is skipped, a mark by itself, or a string with its body in `s0`, `s1`..."""
+    language = LANGUAGES[name]
+    options = [f"(?P<comment>{language.comment})", f"(?P<skipped>{language.skipped})"]
+    for number, form in enumerate(language.strings):
+        other = f"(?!{form.quote})" + ("." if form.has_lines else r"[^\n]")
+        options.append(f"{form.opening}(?P<s{number}>(?:{form.inside}|{other})*+)(?:{form.quote})?")
+    return re.compile("|".join([*options, f"(?P<bare>{MARK.pattern})"]), re.DOTALL)
+
+
+def read_code(name: str, text: str) -> Iterator[Inner]:
+    """Read `text` in the language `name`."""
+    language = LANGUAGES[name]
+    lists: list[list[_Literal]] = []
+    for found in _scanner(name).finditer(text):
+        group = found.lastgroup or ""
+        if group[1:].isdigit():
+            literal = _Literal(language.strings[int(group[1:])], *found.span(), found[group])
+            if not (lists and _COMMA.fullmatch(text, lists[-1][-1].end, literal.start)):
+                lists.append([])
+            lists[-1].append(literal)
+        elif group == "comment" and has_mark(found[0]):
+            yield Inner(found[0], LITERAL, _IN_COMMENT)
+        elif group == "bare":
+            yield Inner(found[0], LITERAL, _outside_strings(language, text, *found.span()))
+
+    written = next((found[found.lastindex or 0] for found in _WRITES_FILE.finditer(text)), None)
+    for literals in lists:
+        if any(has_mark(literal.body) for literal in literals):
+            texts = [literal.text for literal in literals]
+            roles = roles_of_words(texts)  # strings with commas between them may be a command
+            roles[0] = _role_of_first(name, text, literals[0], texts[0])
+            for literal, inner, role in zip(literals, texts, roles, strict=True):
+                if has_mark(inner):
+                    if written and role.place is None and role.syntax not in ("shell", "patch"):
+                        role = (
+                            role_of_file(written, inner, replaces=True)
+                            if "\n" in inner
+                            else role._replace(file=written)
+                        )
+                    yield Inner(inner, role, _escapes(language, text, literal))
+
+
+def _role_of_first(language: str, text: str, literal: _Literal, inner: str) -> Role:
+    named = _NAME_BEFORE.search(text, max(0, literal.start - _NEARBY), literal.start)
+    name = named[1] if named else ""
+    if name in ("eval", "Function", "compile") or (name, language) == ("exec", "python"):
+        return Role(language)
+    role = role_of(name, inner)
+    return VALUE if "sql" in language and role.place else role
+
+
+def _escapes(language: Language, text: str, literal: _Literal) -> dict[int, Escape]:
+    form = literal.form
+    escape = form.escape
+    if formatted := _FORMATTED.match(text, literal.end):
+        escape = _with_percent(escape) if formatted["percent"] else _in_f_string(escape)
+    elif is_mark(literal.body) and literal.end - literal.start == len(literal.body) + 2:
+        escape = or_requoted(escape, form.quote, language.whole_string)
+    escapes = dict.fromkeys(marks_in(literal.body), escape)
+    for code in re.findall(form.expression, literal.body) if form.expression else ():
+        escapes |= dict.fromkeys(marks_in(code), never)
+    return escapes
+
+
+def _with_percent(escape: Escape) -> Escape:
+    return lambda value: escape(value.replace("%", "%%"))
+
+
+def _outside_strings(language: Language, text: str, start: int, end: int) -> Escape:
+    """A value that stands where an expression does becomes a string."""
+    rest_of_line = text[end : end + _NEARBY].partition("\n")[0]
+    if any(rest_of_line.count(quote) % 2 for quote in "\"'`"):  # an edit that begins inside a string
+        return only_plain
+    is_expression = _TAKES_A_VALUE.search(text, max(0, start - _NEARBY), start) and _ENDS_A_VALUE.match(
+        text, end
+    )
+    return language.whole_string if is_expression else never

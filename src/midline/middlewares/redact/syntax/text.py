@@ -1,0 +1,186 @@
+"""Reading text with little syntax of its own: values, URLs, plain text, patches and a reply's Markdown."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from urllib.parse import quote
+
+from midline.middlewares.redact.syntax.base import (
+    LITERAL,
+    MARK,
+    TEXT,
+    VALUE,
+    Escape,
+    Inner,
+    Role,
+    as_it_is,
+    has_mark,
+    marked_lines,
+    marks_in,
+    never,
+    only_plain,
+    unless,
+)
+from midline.middlewares.redact.syntax.roles import (
+    role_of_file,
+    syntax_of_file,
+    syntax_of_language,
+    syntax_of_text,
+)
+from midline.toolkit import STRING_BODY, escape, unescape
+
+URL = Role("url")
+"""The role of a mark that stands in a URL or a form, where it is percent-encoded."""
+
+_NEARBY = 2048
+_URL_BEFORE = re.compile(
+    r"""://(?P<authority>[^\s/?#"'<>`]*)(?P<path>/[^\s?#"'<>`]*)?(?P<query>[?#][^\s"'<>`]*)?\Z"""
+)
+_USER_AFTER = re.compile(r"""[^\s/?#"'<>`]*@""")
+_QUERY_BEFORE = re.compile(r"(?:/[\w.-]*\?|\A\?|=[^\s&=]*&)[\w.%\[\]-]+=\Z")
+_QUERY_AFTER = re.compile(r"&[\w.%\[\]-]+=")
+_AMONG_FIELDS = re.compile(r"=[^;=\n]*; ?[\w ]+=\Z")  # of a connection string
+
+
+def read_value(text: str, *, is_form: bool = False) -> Iterator[Inner]:
+    """Text that is taken as it is, but for any URL or query in it."""
+    for found in MARK.finditer(text):
+        before, end = text[max(0, found.start() - _NEARBY) : found.start()], found.end()
+        word = before[max(before.rfind(" "), before.rfind("\n")) + 1 :]
+        url = _URL_BEFORE.search(word) if "://" in word else None
+        if url and not (url["path"] or url["query"] or _USER_AFTER.match(text, end, end + _NEARBY)):
+            yield Inner(
+                found[0], LITERAL, unless(r"""[\s"'<>`\\]""")
+            )  # a host, or a token that begins with one
+        elif url:
+            yield Inner(found[0], URL, partial(_encoded, "" if url["query"] or not url["path"] else "/:"))
+        elif word.endswith("=") and (
+            is_form or _QUERY_BEFORE.search(word[-200:]) or _QUERY_AFTER.match(text, end)
+        ):
+            yield Inner(found[0], URL, partial(_encoded, ""))
+        else:
+            is_field = _AMONG_FIELDS.search(before[-200:]) or re.match(r";\w+=", text[end : end + 40])
+            yield Inner(found[0], LITERAL, unless(";") if is_field else as_it_is)
+
+
+def _encoded(safe: str, value: str) -> str:
+    return quote(value, safe=safe, errors="replace")
+
+
+def read_form(text: str) -> Iterator[Inner]:
+    """The body that curl posts: JSON, or the fields of a form."""
+    if syntax_of_text(text) == "json":
+        return iter([Inner(text, Role("json"), as_it_is)])
+    return read_value(text, is_form=re.match(r"[\w.%\[\]=-]+=", text) is not None)
+
+
+_QUOTE = re.compile("[\"']")
+_BODY = {quote: re.compile(body) for quote, body in STRING_BODY.items()}
+# What stands before a string of JSON, or of Python's repr, read backwards. In `name="` the rules are unknown.
+_OPENS = {
+    '"': re.compile(r"""\s*+(?:[\[{]|:\s*+"|,\s*+["\]}\del])|[ \t\d:|→+-]*+\Z"""),
+    "'": re.compile(r"""b?\s*+(?:[\[{]|:\s*+'|,\s*+')"""),
+}
+
+
+def read_text(text: str) -> Iterator[Inner]:
+    """Text of no known syntax. Where it has the look of JSON or of Python's `repr`, its strings are read."""
+    for line in marked_lines(text):
+        position = 0
+        while opening := _QUOTE.search(line, position):
+            sign, position = opening[0], opening.end()
+            if _OPENS[sign].match(line[max(0, position - 128) : position - 1][::-1]):
+                body = _BODY[sign].match(line, position)
+                assert body is not None
+                position = body.end() + 1
+                if has_mark(body[0]):
+                    yield Inner(unescape(body[0]), TEXT, partial(escape, quote=sign))
+        yield from read_value(line)
+
+
+def read_sed_replacement(text: str) -> Iterator[Inner]:
+    """What sed writes into a file. Only `NAME=` shows how the file would read a value."""
+    if re.match(r"(?:export )?[A-Z_][A-Z\d_]*=", text):
+        yield Inner(text, Role("env"), as_it_is)
+    else:
+        yield Inner(text, VALUE, unless(r"[^\w.+/=!@%^*:,-]"))
+
+
+def read_unsure(text: str) -> Iterator[Inner]:
+    """Code in a language that is not known here."""
+    yield Inner(text, LITERAL, only_plain)
+
+
+def read_forbidden(text: str) -> Iterator[Inner]:
+    yield Inner(text, LITERAL, never)
+
+
+_FILE_HEADER = re.compile(r"\*\*\* (?:Add File|Update File|Move to): (.+)|\+\+\+ (?:b/)?([^\t]+)")
+
+
+def read_patch(text: str, path: str | None = None) -> Iterator[Inner]:
+    """A unified diff, or a patch in Codex's form. `path` is the file of a patch that names none."""
+    files: list[tuple[str | None, list[str]]] = [(path, [])]
+    for line in text.split("\n"):
+        if header := _FILE_HEADER.match(line):
+            files.append(((header[1] or header[2]).strip(), []))
+        else:
+            files[-1][1].append(line)
+    for path, lines in files:
+        is_new = not any(line.startswith(("-", " ", "@")) for line in lines)
+        for signs in "+ ", "-", "@":  # each side is read by itself
+            side = [line for line in lines if line[:1] in signs]
+            escapes: dict[int, Escape] = {
+                number: partial(_on_each_line, line[0]) for line in side for number in marks_in(line)
+            }
+            if escapes:
+                content = "\n".join(line[1:] for line in side)
+                yield Inner(content, role_of_file(path, content, replaces=is_new), escapes)
+
+
+def _on_each_line(sign: str, value: str) -> str:
+    return value.replace("\n", "\n" + sign)
+
+
+_FENCE = re.compile(
+    r"(?ms)^[ \t]*(?P<fence>`{3,}|~{3,})[ \t]*(?P<language>[\w+-]*)[^\n`]*(?:\n|\Z)"
+    r"(?P<code>.*?)(?:(?P<closed>^[ \t]*(?P=fence)[`~]*[ \t\r]*\n)|\Z)"
+)
+_INLINE_CODE = re.compile(r"`([^`\n]+)`?")
+_FILE_ABOVE = re.compile(r"(?:\A|\n)[#*` ]*([\w./-]*\.\w+)[*`:]*\s*\Z")
+
+
+def read_reply(text: str) -> Iterator[Inner]:
+    """A reply's text, whose code is there to be copied and run."""
+    position = 0
+    for block in _FENCE.finditer(text):
+        prose, code, position = text[position : block.start()], block["code"], block.end()
+        yield from _read_prose(prose)
+        if has_mark(code):
+            above = _FILE_ABOVE.search(prose[-256:])
+            path = above[1] if above else None
+            syntax = (path and syntax_of_file(path)) or syntax_of_language(block["language"])
+            yield Inner(code, Role(syntax or syntax_of_text(code) or "text", None, path, True), as_it_is)
+    yield from _read_prose(text[position:])
+
+
+def _read_prose(text: str) -> Iterator[Inner]:
+    if has_mark(text):
+        for line in marked_lines(text):
+            if not line.lstrip().startswith(("{", "[", '"')):
+                commands = (code for code in _INLINE_CODE.findall(line) if syntax_of_text(code) == "shell")
+                yield from (Inner(code, Role("shell"), as_it_is) for code in commands)
+        yield Inner(text, TEXT, as_it_is)
+
+
+def settled_length(text: str) -> int:
+    """How much of an unfinished reply is read the same way whatever follows.
+
+    That is up to a code block that is still open, a last line with code in it, or else the last word.
+    """
+    if blocks := [block for block in _FENCE.finditer(text) if not block["closed"]]:
+        return blocks[0].start()
+    line_start = text.rfind("\n") + 1
+    if "`" in text[line_start:]:
+        return line_start
+    return len(text) - len(re.split(r"\s", text[::-1], maxsplit=1)[0])

@@ -1,4 +1,4 @@
+from midline.middlewares.redact.destination import Destination
 from midline.middlewares.redact.middleware import Redact
-from midline.middlewares.redact.rule import Destination
 
 __all__ = ["Destination", "Redact"]

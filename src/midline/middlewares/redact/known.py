@@ -156,7 +156,7 @@ def _encodings(data: bytes) -> Iterator[str]:
     patterns = [data.hex(), data.hex().upper()]
     for shift, skipped in enumerate((0, 2, 3)):
         encoded = b64encode(bytes(shift) + data).decode()[skipped : (shift + len(data)) * 4 // 3]
-        patterns += encoded, encoded.translate(str.maketrans("+/", "-_"))
+        patterns += encoded, encoded.replace("+", "-").replace("/", "_")
     return (pattern for pattern in dict.fromkeys(patterns) if len(pattern) > _SHORTEST)
 
 

@@ -23,8 +23,8 @@ from zlib import crc32
 from cachetools import LRUCache
 
 from midline.errors import StoreError
+from midline.middlewares.redact.destination import Origin
 from midline.middlewares.redact.known import Known, from_row, relatives_of, skeleton, to_row
-from midline.middlewares.redact.origins import Origin
 from midline.middlewares.redact.records import Claim
 from midline.toolkit import Secret, jsonio, readings
 

@@ -1,21 +1,24 @@
 """The `Redact` middleware, which ties masking, the memory and putting back together."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from midline.ir import AnyEvent, Assistant, ReplyDetails, Request, StreamEnd
 from midline.middlewares.redact import reused
+from midline.middlewares.redact.destination import Destination, RuleOptions
 from midline.middlewares.redact.memory import Memory
 from midline.middlewares.redact.policy import Action, Policy
 from midline.middlewares.redact.recollection import RECORD, recollect
 from midline.middlewares.redact.redaction import Redaction
-from midline.middlewares.redact.restore import Restorer
-from midline.middlewares.redact.rule import Destination, Rule
-from midline.middlewares.redact.streams import StreamRestorer
-from midline.middlewares.redact.values import Values
 from midline.pipeline import CallNext, Middleware
 from midline.toolkit import Detector, Finding, Json, hides_locals
+
+if TYPE_CHECKING:
+    from midline.middlewares.redact.restore import Restorer
+    from midline.middlewares.redact.streams import StreamRestorer
 
 T = TypeVar("T")
 
@@ -73,7 +76,7 @@ class Redact(Middleware):
         self._policy = Policy(
             key, literals or (), patterns or {}, detectors or {}, actions or {}, ignore or ()
         )
-        self._rule = Rule(hosts or (), restore_to, restore)
+        self._options = RuleOptions(hosts or (), restore_to, restore)
 
     def find(self, text: str) -> Sequence[Finding]:
         """What it would take out of `text` alone. A middleware that cuts text must not split one of these."""
@@ -106,9 +109,14 @@ class Redact(Middleware):
         )
         if redacted is None:
             return request.keep(self, _Attempt(None, None, record)) if record else request
+        # These bring in the readers of all syntaxes, which a program with no secrets need not load.
+        from midline.middlewares.redact.restore import Restorer
+        from midline.middlewares.redact.streams import StreamRestorer
+        from midline.middlewares.redact.values import Values
+
         values = Values(self._policy, redacted, memory)
         await values.remember_masked()
-        restorer = Restorer(self._rule, redacted, values)
+        restorer = Restorer(self._options, redacted, values)
         return redacted.request.keep(self, _Attempt(restorer, StreamRestorer(restorer), record))
 
     def is_idle(self, request: Request) -> bool:

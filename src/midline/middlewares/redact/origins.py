@@ -2,29 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from midline.ir import Ambient, Assistant, File, Message, Request, System, Text, ToolResult, User, per_message
+from midline.ir import Ambient, Assistant, File, Message, System, Text, ToolResult, User, per_message
+from midline.middlewares.redact.destination import Origin, Source
 from midline.middlewares.redact.files import files_holding
 from midline.middlewares.redact.hosts import hosts_set_in
 from midline.middlewares.redact.meaning import meaning_of
-from midline.middlewares.redact.survey import PUT_BACK, Sighting, Survey, call_of
+from midline.middlewares.redact.redaction import Surveys
+from midline.middlewares.redact.survey import PUT_BACK, Survey, call_of
 from midline.toolkit import Finding, Secret, readings
 
-Source = Literal["user", "system", "tool"]
-"""Who showed a value to the model. `system` is the app: its prompt, ambient context, tools and middleware."""
-
 _MOST_PLACES = 16  # that are looked at for the files of one value
-
-
-class Origin(NamedTuple):
-    source: Source
-    files: Sequence[str]
-    """Those that it was read from."""
-    hosts: frozenset[str]
-    """Those named in its message, in the call that gave that, and in the user's and the system's text."""
-    meaning: Secret
-    """The value without the quoting that it had there."""
 
 
 class _Place(NamedTuple):
@@ -37,16 +26,9 @@ class _Place(NamedTuple):
 class Origins:
     """The origins of one request's values. They are worked out only when they are asked for."""
 
-    def __init__(
-        self,
-        request: Request,
-        originals: Sequence[Sighting],
-        current: Sequence[Sighting],
-        elsewhere: Sequence[Survey],
-    ) -> None:
-        """`elsewhere` are the surveys of what is no message, such as the tools."""
+    def __init__(self, surveys: Surveys) -> None:
+        request, self._originals, self._current, self._elsewhere = surveys
         self._original_messages, self._messages = request.original_messages, request.messages
-        self._originals, self._current, self._elsewhere = originals, current, elsewhere
 
     def of_labelled(self, value: str) -> Origin | None:
         """The origin of a value that some text of this request gives away."""

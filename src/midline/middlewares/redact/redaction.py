@@ -22,7 +22,6 @@ from midline.ir import (
 from midline.middlewares.redact import fields
 from midline.middlewares.redact.known import Known
 from midline.middlewares.redact.mask import Masker, Taken
-from midline.middlewares.redact.origins import Origins
 from midline.middlewares.redact.policy import Policy
 from midline.middlewares.redact.recollection import Recollection
 from midline.middlewares.redact.records import Claim, returns_to_author
@@ -38,6 +37,18 @@ from midline.middlewares.redact.vault import Vault
 from midline.toolkit import FrozenJson, strings_seen_by
 
 
+class Surveys(NamedTuple):
+    """A request before it was masked, with all that gives a value away in it."""
+
+    request: Request
+    originals: Sequence[Sighting]
+    """In the caller's own messages."""
+    current: Sequence[Sighting]
+    """In the messages as the middlewares have left them."""
+    elsewhere: Sequence[Survey]
+    """In what is no message, such as the tools."""
+
+
 class Redacted(NamedTuple):
     """A request with its values masked, and all that it takes to put them back."""
 
@@ -45,7 +56,7 @@ class Redacted(NamedTuple):
     vault: Vault
     taken: Sequence[tuple[int | None, Taken]]
     """What was taken out of each message, by its position, and out of the other fields."""
-    origins: Origins
+    surveys: Surveys
     fleeting: Sequence[Claim]
     """Known values that the next request may not give away."""
 
@@ -111,8 +122,8 @@ class Redaction:
             notes=(*request.notes, *notes),
             context=request.context.replace(secrets=tuple(secrets)),
         )
-        origins = Origins(self._request, originals, current, list(filter(None, (in_tools, in_body))))
-        return Redacted(request, vault, taken, origins, self._fleeting(vault, originals, current, in_body))
+        surveys = Surveys(self._request, originals, current, list(filter(None, (in_tools, in_body))))
+        return Redacted(request, vault, taken, surveys, self._fleeting(vault, originals, current, in_body))
 
     def _fleeting(
         self, vault: Vault, originals: Sequence[Sighting], current: Sequence[Sighting], in_body: Survey | None

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from midline.errors import SensitiveData
 from midline.ir import Assistant, Citation, Native, Note, Reasoning, Text, ToolCall, TurnPart
+from midline.middlewares.redact.destination import RuleOptions
 from midline.middlewares.redact.files import is_among_files
 from midline.middlewares.redact.miscopies import is_miscopied, may_be_miscopied, was_sent
 from midline.middlewares.redact.records import content_of, restored_row, with_content, with_masked
 from midline.middlewares.redact.redaction import Redacted
-from midline.middlewares.redact.rule import Rule, Written
+from midline.middlewares.redact.rule import Written, objection
 from midline.middlewares.redact.spelling import Spelled, Spellings
 from midline.middlewares.redact.syntax import Landing, landings_in, landings_in_call
 from midline.middlewares.redact.syntax.base import Role
@@ -58,8 +59,8 @@ def edited(text: str, edits: Sequence[Edit], start: int = 0) -> str:
 class Restorer:
     """Puts values back into the reply to one attempt."""
 
-    def __init__(self, rule: Rule, redacted: Redacted, values: Values) -> None:
-        self._rule, self._redacted, self._values = rule, redacted, values
+    def __init__(self, options: RuleOptions, redacted: Redacted, values: Values) -> None:
+        self._options, self._redacted, self._values = options, redacted, values
 
     @cached_property
     def _spellings(self) -> Spellings:
@@ -120,7 +121,7 @@ class Restorer:
             for match, landing in zip(matches, landings, strict=True)
             if (value := values[match[0]])
         ]
-        if tool is not None and not self._rule.is_replaced:
+        if tool is not None and self._options.function is None:
             uses = list(_sparing_own_files(uses, tool))
         put_back = [(use, use.outcome) for use in uses if isinstance(use.outcome, Spelled)]
         await self._values.remember_restored((use.value, use.landing, to.text) for use, to in put_back)
@@ -136,7 +137,7 @@ class Restorer:
             landing.place == "reply" and not value.is_here
         ):  # it may be pasted from another user's conversation
             return "its value is not in this conversation"
-        if why := self._rule.objection(claim, value.origin, landing, written):
+        if why := objection(self._options, claim, value.origin, landing, written):
             return why
         spelled = self._spellings.spell(claim.placeholder, value.origin, landing)
         return spelled or "its value cannot be safely quoted there"

@@ -10,9 +10,9 @@ from itertools import takewhile
 from operator import eq
 from typing import NamedTuple
 
+from midline.middlewares.redact.destination import Origin
 from midline.middlewares.redact.files import is_among_files
 from midline.middlewares.redact.mask import MaskedText
-from midline.middlewares.redact.origins import Origin
 from midline.middlewares.redact.syntax import Landing, Level, landings_in
 from midline.middlewares.redact.syntax.base import TEXT, Requoted
 from midline.middlewares.redact.syntax.roles import syntax_of_file

@@ -21,7 +21,6 @@ _BEGINNINGS = "|".join(PREFIX[:length] for length in range(1, len(PREFIX)))
 _QUOTES = r"""[\\"']{0,32}"""  # a value may take the place of the quotes around its placeholder too
 _UNFINISHED = re.compile(rf"{_QUOTES}(?:{PREFIX}[A-Z0-9_]{{0,44}}[0-9a-f]{{0,11}}|{_BEGINNINGS})?\Z")
 _FIRST = re.compile(_QUOTES + PLACEHOLDER.pattern)
-_MAY_BE_UNFINISHED = re.compile(r"""[\\"'R]""")
 _LONGEST_UNFINISHED = 100
 _MOST_READINGS = 64  # of each character, on average. Past that it holds on for longer, which keeps it linear
 
@@ -66,7 +65,7 @@ class StreamRestorer:
     def _delta(self, delta: Delta) -> Delta | Passed:
         part = self._parts.get(delta.index) or self._parts.setdefault(delta.index, _Part())
         part.last, part.length = delta, part.length + len(delta.text)
-        if not part.held and not _MAY_BE_UNFINISHED.search(delta.text):
+        if not part.held and PREFIX[0] not in delta.text and not delta.text.endswith(("\\", '"', "'")):
             part.passed.append(delta.text)
             return delta
         part.held.append(delta.text)

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
+from midline.middlewares.redact.destination import Origin
 from midline.middlewares.redact.known import Known, skeleton
 from midline.middlewares.redact.memory import Memory, Remembered
-from midline.middlewares.redact.origins import Origin
+from midline.middlewares.redact.origins import Origins
 from midline.middlewares.redact.policy import Policy, is_hard_to_guess
 from midline.middlewares.redact.records import Claim
 from midline.middlewares.redact.redaction import Redacted
@@ -33,6 +34,7 @@ class Values:
 
     def __init__(self, policy: Policy, redacted: Redacted, memory: Memory | None) -> None:
         self._policy, self._redacted, self._memory = policy, redacted, memory
+        self._origins = Origins(redacted.surveys)
         self._resolved: dict[str, Value | None] = {}
 
     @cached_property
@@ -67,12 +69,12 @@ class Values:
 
     def _labelled(self, placeholder: str) -> Value | None:
         known = self._known(placeholder)
-        origin = known and self._redacted.origins.of_labelled(known.claim.value.reveal())
+        origin = known and self._origins.of_labelled(known.claim.value.reveal())
         return Value(known, origin, True) if known and origin else None
 
     def _unlabelled(self, known: Known) -> Value:
         _, position = self.sent.get(known.claim.placeholder, (None, None))
-        origin = self._redacted.origins.of_unlabelled(known.claim.value.reveal(), position)
+        origin = self._origins.of_unlabelled(known.claim.value.reveal(), position)
         return Value(known, origin, known.claim.placeholder in self.sent)
 
     async def remember_masked(self) -> None:

@@ -12,13 +12,13 @@ from functools import partial
 from itertools import count
 from typing import NamedTuple
 
+from midline.middlewares.redact.destination import Place
 from midline.middlewares.redact.syntax import code, data, shell, text
 from midline.middlewares.redact.syntax.arguments import read_arguments
 from midline.middlewares.redact.syntax.base import (
     MARK,
     Escape,
     Inner,
-    Place,
     Reader,
     Role,
     mark,

@@ -3,15 +3,14 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
+
+from midline.middlewares.redact.destination import Place
 
 # A mark is a plain word, so it survives all unescaping. It is random, so that no text can forge one.
 _STEM = "Z" + os.urandom(8).hex().translate(str.maketrans("0123456789", "ghijklmnop"))
 MARK = re.compile(rf"{_STEM}(\d{{7}})Z")
 _PLAIN = re.compile(r"(?a)[\w.+/=-]+")
-
-Place = Literal["file", "command", "prose", "reply"]
-"""The kinds of place where a model can write a placeholder."""
 
 
 class Requoted(NamedTuple):

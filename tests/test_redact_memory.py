@@ -91,6 +91,13 @@ def test_the_store_grows_little_faster_than_the_number_of_values(tmp_path):
     assert size_after(64) < 6 * size_after(16)
 
 
+def test_a_log_with_many_values_and_many_hosts_takes_little_room(tmp_path):
+    lines = (f"web-{number}.acme.com DB_PASSWORD={PASSWORD}-{number}" for number in range(1000))
+    turn(client_on(FakeProvider(), store=tmp_path / "side.db"), [user("\n".join(lines))])
+    with closing(sqlite3.connect(tmp_path / "side.db")) as database:
+        assert database.execute("SELECT sum(length(value)) FROM side").fetchone()[0] < 2000 * 1000
+
+
 def test_a_value_stays_masked_in_a_reply_that_the_app_has_edited():
     app = App()
     first = app.talk(user(LABELLED))

@@ -231,3 +231,11 @@ def test_a_turn_that_the_first_release_restored_values_into_still_replays():
         1,
         ("secret", "private_key"),
     )
+
+
+def test_a_turn_with_a_quoted_value_in_an_archive_of_version_2_replays():
+    history = midline.loads((Path(__file__).parent / "samples/archive-v2-restored.json").read_text())
+    pipeline, fake = faked()
+    assert set(codes(pipeline.call(Request(CLAUDE, history)))) == {"secret.redacted"}
+    assert (fake.exchanges[0].reasoning_kept, b"Kq7x" in fake.exchanges[0].content) == (1, False)
+    assert arguments(history[1]) == {"command": "login 'Kq7x$9 Zr4'"}

@@ -20,8 +20,8 @@ class Origin(NamedTuple):
     source: Source
     files: Sequence[str]
     """Those that it was read from."""
-    hosts: frozenset[str]
-    """Those named in its message, in the call that gave that, and in the user's and the system's text."""
+    hosts: Sequence[str]
+    """Those named around it, in the call that gave it, and in the user's and the system's text."""
     meaning: Secret
     """The value without the quoting that it had there."""
 

@@ -1,7 +1,9 @@
 """The files that a call names, the one that a value was read from, and which ones are documents."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable
+from operator import itemgetter
 
 from midline.middlewares.redact.syntax.arguments import PATH_KEY
 from midline.middlewares.redact.syntax.data import containers_in
@@ -27,7 +29,7 @@ _HEADING = re.compile(
     | ^(?:File:|Contents?\ (?:of|from))\ @?({_PATH}) | Read\ tool.{{0,40}}"file_path":\ ?"({_PATH})"
     """
 )
-_REACH = 2**16
+_MOST_FILES, _LONGEST_LINE = 32, 2**12
 
 
 def is_a_document(path: str) -> bool:
@@ -62,16 +64,22 @@ def files_in(arguments: str) -> list[str]:
     return named or list(dict.fromkeys(filter(_is_a_file, _WORD.findall(readings(arguments)[-1]))))
 
 
-def files_holding(text: str, position: int, arguments: str | None) -> list[str]:
-    """The files that the text at `position` may be from. `arguments` are those of the call that gave it."""
-    named = files_in(arguments) if arguments else []
-    prefix = _GREP_PREFIX.match(text, text.rfind("\n", 0, position) + 1, position)
-    if prefix and _is_a_file(prefix[1]):
-        return [prefix[1]]
-    headings = [
-        found[found.lastindex or 0] for found in _HEADING.finditer(text, max(0, position - _REACH), position)
-    ]
-    if headings and _is_a_file(headings[-1]):
-        return headings[-1:]
-    # After `cat .env .env.example`, the value is far more likely to be from the first.
-    return [path for path in named if not is_a_document(path)] or named
+class FilesOfText:
+    """Tells which files the parts of a text are from. `arguments` are those of the call that gave it."""
+
+    def __init__(self, text: str, arguments: str | None) -> None:
+        self._text = text
+        headings = ((found.end(), found[found.lastindex or 0]) for found in _HEADING.finditer(text))
+        self._headings = [(end, path) for end, path in headings if _is_a_file(path)]
+        named = files_in(arguments)[:_MOST_FILES] if arguments else []
+        # After `cat .env .env.example`, a value is far more likely to be from the first.
+        self._named = [path for path in named if not is_a_document(path)] or named
+
+    def at(self, position: int) -> list[str]:
+        """The files that the text at `position` may be from."""
+        line_start = self._text.rfind("\n", max(0, position - _LONGEST_LINE), position) + 1
+        prefix = _GREP_PREFIX.match(self._text, line_start, position)
+        if prefix and _is_a_file(prefix[1]):
+            return [prefix[1]]
+        above = bisect_right(self._headings, position, key=itemgetter(0))
+        return [self._headings[above - 1][1]] if above else self._named

@@ -17,7 +17,7 @@ import threading
 import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from hashlib import pbkdf2_hmac
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 from zlib import crc32
 
 from cachetools import LRUCache
@@ -37,6 +37,7 @@ _LONGEST_PHRASE = 255
 _PERIODS = 3  # that are read, each half as long as an entry lasts
 _PAGES_AT_ONCE = 256
 _LIST_PAGE, _MOST_PAGES = 16, 256
+_MOST_HOSTS = 64
 _MOST_TRIES = 50
 _TENANTS, _MOST_WRITTEN = 4096, 100_000
 _ROUNDS = 256  # a placeholder has only 48 bits, so each guess at one is made dearer
@@ -181,11 +182,21 @@ class Memory:
             pages = await self.entries.values(self.log.next_clues(count))
             count = min(4 * count, _PAGES_AT_ONCE)
 
-    async def recall(self, keys: Iterable[str]) -> dict[str, Remembered]:
-        """What is remembered under these placeholders and phrases."""
+    async def recall(self, placeholders: Iterable[str]) -> dict[str, Remembered]:
+        """What these placeholders stand for."""
+        return {
+            name: Remembered(from_row(row), Origin(source, files, hosts, Secret(meaning)))
+            for name, (row, source, files, hosts, meaning) in (await self._entries_for(placeholders)).items()
+        }
+
+    async def recognise(self, keys: Iterable[str]) -> list[Known]:
+        """The values that are remembered under these placeholders and phrases."""
+        return [from_row(entry[0]) for entry in (await self._entries_for(keys)).values()]
+
+    async def _entries_for(self, keys: Iterable[str]) -> dict[str, Any]:
         clues = {self._clue(key): key for key in keys} if self.log.version else {}
         found = await self.entries.values(clues) if clues else {}
-        return {clues[clue]: _opened(entry) for clue, entry in found.items()}
+        return {clues[clue]: jsonio.parse(entry) for clue, entry in found.items()}
 
     def lacks(self, claim: Claim) -> bool:
         """Whether this process has yet to store the value in this period."""
@@ -195,17 +206,15 @@ class Memory:
         """Store each under its placeholder and, if it is searched for, under its phrase."""
         entries: dict[bytes, bytes] = {}
         written, hints = set(), set()
-        for value in values:
-            known, keys = value.known, {"": _NO_HINT}
-            if value.is_searched_for:
-                spellings = *known.spellings(), *relatives_of(known)
-                keys |= filter(None, (_hint_for(known.before + s + known.after) for s in spellings))
-            name = known.claim.placeholder
-            for phrase, hint in keys.items():
+        for known, (source, files, hosts, meaning), is_searched_for in values:
+            plain = known._replace(before="", after="")
+            rows = {"": (_NO_HINT, [to_row(plain), source, files, hosts[:_MOST_HOSTS], meaning.reveal()])}
+            for spelling in (*known.spellings(), *relatives_of(known)) if is_searched_for else ():
+                if found := _hint_for(known.before + spelling + known.after):
+                    rows[found[0]] = found[1], [to_row(known)]
+            for phrase, (hint, entry) in rows.items():
                 if (known.claim, phrase) not in self.log.written:
-                    # A placeholder is enough to have its value masked, unless that is an ordinary word.
-                    plain = value._replace(known=known._replace(before="", after=""))
-                    entries[self._clue(phrase or name)] = _sealed(value if phrase else plain)
+                    entries[self._clue(phrase or known.claim.placeholder)] = jsonio.dump(entry)
                     written.add((known.claim, phrase))
                     hints.add(hint)
         if entries:
@@ -255,13 +264,3 @@ class Memory:
 
     def _clue(self, key: str) -> bytes:
         return b"value " + pbkdf2_hmac("sha256", jsonio.utf8(key), self.log.salt, _ROUNDS)
-
-
-def _sealed(value: Remembered) -> bytes:
-    source, files, hosts, meaning = value.origin
-    return jsonio.dump([to_row(value.known), source, files, sorted(hosts), meaning.reveal()])
-
-
-def _opened(entry: bytes) -> Remembered:
-    row, source, files, hosts, meaning = jsonio.parse(entry)
-    return Remembered(from_row(row), Origin(source, files, frozenset(hosts), Secret(meaning)))

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from midline.ir import Ambient, Assistant, File, Message, System, Text, ToolResult, User, per_message
 from midline.middlewares.redact.destination import Origin, Source
-from midline.middlewares.redact.files import files_holding
+from midline.middlewares.redact.files import FilesOfText
 from midline.middlewares.redact.hosts import hosts_set_in
 from midline.middlewares.redact.meaning import meaning_of
 from midline.middlewares.redact.redaction import Surveys
 from midline.middlewares.redact.survey import PUT_BACK, Survey, call_of
 from midline.toolkit import Finding, Secret, readings
 
-_MOST_PLACES = 16  # that are looked at for the files of one value
+_MOST_PLACES = 16  # at each end, that are looked at for the files of one value
+_BLOCK, _NEAREST = 2**14, 32
 
 
 class _Place(NamedTuple):
@@ -29,19 +31,21 @@ class Origins:
     def __init__(self, surveys: Surveys) -> None:
         request, self._originals, self._current, self._elsewhere = surveys
         self._original_messages, self._messages = request.original_messages, request.messages
+        self._files: dict[tuple[int, int], FilesOfText] = {}
+        self._hosts: dict[tuple[int, int, int], Sequence[str]] = {}
 
     def of_labelled(self, value: str) -> Origin | None:
         """The origin of a value that some text of this request gives away."""
         if not (places := self._places.get(value)):
             return None
         messages, position, text, finding = places[0]
-        files = [path for place in places[:_MOST_PLACES] for path in _files(place)]
+        files = [self._files_at(place) for place in (*places[:_MOST_PLACES], *places[-_MOST_PLACES:])]
         is_typed = messages is self._original_messages and _is_from_user(messages[position], text)
         return Origin(
             "user" if is_typed else "tool" if type(messages[position]) is ToolResult else "system",
-            list(dict.fromkeys(files)),
-            self._hosts_at(messages, position),
-            Secret(meaning_of(text, finding, _files(places[0]))),
+            list(dict.fromkeys(chain.from_iterable(files))),
+            self._hosts_at(messages, position, text, finding.start),
+            Secret(meaning_of(text, finding, files[0])),
         )
 
     def of_unlabelled(self, value: str, position: int | None) -> Origin:
@@ -52,7 +56,10 @@ class Origins:
         # What stands in a turn's text has been shown to the user already.
         is_shown = type(message) in (User, Assistant) and value in message.text
         source: Source = "user" if is_shown else "tool" if type(message) is ToolResult else "system"
-        return Origin(source, (), self._hosts_at(self._messages, position), Secret(value))
+        text = next((text for text in message.strings() if value in text), "")
+        return Origin(
+            source, (), self._hosts_at(self._messages, position, text, text.find(value)), Secret(value)
+        )
 
     @cached_property
     def _places(self) -> dict[str, list[_Place]]:
@@ -72,17 +79,37 @@ class Origins:
             yield from ((self._messages, seen.position, seen.survey) for seen in self._current)
         yield from (([System(list(survey.findings))], 0, survey) for survey in self._elsewhere)
 
-    def _hosts_at(self, messages: Sequence[Message], position: int) -> frozenset[str]:
-        hosts = self._named_by_people | _hosts_in_message(messages[position], None)
-        asked = call_of(messages, position)
-        return hosts | hosts_set_in(readings(asked[1].arguments)[-1]) if asked else hosts
+    def _files_at(self, place: _Place) -> list[str]:
+        messages, position, text, finding = place
+        for part in messages[position].parts:
+            if type(part) is File and part.filename and part.text == text:
+                return [part.filename]
+        if (key := (id(messages[position]), id(text))) not in self._files:
+            asked = call_of(messages, position)
+            self._files[key] = FilesOfText(text, asked[1].arguments if asked else None)
+        return self._files[key].at(finding.start)
+
+    def _hosts_at(self, messages: Sequence[Message], position: int, text: str, start: int) -> Sequence[str]:
+        """The own hosts of a value at `start` in one of a message's strings, the likeliest first."""
+        block = max(0, start) // _BLOCK
+        if (key := (id(messages[position]), id(text), block)) not in self._hosts:
+            asked = call_of(messages, position)
+            # A long log names hosts by the thousand, and a value in it does not belong to them all.
+            texts = [
+                asked[1].arguments if asked else "",
+                text[max(0, block - 1) * _BLOCK : (block + 2) * _BLOCK],
+            ]
+            texts += (other[:_BLOCK] for other in messages[position].strings() if other != text)
+            near = [host for each in texts for host in sorted(hosts_set_in(readings(each)[-1]))]
+            self._hosts[key] = [*dict.fromkeys([*near[:_NEAREST], *self._named_by_people, *near])]
+        return self._hosts[key]
 
     @cached_property
-    def _named_by_people(self) -> frozenset[str]:
+    def _named_by_people(self) -> Sequence[str]:
         """A user's message that a middleware has made, such as a summary, may be a model's words."""
         said = [message for message in self._original_messages if type(message) in (User, System)]
         said += (message for message in self._messages if type(message) is System)
-        return frozenset().union(*(_hosts_in_text(message, None) for message in said))
+        return [*dict.fromkeys(host for message in reversed(said) for host in _hosts_in_text(message, None))]
 
 
 def _is_from_user(message: Message, text: str) -> bool:
@@ -90,20 +117,11 @@ def _is_from_user(message: Message, text: str) -> bool:
     return type(message) is User and any(text in part.strings() for part in parts)
 
 
-def _files(place: _Place) -> list[str]:
-    for part in place.messages[place.position].parts:
-        if type(part) is File and part.filename and part.text == place.text:
-            return [part.filename]
-    asked = call_of(place.messages, place.position)
-    return files_holding(place.text, place.finding.start, asked[1].arguments if asked else None)
-
-
 @per_message
-def _hosts_in_message(message: Message, _: None) -> frozenset[str]:
-    return frozenset().union(*(hosts_set_in(readings(text)[-1]) for text in message.strings()))
-
-
-@per_message
-def _hosts_in_text(message: Message, _: None) -> frozenset[str]:
-    """An attached file is left out, since anybody may have written that."""
-    return frozenset().union(*(hosts_set_in(p.text) for p in message.parts if isinstance(p, Text | Ambient)))
+def _hosts_in_text(message: Message, _: None) -> list[str]:
+    """The hosts at both ends of a message's text. An attached file may be a stranger's, and is left out."""
+    texts = (part.text for part in message.parts if isinstance(part, Text | Ambient))
+    ends = (
+        text if len(text) < 4 * _BLOCK else f"{text[: 2 * _BLOCK]} {text[-2 * _BLOCK :]}" for text in texts
+    )
+    return sorted(set().union(*map(hosts_set_in, ends)))

@@ -109,7 +109,7 @@ async def recollect(memory: Memory, request: Request) -> Recollection:
             keys |= _keys_in_tools(messages[0], log, log.version, request.tools, request.output)
         if request.extra_body:
             keys |= _keys_in(strings_seen_by(partial(fields.in_fields, request.extra_body)), log)
-    found = [remembered.known for remembered in (await memory.recall(keys)).values()] if keys else []
+    found = await memory.recognise(keys)
     return Recollection(
         None if is_old else log.salt,
         earlier,

@@ -47,17 +47,21 @@ class Deployment:
         """For each request that was answered, how much of the earlier reasoning the model got."""
         return [exchange.reasoning_kept for exchange in self.fake.exchanges if exchange.bill]
 
-    def check(self, answer, direct, *, trims):
-        exchanges = self.fake.exchanges
+    def assert_task_is_done(self, answer):
         assert answer == DONE
         assert self.commands == ["cat .env", *(f"deploy {PASSWORD} {step}" for step in range(2, STEPS + 1))]
-        assert [exchange.error for exchange in exchanges] == [None] * (STEPS + 1)
-        for exchange in exchanges:
+        assert [exchange.error for exchange in self.fake.exchanges] == [None] * (STEPS + 1)
+
+    def assert_each_request_has_the_policy_and_no_password(self):
+        for exchange in self.fake.exchanges:
             assert PASSWORD.encode() not in exchange.content
             assert (exchange.content.count(POLICY.encode()), b"ambient_context" in exchange.content) == (
                 1,
                 True,
             )
+
+    def assert_reasoning_and_cache_hold(self, direct, *, trims):
+        exchanges = self.fake.exchanges
         assert all(ours >= theirs for ours, theirs in zip(self.reasoning, direct.reasoning, strict=False))
         if not trims:
             assert self.reasoning == list(range(STEPS + 1))

@@ -75,4 +75,6 @@ def test_an_app_keeps_its_reasoning_and_cache_and_never_sends_the_secret(name, s
     deployment, answer = run(app, clients, stream, trims)
     if isinstance(answer, Exception):
         raise answer
-    deployment.check(answer, direct, trims=trims)
+    deployment.assert_task_is_done(answer)
+    deployment.assert_each_request_has_the_policy_and_no_password()
+    deployment.assert_reasoning_and_cache_hold(direct, trims=trims)

@@ -26,6 +26,7 @@ from support import (
     canned,
     chat_reply,
     codes,
+    faked,
     keyed,
     sse,
     streamed,
@@ -520,3 +521,11 @@ def test_sources_that_come_in_several_chunks_add_up():
     del chunks[0]["candidates"][0]["finishReason"]
     _, reply = streamed(canned(sse(*chunks))[0], ask(keyed(GEMINI)))
     assert [citation.url for citation in reply.parts[0].citations] == ["a", "b"]
+
+
+def test_a_summary_that_the_target_cannot_read_does_not_free_its_reasoning_from_what_came_before():
+    history = after(GPT, gpt(ENCRYPTED))
+    history += faked()[0].call(ask(CLAUDE, history)), User("More.")
+    assert "state.prefix_mismatch" not in codes(render(ask(CLAUDE, history)))
+    history[1] = User("Another question.")
+    assert "state.prefix_mismatch" in codes(render(ask(CLAUDE, history)))

@@ -371,4 +371,17 @@ def test_an_app_in_any_language_keeps_its_reasoning_and_cache_and_never_sends_th
         app(apps.Setting(upstream, None, None, stream, direct.shell, trims))
     fakes.append(deployment.fake)
     answer = app(apps.Setting(f"{worker.url}/{name}", None, None, stream, deployment.shell, trims))
-    deployment.check(answer, direct, trims=trims)
+    deployment.assert_task_is_done(answer)
+    deployment.assert_each_request_has_the_policy_and_no_password()
+    deployment.assert_reasoning_and_cache_hold(direct, trims=trims)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("key", "is_lent"), [(TOKEN, True), ("my-own", False)])
+async def test_a_targets_own_private_headers_are_lent_only_for_a_token(key, is_lent):
+    target = midline.Target(
+        GPT, base_url="https://proxy.example.com/v1", headers={"api-key": "the-organisations"}
+    )
+    gateway = Gateway(midline.standard(lambda request: request.replace(target=target)))
+    response = await gateway.client.post(MESSAGES, json=ASKED, headers={"x-api-key": key})
+    assert (response.status_code == 403, len(gateway.requests)) == (not is_lent, is_lent)

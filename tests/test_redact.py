@@ -284,3 +284,13 @@ def test_many_redacted_values_are_all_hidden_from_diagnostics():
         scrub("to user7@example.com, user499@example.com, user500@example.com")
         == "to [hidden], [hidden], user500@example.com"
     )
+
+
+@pytest.mark.parametrize("outer", [r"ticket \d+ of \w+", r"\d+ of"])
+def test_where_findings_overlap_the_strictest_action_holds(outer):
+    def with_action(action):
+        return Redact(key=KEY, patterns={"outer": outer, "inner": r"ticket \d+"}, actions={"inner": action})
+
+    assert "[inner removed]" in sent("See ticket 42 of May", with_action("remove"))
+    with pytest.raises(midline.SensitiveData, match="'inner'"):
+        sent("See ticket 42 of May", with_action("refuse"))

@@ -386,3 +386,27 @@ def test_a_turn_that_is_repeated_sends_its_state_once(reasoning):
     pipeline, _ = faked(script=[Say("Hello.", reasoning=reasoning)])
     exchange = [OPENING[1], pipeline.call(ask(GPT, OPENING[1:]))]
     assert codes(pipeline.call(ask(GPT, [*exchange, *exchange, User("Go on.")]))) == ["state.repeated"]
+
+
+def test_making_a_tool_strict_changes_the_prefix():
+    history = history_from(CLAUDE)
+    pipeline = Pipeline([ValidateCarriers(), RestoreReplay()])
+    wire = pipeline.render(ask(CLAUDE, history, tools=[TOOLS[0].replace(strict=True)]))
+    assert ("state.prefix_mismatch" in codes(wire), blobs(wire.body)) == (True, [])
+
+
+def test_reasoning_that_was_made_without_an_earlier_turns_state_does_not_follow_that_state():
+    @midline.stage("call")
+    def withholding(request):
+        return request.with_context(refused_scopes=frozenset([request.target.scope]))
+
+    pipeline, fake = faked(script=[STEP] * 3)
+    history = [*OPENING, *answered(pipeline.call(ask(CLAUDE)))]
+    history += answered(
+        midline.testing.connect(midline.standard(withholding), fake).call(ask(CLAUDE, history))
+    )
+    reply = pipeline.call(ask(CLAUDE, history))
+    assert ([exchange.error for exchange in fake.exchanges], codes(reply)) == (
+        [None] * 3,
+        ["state.prefix_mismatch"],
+    )

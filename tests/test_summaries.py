@@ -219,3 +219,12 @@ def test_the_fake_refuses_what_it_does_not_model(target, extra_body):
     agent.settings["extra_body"] = extra_body
     with pytest.raises(midline.BadRequest, match="does not model"):
         agent.step()
+
+
+@pytest.mark.parametrize("choice", ["required", "read"])
+def test_a_tool_that_must_be_called_is_not_forced_on_the_summary(choice):
+    agent = nearly_due(GPT)
+    agent.settings["tool_choice"] = choice
+    agent.step()
+    assert [exchange.body["tool_choice"] for exchange in agent.asked_summaries] == ["none"]
+    assert agent.steps[-1].body["tool_choice"] != "none"

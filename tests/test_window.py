@@ -26,6 +26,8 @@ from support import (
     canned,
     codes,
     keyed,
+    sse,
+    streamed,
 )
 
 KINDS = pytest.mark.parametrize("kind", [Trim, ClearResults, Summarize])
@@ -384,3 +386,33 @@ def test_strict_can_stop_at_a_new_loss_alone():
 def test_wrong_arguments_are_refused(make):
     with pytest.raises(midline.ConfigurationError):
         make()
+
+
+def test_no_cut_parts_a_turn_whose_tool_is_waiting_from_the_turn_that_has_its_result():
+    steps = loop(12)
+    steps[::4] = [turn.awaiting_results() for turn in steps[::4]]
+    for budget in range(2000, 5000, 250):
+        wire = midline.standard(Trim(budget)).render(ask(GPT, [*OPENING, *steps]))
+        first = next(message for message in wire.request.messages if type(message) is Assistant)
+        assert ("history.trimmed" in codes(wire), first.awaits_results) == (True, True)
+
+
+def test_results_that_the_model_has_not_seen_are_never_cleared():
+    calls = [ToolCall(f"last{n}", "read") for n in range(4)]
+    last_step = [Assistant(calls), *(ToolResult(call.id, "new " * 300) for call in calls)]
+    wire = midline.standard(ClearResults(3000, keep_last=1)).render(
+        ask(GPT, [*OPENING, *loop(8), *last_step])
+    )
+    assert ("history.cleared" in codes(wire), texts(wire)[-4:]) == (True, ["new " * 300] * 4)
+
+
+def test_an_overflow_after_a_delta_is_raised_as_it_is():
+    error = {
+        "code": "context_length_exceeded",
+        "message": "This model's maximum context length is 4000 tokens.",
+    }
+    stream = sse({"choices": [{"delta": {"content": "So"}}]}, {"error": error})
+    pipeline, posted = canned(stream, middlewares=[Trim()])
+    with pytest.raises(ContextOverflow):
+        streamed(pipeline, ask(keyed(DEEPSEEK), [*OPENING, *loop(8)]))
+    assert len(posted) == 1

@@ -19,10 +19,12 @@ ADVERSARIAL = [
     "kind: Secret data: ", "MHcCAQEEI\n", 'key("', "%3Ftoken%3D", '"\\n', "'\\n ", "\\u005c",
     "\\u005cu005c", "\x1b[", "\x1b[0m", "\x1b[\x1b[mm", '{"a":"', "\\n\n",
     "tokens:[", 'tokens=[",",', "tokens:\n- ", "- tokens:\n",
+    "$ \\\n", "ghs_1_eyJ_", "password?\n",
     "passwords:[a,", "tokens:{a: ", "tokens:[\n1 \n1 \n1 ",
 ]
 # From a random search for slow units. Each has a label every few characters.
-DENSE = ["pw=|.", "fo1_passwords:[a,", "sPassword=<password>", "pass:token=", "password=A ", "senha1 "]
+DENSE = ["pw=|.", "fo1_passwords:[a,", "sPassword=<password>", "pass:token=", "password=A ", "senha1 ",
+         "$ echo $pw\nx\n"]
 # fmt: on
 
 

@@ -109,6 +109,23 @@ TOOL_OUTPUT = [
     '- textbox "Password" [active] [ref=e9]: §',
 ]
 NO_SECRETS = {
+    "settings": [
+        "ssl_ciphers HIGH:!aNULL:!PSK:!SRP:!DSS;",
+        "deploy ALL=(ALL) NOPASSWD: /bin/systemctl",
+        "smtp_pass: '%p'\nPROXY_AUTH=htpasswd\npassword: '**redacted**'",
+        "when: (db_user | d() and\n  db_password | d())",
+        "repo_key: 0A1B2C3D4E5F60718293A4B5C6D7E8F901234567",
+        "key: linux-pip-3f9a1c7e5b2d8046af13c9e75b2d8046",
+        "password=Has\\u0142o\nhint=Passwort zur\\u00FCcksetzen",
+    ],
+    "statements": [
+        "static final int WRONG_PASSWORD = 200017;",
+        "create table people (username varchar(40), password varchar(40))",
+        "String password = md5Digest.toHex();",
+        """run("CREATE USER 'a'@'%' IDENTIFIED BY '" + chosen + "'");""",
+        'match self {\n    EarlySecret => b"e traffic",\n}',
+        'function go(step: "askName" | "newPassword" = "askName") {}',
+    ],
     "types": [
         "7\t  accessToken: string;\n8\t  password: Password;",
         "  secret: Uint8Array,",

@@ -63,6 +63,21 @@ def test_a_random_value_after_a_label_is_never_missed(alphabet, length):
     ("template", "value"),
     [
         ("PASSWORD=§", "x"),
+        ("PASSWORD=§", ">k9&w2"),
+        ("PASSWORD=§", 'r"k9w2'),
+        ("PassWord=§\nDbPassPhrase: §\nJWTsecret=§\nPASWORD=§", "letmein"),
+        ("run --dbPassword § --fast", "letmein"),
+        ('connect(host="h", password="§")', "@k9|w2"),
+        ("{ password: '§' }", "=k9w2"),
+        ("password: '§'", "k9''!w2"),
+        ('{"password": "§"}', "MonkeyTree"),
+        ('{"password": "§"}', "/Qa|ixfB"),
+        ("api_key = §", "amber-lantern"),
+        ("token=§", "kRbxFAwPTmLf"),
+        ("token=§", "/VJqFJn4lxNAi7Sn9O2BrA=="),
+        ("postgres://al:§@db:5432/app", "k9@w2'x,Y"),
+        ('client.SetBasicAuth("al", "§")', "letmein"),
+        (" id , user , password \n1,al,§\n", "letmein"),
         ("PASSWORD=§", "=a;b=c&d#e'f"),
         ("PASSPHRASE=§\nMODE=fast", "green tea pot"),
         ("PGPASSWORD=§ psql -h db", "letmein"),
@@ -205,6 +220,36 @@ def test_a_password_is_masked_in_a_sentence(sentence):
         assert sent(sentence.replace("§", value)) == sentence
 
 
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "the password was §, and the new one is §.",
+        "I changed the password from § to §",
+        "password is § or §, ask user2",
+        "old password: §\nnew one: §",
+    ],
+)
+def test_a_second_password_is_masked_where_the_sentence_points_at_it(sentence):
+    assert sent(sentence.replace("§", "Kumo4821x", 1).replace("§", "Sommer2024!x")) == sentence
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    ["$ ", "al@web:~/app$ ", "root@3f9a:/srv# ", "al@mac app % ", "(venv) [al@web app]$ ", "PS C:\\app> "],
+)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", ""])
+def test_what_a_command_prints_is_masked_in_a_pasted_session(prompt, line_end):
+    session = f"{prompt}ls\nfile1.txt\n{prompt}printenv DB_PASSWORD\n§{line_end}{prompt}hostname\nweb01a\n"
+    assert sent(session.replace("§", "Kumo4821x")) == session
+
+
+def test_a_password_of_any_punctuation_is_masked_whole_in_json():
+    values = random.Random(0)
+    for _ in range(1000):
+        value = "".join(values.choices(ALPHANUMERIC + string.punctuation, k=values.randint(8, 16)))
+        assert sent(json.dumps({"password": value})) == '{"password": "§"}'
+
+
 @pytest.mark.parametrize("sentence", typed.TOKENS)
 def test_a_token_is_masked_in_a_sentence(sentence):
     for value in drawn(24), drawn(32, HEX), drawn(300):
@@ -218,6 +263,7 @@ def test_a_token_is_masked_in_a_sentence(sentence):
         ("My PIN is §.", "4821"),
         ('the passphrase is "§"', "purple otter window lamp"),
         ("the password is §", "purple-otter-lamp"),
+        ('the passphrase of my backup is "§"', "owls in 1 barn"),
         ("Usuario: ana\nContraseña: §", "girasol"),
         ("Пароль: §", "Люблю2024"),  # noqa: RUF001
         ("my app password: §", "qxzv hrtk wmpl bnds"),
@@ -257,6 +303,10 @@ def test_code_translations_and_ordinary_data_are_left_alone(text):
     ("token", "issuer"),
     [
         ("ghp_" + drawn(36), "github.com"),
+        ("AQ.Ab" + drawn(48), "generativelanguage.googleapis.com"),
+        (f"ghs_48213_eyJ{drawn(30)}.eyJ{drawn(300)}.{drawn(86)}", "github.com"),
+        ("glrtr-" + drawn(27), "gitlab.com"),
+        ("xwfp-" + drawn(40), None),
         ("sk-ant-api03-" + drawn(95), "api.anthropic.com"),
         ("sk-or-v1-" + drawn(64, HEX), "openrouter.ai"),
         ("sk_" + drawn(48, HEX), "api.elevenlabs.io"),
@@ -288,6 +338,7 @@ def test_a_label_is_found_anywhere_in_a_long_text_of_any_script(filler, offset):
 @pytest.mark.parametrize("template", ["password=§", "https://al:§@db/app", 'the password is "§"'])
 def test_only_a_value_that_could_mean_something_else_is_doubtful(template):
     values = {"Tr0ub4dor-x9Qm7": False, "Kumo4821x": False, "s3cr3t-Pa55": False, "sunshine": True}
+    values |= {"tolimakuzera": False, "Harbour.1902": False}
     for value, doubtful in values.items():
         for wrap in WRAPPINGS["as it is"], WRAPPINGS["json"], WRAPPINGS["colour"]:
             found = find_credentials(wrap(template.replace("§", value)))

@@ -2,6 +2,10 @@
 
 # ruff: noqa: RUF001
 PASSWORDS = [
+    "the passwrod is § i think",
+    "Q: what is the router's password?\nA: §",
+    "bot: Please enter your password.\nkim: ok it's §",
+    "[09:14] kim: whats the password\n[09:15] lee: its §",
     "hey, the wifi password at the office is § if you need it",
     "Password for db01.internal: §",
     "I reset the admin password to §, can you try again?",
@@ -63,6 +67,8 @@ PASSWORDS = [
     '{"contraseña": "§"}',
 ]
 TOKENS = [
+    "oops, expired token. use this one: §",
+    "Could you paste the API key?\n§",
     "my api key is §",
     "here's the key for the weather service: §",
     "Use this token for the deploy: §",
@@ -87,6 +93,12 @@ TOKENS = [
     "mijn API-sleutel is §",
 ]
 NO_SECRETS = [
+    "Maaf, username atau password salah.",
+    "I copied the password from server01 yesterday",
+    "What is a password?\nOAuth2",
+    'error: password "must contain one digit"',
+    "$ gh auth token\nprints nothing for me",
+    "$ echo $DB_PASSWORD\n\n$ ls\nfile1.txt",
     "My password is wrong, and the new password is too short.",
     "The password is hashed with sha256, and the old password was md5-hashed.",
     "The password must be 12+ characters. A password is 8-64 characters long.",

@@ -25,7 +25,10 @@ _IDENTIFIER = re.compile(r"_*[a-z]{1,14}(?:[_.][a-z]{1,14})+")
 _CHUNK = re.compile(r"[^\W_]+")
 _TWO_NUMBERS = re.compile(r"[^0-9]*+[0-9]++[^0-9]++[0-9]")
 _RARE_SYMBOLS = frozenset("!@#$%^&*+?~;{}<>")
-_SAMPLE = 256
+_BRACKETS = frozenset("([{")
+_QUOTED_OR_TEMPLATE = re.compile(r"""[\s"'\\]|\A[$#]?[{<][\w.-]+[}>]\W?\Z""")
+_SAMPLE = 64  # the start of a text shows what it is made of
+_LONGEST_KEY = 256
 
 
 def words_of(name: str) -> list[str]:
@@ -43,15 +46,19 @@ def spoken_share(text: str) -> float:
         return 1
     spoken = total = 0
     for chunk in _CHUNK.findall(text[:_SAMPLE]):
-        total += len(chunk)
-        if len(chunk) > 4 and _TWO_NUMBERS.match(chunk):
-            continue
-        runs = words_of(chunk)
-        if len(chunk) <= 4 or (chunk.isdigit() and len(chunk) <= 8):
-            spoken += len(chunk) * (len(runs) <= 2)
-        elif len(chunk) >= 3.4 * len(runs) - 1:
-            spoken += sum(len(run) for run in runs if _is_word(run))
+        size = len(chunk)
+        total += size
+        if size <= 2 or (size <= 8 and chunk.isdigit()):
+            spoken += size
+        elif size <= 4:
+            spoken += size * (len(_RUN.findall(chunk)) <= 2)
+        elif not _TWO_NUMBERS.match(chunk) and size >= 3.4 * len(runs := _RUN.findall(chunk)) - 1:
+            spoken += _in_words(runs)
     return spoken / total if total else 1
+
+
+def _in_words(runs: list[str]) -> int:
+    return sum(map(len, filter(_is_word, map(str.lower, runs))))
 
 
 def _is_word(run: str) -> bool:
@@ -73,12 +80,12 @@ def looks_random(text: str, shortest: int = 8) -> bool:
 def is_scrambled(text: str) -> bool:
     """Whether it is a password generator's mix of symbols, which can look like any syntax by chance."""
     text = text[:_SAMPLE]
-    if len(text) < 16 or text.isalnum() or re.search(r"""[\s"'\\]|\A[$#]?[{<][\w.-]+[}>]\W?\Z""", text):
+    if len(text) < 16 or text.isalnum():
         return False
     symbols = len(_RARE_SYMBOLS.intersection(text))
-    if symbols < 2 and not re.search(r"[(\[{]", text):
+    if (symbols < 2 and _BRACKETS.isdisjoint(text)) or _QUOTED_OR_TEMPLATE.search(text):
         return False
-    in_words = sum(len(run) for run in words_of(text) if len(run) > 3 and _is_word(run))
+    in_words = _in_words([run for run in _RUN.findall(text) if len(run) > 3])
     return in_words < len(text) * (0.4 if symbols > 1 else 0.25)
 
 
@@ -93,7 +100,7 @@ def is_distinctive(value: str) -> bool:
 
 def is_unguessable(value: str) -> bool:
     """Whether it was surely generated, and is so long that a plain digest of it gives nothing away."""
-    value = value[:_SAMPLE]
+    value = value[:_LONGEST_KEY]
     if not re.fullmatch(r"(?a)[\w.~+/-]{24,}=*", value) or len(set(value)) < 10 or _encodes_text(value):
         return False
     if len({value[start : start + 6] for start in range(len(value))}) < len(value):  # it repeats itself

@@ -1,7 +1,7 @@
 """Values that follow a label: `name = value` in all its spellings."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from midline.sensitive.credentials.code import Source
 from midline.sensitive.credentials.collections import in_collection
@@ -57,7 +57,8 @@ _GAP = re.compile(r"""["'`]?(?:[ \t]{0,120}(?P<bar>[|│])[ \t]+|\r?\n[^\n]{0,40
 _FIRST_CELL = re.compile(rf"{PREFIX.pattern}\s*[|│][\w ]*")
 _ENDS_LINE = re.compile(r"""["']?[ \t]*(?:[;|│][ \t]*)?(?:#|\r?\n|\Z)""")
 _NETRC = re.compile(
-    r"(?:(?P<entry>machine +\S++(?:\s+login +\S++)?|default +login +\S++)|(?:login|user(?:name)?) +(?!and |or )\S++(?<!,))"
+    r"(?:(?P<entry>machine +\S++(?:\s+login +\S++)?|default +login +\S++)"
+    r"|(?:login|user(?:name)?) +(?!(?:and|or|ou?|y|et?|und|oder|atau|dan) )\S++(?<!,))"
     r"\s+(?:[^\n]{0,80}[\t:→|)Z+-]\s*)?\Z"
 )
 _FILTER = re.compile(
@@ -66,7 +67,7 @@ _FILTER = re.compile(
 _SETS_VARIABLE = re.compile(r"\b(?:setenv|setx|set -[gxU]+|configure set|env|CONFIG SET|config set) \Z")
 _NAMES_FIRST = re.compile(r"(?:#define|setenv|setx|set -[gxU]+|_header|secret set)\s+\Z")
 _WORD_OF_A_SENTENCE = re.compile(
-    r"[^\W\d]{1,3}\s|[^\W\d]++(?:[.,](?!\d)|\\|(?: [^\W\d]++){2})|[^\0-\x7f]|\\u"
+    r"[^\W\d]{1,3}\s|[^\W\d]++(?:[.,](?!\w)|\\|(?: [^\W\d]++){2})|[^\0-\x7f]|\\u"
 )
 _PERCENT_ENCODED = re.compile(r"""(?:%3D|%5D=)((?:(?!%26)[^\s&"'])++)""")
 
@@ -80,7 +81,7 @@ def after_labels(source: Source, hits: Hits) -> Iterator[Finding]:
 
 
 def _values(mention: Mention) -> list[Span]:
-    for syntax in _assigned, _in_element, _in_pair, _as_argument, _after_gap, _in_encoded_query:
+    for syntax in _SYNTAXES.get(mention.text[mention.end : mention.end + 1], _ANY_SYNTAX):
         if spans := syntax(mention):
             if then := _REPLACEMENT.match(mention.text, spans[-1][1]):
                 spans += mention.quoted_at(then.end()) or mention.word_at(then.end())
@@ -106,8 +107,12 @@ def _assigned(mention: Mention) -> list[Span]:
     operator = found["operator"]
     if _assigns_nothing(mention, found[0], operator):
         return []
-    if found[0] in ("==", "===") and mention.line.is_blank and mention.head(found.end())[:1] not in "\"'":
-        return operand(mention, mention.end + 1, "=")  # a value that starts with `=`
+    if (
+        found[0] in ("==", "===", "=>")
+        and mention.line.is_blank
+        and mention.head(found.end())[:1] not in "\"'"
+    ):
+        return operand(mention, mention.end + 1, "=")  # a value that starts with `=` or `>`
     if operator in ("=", ":", "\uff1a", ":-", "?=") or (
         operator in (":=", "=>") and not _in_statement(mention)
     ):
@@ -270,3 +275,14 @@ def _is_generated(value: str) -> bool:
     return (
         len(value) >= 16 and bool(re.fullmatch(r"(?!v\d+\.)[\w+/=.~-]+", value)) and spoken_share(value) < 0.4
     )
+
+
+_ANY_SYNTAX = (_assigned, _in_element, _in_pair, _as_argument, _after_gap)
+# The character after the name can rule out the others.
+_SYNTAXES: dict[str, tuple[Callable[[Mention], list[Span]], ...]] = {
+    "=": (_assigned,),
+    ":": (_assigned, _in_pair),
+    ">": (_in_element,),
+    "(": (_as_argument,),
+    "%": (_in_encoded_query,),
+}

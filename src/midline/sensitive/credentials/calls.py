@@ -36,7 +36,8 @@ class Printed(NamedTuple):
         first, *following = self.around
         if not line.startswith(first) or not line.endswith(self.around[-1]):
             return []
-        spans, position = [], len(first)
+        spans: list[Span] = []
+        position = len(first)
         for value, after in zip(self.values, following, strict=True):
             is_last = len(spans) == len(following) - 1
             end = len(line) - len(after) if is_last else line.find(after, position + bool(value))

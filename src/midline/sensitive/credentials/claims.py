@@ -21,7 +21,7 @@ QUOTES = "\"'`“”„‘’«»「」『』"
 
 _MOST_CANDIDATES = 4
 _OWNED = (" for ", " of ", " to ", " on ")
-_SAYS_WHAT_IT_IS = ("is", "was", "it's", "its", "be")
+_SAYS_WHAT_IT_IS = ("is", "was", "it's", "its", "be", "one")
 _SENTENCE = (
     r"(?:[^\n\0.!?。！？;{}]|[.!?;](?=\S)){0,100}+"
     r"(?:(?:(?<=[:：])|(?<=[:：]\r)|(?=\s{1,4}```))\s{1,4}(?:```\w{0,10}\s{1,4})?)?"  # and the line below
@@ -39,7 +39,7 @@ _CANDIDATE = rf"""(?x)
       (?P<bare> [\d{LETTER}!@\#$] {_BARE} )
     """
 _SPEAKER = r"(?<=\n)(?:\[[^\]\n]{1,24}\] )?[<*]{0,2}[\w.@-]{1,20}+(?: \w{1,20}+)?[:>]\**+(?= )"
-_ASKS = r"(?:need|send|give|tell|provide|share|paste|what)[\w' ]{0,30}"
+_ASKS = r"(?:need|send|give|tell|provide|share|paste|enter|what)[\w' ]{0,30}"
 _ENDS_A_CLAUSE = r"[.,;!?)]*+(?:\s(?![=:(])|[^!-~]|\Z)"
 _HAS_ITS_LINE = r"\S++(?<![:,;)])[ \t]*+(?:[\r\n]|\Z)"
 
@@ -86,7 +86,9 @@ def claims(text: str, name: re.Match[str], limit: int) -> Iterator[Claim]:
         is_near = len(tie["words"]) < (1 if name[0].lower() in languages.ENGLISH else 16)
         if is_near or quoted or tie["verb"] or tie["sign"]:
             verb, sign = (tie["verb"] or "").strip().lower(), tie["sign"] is not None
-            is_owned = quoted and verb in ("is", "was") and tie["words"].startswith(_OWNED)
+            if verb == "from" and not text.startswith(" to ", candidate.end()):  # where it came from
+                continue
+            is_owned = quoted and (sign or verb in ("is", "was")) and tie["words"].startswith(_OWNED)
             yield _claim(name, candidate, verb, sign, is_next=is_owned or not tie["words"])
     if end < limit and (later := claim_after(text, name, end)):
         yield later
@@ -126,7 +128,7 @@ def _lead() -> re.Pattern[str]:
     words = sorted({*languages.words("links"), *languages.words("pointers")}, key=len, reverse=True)
     word = rf"(?P<word>(?i:{'|'.join(words)}))(?:(?<![{LETTER}])|(?![\w@#$%&*-]|[.!]\S))"
     return re.compile(
-        rf"(?:{_SPEAKER}|\n(?![ \t])|[ \t\r.,;:!?>，。？：—–→-]|{word}){{1,40}}+".replace("'", "['’]")
+        rf"(?:\n(?![ \t])|[ \t\r.,;:!?>，。？：—–→-]|{word}|{_SPEAKER}){{1,40}}+".replace("'", "['’]")
     )
 
 

@@ -1,6 +1,7 @@
 """Telling a bare value in a configuration file from an expression in source code."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable
 
 from midline.sensitive.credentials.hints import compiled
@@ -9,7 +10,7 @@ from midline.sensitive.words import is_scrambled, looks_random, reads_as_words, 
 
 _STRETCH = _NEARBY = 256
 _FEW_LINES = 160
-_LONGEST_WORD = 100  # its start shows what it is
+_LONGEST_WORD = 64  # its start shows what it is
 _CODE = re.compile(
     r"""(?mx)
       \b(?:def|func|fn|function)\ [\w(] | \b(?:const|let|var|val)\ \w+\ ?[=:] | \b(?:self|this)\.\w
@@ -61,11 +62,24 @@ class Source:
     def __init__(self, text: str, wary: bool = False) -> None:
         """With `wary`, a weak label counts as a clear one."""
         self.text, self.wary = text, wary
+        self._matches: dict[tuple[str, int], list[int]] = {}
         self._is_code: dict[int, bool] = {}
 
     def count_near(self, pattern: str, position: int) -> int:
         """How often the pattern matches within a few lines of the position."""
-        return len(compiled(pattern).findall(self.text, max(0, position - _FEW_LINES), position + _FEW_LINES))
+        first, last, count = max(0, position - _FEW_LINES), position + _FEW_LINES, 0
+        for stretch in range(first - first % _STRETCH, last, _STRETCH):
+            starts = self._starts(pattern, stretch)
+            count += bisect_left(starts, last) - bisect_left(starts, first)
+        return count
+
+    def _starts(self, pattern: str, stretch: int) -> list[int]:
+        """Where the pattern matches in one stretch, which is searched once for all the labels near it."""
+        if (pattern, stretch) not in self._matches:
+            end = stretch + _STRETCH
+            found = compiled(pattern).finditer(self.text, stretch, end + _LONGEST_WORD)
+            self._matches[pattern, stretch] = [match.start() for match in found if match.start() < end]
+        return self._matches[pattern, stretch]
 
     def is_code_near(self, position: int) -> bool:
         start = position - position % _STRETCH
@@ -91,6 +105,8 @@ def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
         return True
     if _STRUCTURE.match(word) and not _is_varied(word) and in_code():
         return True
+    if word.isalpha() and len(word) < 12:
+        return in_code()
     if _is_jumble(word):
         return False
     found = _NAME.match(word)
@@ -112,7 +128,7 @@ def is_expression(word: str, in_code: Callable[[], bool]) -> bool:
     if rest[:1] not in "([<{,;:)]}!?|." or (generated and len(name) >= 12):
         return False
     if rest.startswith(("(", "[", "<", "{", "!(")):
-        surely = rest[1:2] in "\"')" or (compound and reads_as_words(name))
+        surely = rest[1:2] in ('"', "'", ")") or ((compound or len(rest) == 1) and reads_as_words(name))
         surely |= "()" in rest or ")." in rest
         return (surely and len(name) > 2) or (
             (not generated or not looks_random(word, 12)) and len(name) > 2 and in_code()

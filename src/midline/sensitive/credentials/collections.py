@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from midline.sensitive.credentials.code import is_expression
 from midline.sensitive.credentials.labels import CLEAR, PLURALS, VAGUE, Label, Strength, label_of
 from midline.sensitive.credentials.lines import PREFIX
 from midline.sensitive.credentials.mention import Mention
@@ -35,8 +36,9 @@ def in_collection(mention: Mention, position: int) -> list[Span]:
         label = Label(mention.label.kind, _strength(mention) if is_plural and not key else VAGUE)
         listed = Mention(mention.source, mention.start, mention.name, label)
         is_meant = not key or (is_plural and key not in _PINS and label_of(f"{mention.name[:-1]}_{key}"))
-        is_literal = item[group] and (item["quote"] or not mention.is_expression(item.start(group)))
-        found = listed.literal(*item.span(group)) if is_meant and is_literal else []
+        found = listed.literal(*item.span(group)) if is_meant and item[group] else []
+        if found and not item["quote"] and is_expression(item[group], mention.in_code):
+            found = []
         spans += found
         if (harmless := 0 if found else harmless + 1) > _MOST_HARMLESS:
             break

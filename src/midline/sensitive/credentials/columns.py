@@ -15,10 +15,10 @@ _LONGEST_HEADINGS = 600
 HEADING_HINTS = [
     keyword + end
     for keyword in in_any_case("pass", "password", "passwd", "pwd", "secret", "token", "key")
-    for end in (*",;\t|│\r\n", "  ", " |", " │", '",', '";', '"\r', '"\n')
+    for end in (*",;\t|│\r\n", "  ", " |", " │", " ,", " ;", " \r", " \n", '",', '";', '"\r', '"\n')
 ]
 # A line of headings has two names or more and no code, and a row follows it.
-_NAMES = r"""(?=[^\n(){}\[\]=:]*+\n).*?\w"?(?:[,;\t|│]|  | [|│])[ "|│\t]*+[A-Za-z_#]"""
+_NAMES = r"""(?=[^\n(){}\[\]=:]*+\n).*?\w"?(?: ?[,;\t|│]|  )[ "|│\t]*+[A-Za-z_#]"""
 _QUOTED_OR_PLAIN = r' *+(?:"((?:[^"]|""){{0,4096}}+)"|([^{0}\r\n]*+)){0}?'
 _CELLS = {  # by delimiter, in the order in which they are tried
     "|": re.compile(r"[ \t]*+([^|│\r\n]*+)[|│]?"),
@@ -98,8 +98,9 @@ class _Table:
         if self._delimiter in ",;":  # code has lists of names too
             line = self._text[self._start : self._end]
             spaced = ", " in line or line.rstrip().endswith(self._delimiter)
+            is_indented = line.startswith(("  ", "\t"))
             return not spaced or not (
-                line[0].isspace() or " " in names[0] or self._source.is_code_near(self._start)
+                is_indented or " " in names[0] or self._source.is_code_near(self._start)
             )
         if len(named) == 2 and named[0] == first_secret:  # a name beside its value
             return False

@@ -51,6 +51,8 @@ def _after_clear_label(value: str, name: str, label: Label, source: Source, posi
 def _could_be_a_key(value: str, name: str, shortest: int) -> bool:
     if len(value) < shortest or value[0] == " " or is_an_example(value):
         return False
+    if name.endswith("signingkey") and re.fullmatch("[0-9A-F]{8,40}", value):  # git's names a key
+        return False
     return " " not in value or is_made_up(name) or not re.fullmatch(r"[\w -]+", value)
 
 
@@ -64,8 +66,8 @@ def _after_weak_label(value: str, name: str, source: Source, position: int) -> b
         return looks_random(value)
     if "token" in lowered:
         return looks_generated(value) and not names_a_thing(value)
-    could_be_typed = looks_chosen(value) or re.fullmatch(r"[a-z]{4,}|\d{6,}", value)
-    if lowered in ("pass", "pw") and could_be_typed and is_beside_a_login(source, position):
+    is_a_field = lowered in ("pass", "pw") and is_beside_a_login(source, position)
+    if is_a_field and (looks_chosen(value) or re.fullmatch(r"[a-z]{4,}|\d{6,}", value)):
         return True
     return len(value) >= 8 and looks_secret(value) and not re.fullmatch(_ORDINARY, value)
 

@@ -64,7 +64,8 @@ _HARMLESS = {
     "key": word_set(
         "public pub publishable primary foreign sort partition hash range cache idempotency object row index "
         "unique group routing lookup site host translation project issue column field map metadata hot "
-        "shortcut dedup dedupe state blob file item entry parent child gpg pgp apt kms tag label message event"
+        "shortcut dedup dedupe state blob file item entry parent child gpg pgp apt kms tag label message "
+        "event"
     ),
     "pass": word_set(
         "first second third last final single render forward backward proxy fastcgi uwsgi grpc by on"
@@ -94,9 +95,9 @@ _VAGUE = word_set("sig signature salt pepper pat appid license")
 _SESSIONS = word_set("phpsessid jsessionid")
 # A name with one of these belongs to a button or a message: `forgotPassword`, `errors.invalidApiKey`.
 _WORDING = word_set(
-    "submit change reset forgot forgotten enter update create generate copy delete remove edit add save toggle "
+    "change reset forgot forgotten enter update create generate copy delete remove edit add save toggle "
     "invalid wrong incorrect missing expired weak label labels button btn title placeholder error errors "
-    "err msg message messages hint tooltip link without hashed"
+    "err msg message messages hint tooltip link without hashed submit"
 )
 
 

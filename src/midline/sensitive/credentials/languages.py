@@ -1,5 +1,6 @@
 """How people name a secret, and say what it is, in the most used languages."""
 
+# ruff: noqa: RUF001
 from typing import NamedTuple
 
 
@@ -20,14 +21,15 @@ class Language(NamedTuple):
 
 LANGUAGES = {
     "English": Language(
-        "password,passphrase,passcode,passwd,pwd,pw,p/w,pass,wifi code,wifi key,wi-fi key,network key,pass word,"
-        "pass phrase,pasword,passsword,passwrod,passowrd,passward,passwrd,passwod,pssword,paswd,pswd,passwords",
+        "password,passphrase,passcode,passwd,pwd,pw,p/w,pass,wifi code,wifi key,wi-fi key,network key,"
+        "passwords,pass word,pass phrase,old password:,new password:,old pw:,new pw:,"
+        "pasword,passsword,passwrod,passowrd,passward,passwrd,passwod,pssword,paswd,pswd",
         "token,key,secret,PAT",
-        "is,was,to,be,it's,its,as,now,still,just,are,use,try,tried,being,remains",
+        "is,was,to,from,be,it's,its,as,now,still,just,are,use,try,tried,being,remains",
         "credentials,creds,login,log in with,log in as,logged in with,sign in with,logging in with",
-        "it,this,that,that's,here,here's,one,new,old,other,current,correct,right,real,temporary,the,my,a,and,or,"
-        "but,then,also,instead,i,we,you,go,think,should,will,changed,set,reset,oh,ah,ok,okay,sure,yes,yeah,no,"
-        "sorry,oops,wait,actually,please,maybe",
+        "it,this,that,that's,here,here's,one,new,old,other,current,correct,right,real,temporary,the,my,a,"
+        "and,or,but,then,also,instead,i,we,you,go,think,should,will,changed,set,reset,rotated,updated,"
+        "oh,ah,ok,okay,sure,yes,yeah,yep,no,thanks,sorry,oops,wait,actually,please,maybe",
     ),
     "Chinese": Language(
         "密码,密碼,口令",

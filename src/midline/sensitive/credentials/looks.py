@@ -76,6 +76,8 @@ def looks_secret(value: str) -> bool:
 def might_be_ordinary(value: str) -> bool:
     """Whether it could also be a word, a name, a number or code, and so mean something else elsewhere."""
     value = value[:256]
+    if len(value) < 4:
+        return True
     if value.isalpha() and len(value) >= 12:
         return could_be_a_word(value) if len(words_of(value)) == 1 else spoken_share(value) == 1
     has_many_symbols = len(value) >= 8 and " " not in value and len(set(re.findall(r"[^\w./:-]", value))) > 2

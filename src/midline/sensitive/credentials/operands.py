@@ -12,6 +12,7 @@ from midline.sensitive.words import looks_random, reads_as_words
 _ANCHOR = re.compile(r"&[\w-]{1,40} (?=\S)")  # YAML's
 _BLOCK_SIGN = re.compile(r"(?P<explicit>[|>][+-]?)?[ \t]*\r?\n")
 _INDENTED = re.compile(rf"{PREFIX.pattern}[ \t]*+([^\s\0][^\n]*+)(?:\n|\Z)")
+_UNQUOTED_LINE = re.compile(r"""[^\s"'`]\S{3,128}+(?<!["'`)\],;])(?:\r?\n|\Z)""")
 _QUOTED_TYPE = re.compile(r"[A-Z][a-z]\w*[A-Z]\w*|[\w.\[\], ]+(?: \| [\w.\[\], ]+)+")
 _ANNOTATION = re.compile(r"[A-Za-z_][\w.]{0,60}(?:\[[^\n]{0,80}\])? [|=] ")
 
@@ -40,7 +41,9 @@ def operand(mention: Mention, position: int, operator: str) -> list[Span]:
     text = mention.text
     if ":" in operator and (anchor := _ANCHOR.match(text, position)):
         position = anchor.end()
-    if OPENING.match(text, position):
+    if OPENING.match(text, position) and not (
+        operator == "=" and _only_starts_as_a_string(mention, position)
+    ):
         spans = mention.quoted_at(position)
         if spans and text[position] == "`" and operator == ": " and reads_as_words(text[slice(*spans[0])]):
             return [] if mention.in_code() else spans  # a docstring's markup
@@ -60,6 +63,11 @@ def operand(mention: Mention, position: int, operator: str) -> list[Span]:
     ):  # `password= user=x`
         return []
     return _bare(mention, position, operator)
+
+
+def _only_starts_as_a_string(mention: Mention, position: int) -> bool:
+    """Whether an env file's bare value has a quote so early that it reads as a prefix: `PASSWORD=r"9k`."""
+    return mention.line.is_blank and _UNQUOTED_LINE.match(mention.text, position) is not None
 
 
 def _is_quoted_type(mention: Mention, span: Span) -> bool:

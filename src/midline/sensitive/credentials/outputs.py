@@ -47,15 +47,16 @@ PROMPT_HINTS = ["$ ", "% ", "\u276f ", "\u279c ", "root@", "~# ", "/ # ", "PS ",
 _PROMPT = (
     r"(?:\([\w.-]{1,40}+\) )?(?:"  # a virtual environment
     r"\[?[\w.-]{1,40}+@[\w.-]{1,64}+(?:[: ][^\s$#%]{1,120}+)? ?[$#%] "  # `sam@web:~/app$`
-    r"|(?:[~/][^\s$#%]{0,120}+ ?[$#%\u276f]|\w{1,8}-\d\.\d[$#]|[$%\u276f]) "
+    r"|(?:(?:[\w.-]{1,64}+:)?[~/][^\s$#%]{0,120}+ ?[$#%\u276f]|\w{1,8}-\d\.\d[$#]|[$%\u276f]) "
     r"|\u279c  \S{1,64}+ (?:git:\S{1,80}+ (?:\u2717 )?)?|(?:PS [/~]|(?:PS )?[A-Z]:)[^>\n]{0,120}+> ?)"
 )
-_EXCHANGE = (
-    rf"[ \t]{{0,8}}+(?P<prompt>{_PROMPT})(?P<command>(?:[^\n\\]|\\\r?\n?){{1,1000}}+)\n"
-    # Output with no line break of its own runs into the next prompt.
-    rf"(?P<output>(?:(?![ \t]{{0,8}}+(?:{_PROMPT}|```))(?:(?!(?P=prompt))[^\r\n\0]){{1,4096}}+(?:\r?\n)?)"
-    rf"{{1,{_MOST_LINES + 1}}}+)"
-)
+_EXCHANGE = rf"""(?x)
+    [ \t]{{0,8}}+ (?P<prompt>(?-x:{_PROMPT})) (?P<command>(?:[^\n\\]++|\\\r?\n?){{1,16}}+) \n
+    (?P<output>(?:
+        (?! (?![^\n]{{1,200}}?(?P=prompt)) [ \t]{{0,8}}+ (?-x:{_PROMPT}|```) )  # no line with a new prompt
+        (?:(?!(?P=prompt))[^\r\n\0]){{1,4096}}+ (?:\r?\n)?  # without a line break, it runs into the prompt
+    ){{1,{_MOST_LINES + 1}}}+)
+    """
 
 
 def in_terminal_sessions(source: Source, hits: Hits) -> Iterator[Finding]:
@@ -69,7 +70,8 @@ def in_terminal_sessions(source: Source, hits: Hits) -> Iterator[Finding]:
         exchange = compiled(_EXCHANGE).match(text, start)
         if exchange and (printed := printed_by_command(exchange["command"].replace("\r", ""))):
             done = exchange.end()
-            yield from _moved(_in_lines(exchange["output"], printed), exchange.start("output"))
+            found = _moved(_in_lines(exchange["output"], printed), exchange.start("output"))
+            yield from (item for item in found if " " not in item.value_in(text))  # or the user's next words
 
 
 def find_in_output(call: str, output: str) -> list[Finding]:

@@ -20,7 +20,7 @@ def _is_login(encoded: str) -> bool:
 
 def _is_no_port(password: str) -> bool:
     """In `host:8080/path@tag`, what follows the colon is no password."""
-    return not re.match(r"\d{1,5}[/?#,]", password) or (len(password) >= 16 and spoken_share(password) < 0.4)
+    return not re.match(r"\d{2,5}[/?#,]", password) or (len(password) >= 16 and spoken_share(password) < 0.4)
 
 
 def _is_typed(value: str) -> bool:
@@ -66,7 +66,9 @@ _URLS = (
         "url_password",
         ["://"],
         r"""://(?!\[?(?i:user(?:name)?)?\[?:(?i:pass(?:word)?|pwd)\]*@)[^\s:/"'?#]{0,128}+:"""
-        r"""((?:(?!://)[^\s"<>]){1,256}?)@(?![^\s/"'<>,]{0,64}@|[^\s.:"'<>,]{0,64}\w@[a-z])[\w\[$({/]""",
+        r"""((?:(?!://)[^\s"<>]){1,256}?)@(?![^\s/"'<>,]{0,64}@|[^\s.:"'<>,]{0,64}\w@[a-z])"""
+        # A password can have `@` too, so what follows has to be a host, unless no other `@` does.
+        r"""(?:(?=[\w.-]++(?::\d++|(?<=[a-z]{2}|[.\d]\d))(?:[/,"'](?:[a-z\s]{2}|\W|\Z)))|(?![^\s"<>]{0,64}@\w))[\w\[$({/]""",
         _is_no_port,
     ),
     Place("url_password", ["://"], r"://([\w-]{20,256}+)(?::|:x-oauth-basic)?@[\w.-]", looks_random),

@@ -32,7 +32,7 @@ _ENDINGS = (
     "'ım ",
     *"はを是为為는은：",
 )
-_NO_OPERATOR = r"(?! ?[!=+<>|&?]\W)"
+_NO_OPERATOR = r"(?! [!?]\W| ?[=+<>|&]\W|[!?][=.:,)])"
 # German and Dutch join nouns, as in `Datenbankpasswort`, and some scripts have no spaces.
 _EDGE = rf"(?:(?<![{LETTER}])|(?![{LETTER}])|(?=passwort|kennwort|schlüssel|wachtwoord|sleutel))"
 _A_REPLY = r"\n{1,2}[^\s#/*][^\n\d(=]{0,60}+\d"
@@ -97,11 +97,13 @@ def _is_password(claim: Claim) -> bool:
 def _are_given_words(claim: Claim) -> bool:
     """Plain words count in quotes, when they are no way to say what is wrong, and in a form."""
     value, end = claim.value, claim.start + len(claim.value)
+    is_a_phrase = claim.name[0].lower().endswith("phrase")
     if not re.fullmatch(r"[A-Za-z][a-z ]{5,}!?|[\w-]+(?: [\w-]+){2,}!?", value) or is_prose(
-        value, quoted=False
+        value, quoted=is_a_phrase
     ):
         return False
-    if claim.quoted and claim.verb not in ("", "to", "as", "be"):  # not `the password to "encrypt"`
+    is_said = claim.verb not in ("", "to", "as", "be")  # not `the password to "encrypt"`
+    if claim.quoted and (is_said or (is_a_phrase and claim.sign)):
         return True
     if claim.verb == "is":  # not `is unrecoverable`
         is_run_together = len(value) >= 14 and not could_be_a_word(value)

@@ -114,6 +114,7 @@ TOKENS = (
     _key("ABSKQmVkcm9ja0FQSUtleS bedrock-api-key-", _BASE64 + "{60,}=*", kind="aws_key"),
     _key("IQoJb3JpZ2luX2Vj FwoGZXIvYXdzE", _BASE64 + "{60,}=*", _AWS, kind="aws_key"),
     _key("AIza", _URL_SAFE + "{35,}", _GOOGLE, kind="google_key"),
+    _key("AQ.Ab", _URL_SAFE + "{30,}", _GOOGLE, kind="google_key"),
     _key("ya29.", r"(?:[a-z]\.)?[\w-]{30,}", _GOOGLE, kind="google_key"),
     _key("1//0", _URL_SAFE + "{30,}", "oauth2.googleapis.com", kind="google_key"),
     _key("GOCSPX-", _URL_SAFE + "{24,}", "oauth2.googleapis.com accounts.google.com", kind="google_key"),
@@ -148,11 +149,12 @@ TOKENS = (
     # Code, builds and packages
     _key("ghp_ gho_ ghu_ ghs_ ghr_", _ALNUM + "{30,}", _GITHUB, kind="github_token"),
     _key(
-        "ghs_", r"\d{1,12}_eyJ[\w-]++\.[\w-]++\.[\w-]++", _GITHUB, kind="github_token"
+        "ghs_", r"\d{1,12}_eyJ[\w-]{1,200}+\.[\w-]{1,4096}+\.[\w-]++", _GITHUB, kind="github_token"
     ),  # an app's id and a JWT
     _key("github_pat_", r"\w{40,}", _GITHUB, kind="github_token"),
     _key(
-        "glpat- glrt- glrtr- gldt- glptt- glcbt- glft- glffct- glwt- glimt- gloas- glsoat- glagent- GR1348941",
+        "glpat- glrt- glrtr- gldt- glptt- glcbt- glft- glffct- glwt- glimt- gloas- glsoat- glagent- "
+        "GR1348941",
         r"[\w-]{20,}(?:\.\w\w\.\w{9})?",
         "gitlab.com",
         kind="gitlab_token",

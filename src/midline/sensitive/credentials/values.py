@@ -9,14 +9,16 @@ _NOTHING = word_set(
     """
     null none nil undefined true false yes no on off enabled disabled required optional empty unset n/a
     string str bytes int integer number bool boolean any object text varchar todo tbd hidden redacted masked
-    basic bearer digest oauth oauth2 oidc jwt saml ntlm kerberos gssapi htpasswd include omit same-origin
+    basic bearer digest oauth oauth2 oidc jwt saml ntlm kerberos gssapi negotiate htpasswd htdigest
+    all include omit same-origin
     passed failed skipped asc desc read write inherit passwort contraseña
     """
 )
 _STAND_IN = re.compile(
     r"""(?x)
     # Blanked out or shortened
-      [\W_]{0,3}\Z | :?[*•●.#_xX-]{3,}\Z | [\w.-]{0,16}?(?:\*{3,}|\.\.\.|…|x{5,}|X{5,}|[-_](?:xxx|XXX))[\w-]{0,8}[,`]?\Z
+      [\W_]{0,3}\Z | :?[*•●.#_xX-]{3,}\Z
+    | [\w.-]{0,16}?(?:\*{3,}|\.\.\.|…|x{5,}|X{5,}|[-_](?:xxx|XXX))[\w-]{0,8}[,`]?\Z
     | \\[0nrt]\Z | (?i:abcdefghijklmnop) | (?P<same>\w)(?P=same){11,}\Z
     | -----BEGIN[A-Z\ ]+-----[\\n\s]*(?:[<.\[$]|\Z)
     | REDACTED_ | \[\w+\ removed | \((?:sensitive|known\ after|not\ set)
@@ -26,7 +28,8 @@ _STAND_IN = re.compile(
     | (?i: (?:\w{1,8}[-_])?(?:your|insert|replace)[-_\ ][a-z_\ -]+\Z | [a-z_\ -]+[-_\ ]here\Z )
     | <[A-Za-z][a-z]+\Z | &lt;.*&gt;\Z | (?i:your[a-z]*(?:key|token|secret|pass(?:word)?))\Z
     | %l?[A-Za-z]\Z | \w+\ %s\Z | \{[\w.]+\(.*\)\}\Z | ["']\ (?:[+.&~]|\|\|)\ [\w$] | ["']\{\{\ \w
-    # A column's type
+    # A list of ciphers, and a column's type
+    | [!+-]?[ak]?(?:ECDHE?|DHE|EECDH|EDH|SRP|DSS|RC4)[-:+]
     | (?i:n?(?:var)?(?:char2?|binary)\(\d+\)?|(?:tiny|medium|long)(?:text|blob)|bytea)[,;)]*\Z
     # A hash
     | \$(?:2[aby]|argon2\w*|[156y]|apr1|scrypt|pbkdf2[\w-]*)\$ | pbkdf2[_:]sha | \{(?:S?SHA|bcrypt)
@@ -37,7 +40,7 @@ _STAND_IN = re.compile(
     # A version, a colour, a module, a constant or a rule, under a name that only sounds secret
     | [\^~<>=]{0,2}\d{1,3}(?:\.[\dx]{1,6}){2,}(?:-[a-z]+[.\d]*)?\Z
     | [\^~<>=]{0,2}\d\.\d+\Z | \#[0-9A-Fa-f]{6}\Z
-    | \d{4}-\d\d-\d\d(?:[T\ ][\d:.+]+Z?)?\Z | v\d+(?:\.\d+)+\Z | \d+/[smhd]\b
+    | \d{4}-\d\d-\d\d(?:[T\ ][\d:.+]+Z?)?\Z | v\d+(?:\.\d+)+\Z | \d+/[smhd](?:\Z|[\s,;/])
     | \.[a-z_.]+\Z | 0[xX][0-9A-Fa-f]{1,8}[uUlL]*\W?\Z | (?:required|nullable)\|
     """
 )
@@ -53,6 +56,18 @@ _TEMPLATE = re.compile(
     | \A(?:~|\.{1,2})?/[\w.-] | \A[A-Z]:\\ | \A[\w./-]+\.(?:pem|key|json|txt|p12|crt|ya?ml)\Z
     """
 )
+_STARTS_A_TEMPLATE = re.compile(
+    r"(?:\$?\{\{-?|\$[{(])(?:\s|\Z|[.<#!]?(?:[A-Z_]{2}|[A-Z]?[a-z_]{2}|\w[})]\Z|\d:))"
+)
+_PATH = re.compile(r"""(?:[A-Z]:|~)?(?:[\w./\\@-]|\$?\{\w+\}|\$[A-Z_]+)++(?:\$?\{\{|["'`,;:)]*)""")
+_TIDY_WORD = re.compile(
+    r"(?:[a-z]++|[A-Z]++|[A-Z][a-z]++|\d++)(?:[A-Z][a-z]{2,}+|I[Dd]|[A-Z]{3,}+)*+\d{0,3}+[a-z]?"
+)
+_STRAY_MARK = re.compile(
+    r"""[\^~]|`.|\A/|\A[^({\[<]*[)}\]](?![,;)}\]"']*\Z)|[({\[][@#%&*+=,;|?]|[@#&*+=,;|!?]{2}|\w[!*|](?![a-z]\})"""
+    r"|(?<!\A)(?:\{%|=%|=\{)(?![a-z(]|\Z)|[^\W_]\{\}[^\W_]|[^\W_][$#]?\{[^}{]++\Z|[#-]\w*\$\([^)]*\Z"
+)
+_SURELY_A_STAND_IN = re.compile(r"\$\{|#\{[a-z@]{3}|http|\$\w+\$|<[a-z_]{5,}>")
 _SECRET_WORD = re.compile(  # but not `monkey` or `author`
     r"(?i)pass(?!ion|age|enger)|pwd|secret|token|(?<![dm]on)(?<!tur|[hj]oc|mic)(?<!whis)key|auth(?!ors?\b)"
     r"|(?<!sa|in)cred"
@@ -76,20 +91,27 @@ _FUNCTION_WORDS = word_set(
 def is_stand_in(value: str) -> bool:
     """Whether it is nothing, a mask, an example, a hash or a reference to where the secret is kept."""
     if value.lower().removesuffix(".") not in _NOTHING and not _STAND_IN.match(value):
-        template = None if value.isalnum() else _TEMPLATE.search(value)
-        if template is None or not _is_spoken(value, template):
+        is_template = not value.isalnum() and _TEMPLATE.search(value) and _is_spoken(value)
+        if not is_template:
             return False
-    return not is_scrambled(value) or re.match(r"\$\{|#\{[a-z@]{3}|http|\$\w+\$", value) is not None
+    return _SURELY_A_STAND_IN.match(value) is not None or not is_scrambled(value)
 
 
-def _is_spoken(value: str, template: re.Match[str]) -> bool:
-    if template[0].startswith(("${", "$(", "{{")) and template.start() == 0:
+def _is_spoken(value: str) -> bool:
+    if _STARTS_A_TEMPLATE.match(value):
         return True
-    value = value[:100]
+    value = value[:64]
     words = re.findall(r"[^\W_]+", value)
+    if " " not in value and not _PATH.fullmatch(value) and not _is_tidy(value, words):
+        return False
     return reads_as_words(value) and (
         len(value) < 8 or sum(len(word) > 2 for word in words) * 2 >= len(words)
     )
+
+
+def _is_tidy(value: str, words: list[str]) -> bool:
+    """Whether a run has only such words and marks as programmers write."""
+    return all(map(_TIDY_WORD.fullmatch, words)) and not _STRAY_MARK.search(value)
 
 
 def is_a_name(value: str, label: str, in_code: Callable[[], bool], *, is_password: bool) -> bool:
@@ -101,7 +123,7 @@ def is_a_name(value: str, label: str, in_code: Callable[[], bool], *, is_passwor
         return words == own or (not is_password and set(words) <= set(own))
     if not reads_as_words(value):
         return False
-    if (value.isupper() and not value.isalnum()) or words[0] == "x" or words[-2:] == own[-2:]:
+    if (value.isupper() and ("_" in value or "-" in value)) or words[0] == "x" or words[-2:] == own[-2:]:
         return True
     if not _BOASTS.isdisjoint(words):
         return False
@@ -128,7 +150,7 @@ def is_prose(value: str, *, quoted: bool) -> bool:
     has_function_word = not _FUNCTION_WORDS.isdisjoint(value.lower().split())
     if _INSTRUCTION.search(value) and (has_function_word or value[0].isupper() or len(words) == 2):
         return True
-    if value[-1] in ".:?" and len(words) > 2:
+    if (value[-1] in ".:?" or words[0] in ("must", "should", "cannot")) and len(words) > 2:
         return True
     return has_function_word and (not quoted or (value[0].isupper() and not re.search(r"\d", value)))
 

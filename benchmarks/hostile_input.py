@@ -24,7 +24,8 @@ ADVERSARIAL = [
 ]
 # From a random search for slow units. Each has a label every few characters.
 DENSE = ["pw=|.", "fo1_passwords:[a,", "sPassword=<password>", "pass:token=", "password=A ", "senha1 ",
-         "$ echo $pw\nx\n"]
+         "$ echo $pw\nx\n",
+         "1:key=pwdsecret", "pw:pwd=%", "\\npwd=x9,|"]
 # fmt: on
 
 

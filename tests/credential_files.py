@@ -115,6 +115,7 @@ NO_SECRETS = {
         "smtp_pass: '%p'\nPROXY_AUTH=htpasswd\npassword: '**redacted**'",
         "when: (db_user | d() and\n  db_password | d())",
         "repo_key: 0A1B2C3D4E5F60718293A4B5C6D7E8F901234567",
+        'password: "{{.Values.db.pw}}"\nPASSWORD=pre_${PW}_x\nkey_password=./a/b.pem',
         "key: linux-pip-3f9a1c7e5b2d8046af13c9e75b2d8046",
         "password=Has\\u0142o\nhint=Passwort zur\\u00FCcksetzen",
     ],

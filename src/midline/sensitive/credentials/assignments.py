@@ -84,7 +84,7 @@ def _values(mention: Mention) -> list[Span]:
     for syntax in _SYNTAXES.get(mention.text[mention.end : mention.end + 1], _ANY_SYNTAX):
         if spans := syntax(mention):
             if then := _REPLACEMENT.match(mention.text, spans[-1][1]):
-                spans += mention.quoted_at(then.end()) or mention.word_at(then.end())
+                spans += mention.value_at(then.end())
             return spans
     return []
 
@@ -168,14 +168,14 @@ def _element_at(mention: Mention, position: int) -> list[Span]:
 def _in_pair(mention: Mention) -> list[Span]:
     """`{"name": "DB_PASSWORD", "value": "x"}` and `"password": {"value": "x"}`, also in YAML, XML and HCL."""
     text, end = mention.text, mention.end + mention.text.startswith("]", mention.end)  # `user[password]`
-    named = _NAMING.search(mention.line.text[-60:])
+    named = None if text.startswith(":", end) else _NAMING.search(mention.line.text[-60:])
     opens = re.match(r"""["']?(?::\s*\{| = \{|(?P<below>:\r?\n))""", text[end : end + 12])
     if not (named or opens):
         return []
     key = _VALUE_KEY.search(text, end, end + 300)
     if key is None or _OTHER_ENTRY.search(text, end, key.start()):
         earlier = named and _VALUE_FIRST.search(text, max(0, mention.start - 300), mention.start)
-        return (mention.quoted_at(earlier.end()) or mention.word_at(earlier.end())) if earlier else []
+        return mention.value_at(earlier.end()) if earlier else []
     if not named and opens and opens["below"] and text.count("\n", end, key.start()) > 1:
         return []
     if not key["operator"]:
@@ -221,7 +221,7 @@ def _after_gap(mention: Mention) -> list[Span]:
     if not spans or is_a_small_word(value := text[slice(*spans[0])]):
         return []
     belongs = _belongs_to_flag(mention, gap, value) if is_flag else _belongs_to_name(mention, gap, value)
-    return spans if belongs else []
+    return mention.read_on(spans) if belongs else []
 
 
 def _belongs_to_flag(mention: Mention, gap: re.Match[str], value: str) -> bool:

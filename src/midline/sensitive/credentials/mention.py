@@ -27,8 +27,8 @@ _BODY = {
     # Shells, YAML and SQL have no escapes here, and their own ways to write the quote itself.
     "'": re.compile(r"""(?:[^'\\\n]++|\\(?!'(?:\s|\Z|'[^\s,;)\]}])).|\\|''|'\\''|'"'"')*+"""),
     "`": re.compile(r"[^`\n]*+"),
-    "\u201c": re.compile("[^\u201d\n]*+"),
-    "\u2018": re.compile("[^\u2019\n]*+"),
+    "\u201c": re.compile("[^\u201c\u201d\n]*+"),
+    "\u2018": re.compile("[^\u2018\u2019\n]*+"),
     '"""': re.compile(r'(?:[^"]++|"(?!"")){0,64}+'),
     "'''": re.compile(r"(?:[^']++|'(?!'')){0,64}+"),
 }
@@ -109,7 +109,7 @@ class Mention:
         return [(self._past_scheme(start), opening.end() + len(whole.rstrip("\r\n")))]
 
     def word_at(self, position: int) -> list[Span]:
-        """A run without spaces."""
+        """A run without spaces, as far as its head goes. If it is kept, `read_on` gives all of it."""
         if self.text[position : position + 1] in "\"'`":
             return []
         start = self._past_scheme(position)
@@ -117,9 +117,20 @@ class Mention:
         word = self.word_in(run)
         if not self.can_be_secret(word) or (word != run and is_stand_in(run[: len(word) + 1])):
             return []
-        if len(word) > HEAD // 2:
-            word = self.word_in(self._match(_RUN, start))
         return [(start, start + len(word))]
+
+    def read_on(self, words: list[Span]) -> list[Span]:
+        """The spans, with any that may have been cut at its head read to its end."""
+        return [
+            (start, max(end, start + len(self.word_in(self._match(_RUN, start)))))
+            if end - start > HEAD // 2
+            else (start, end)
+            for start, end in words
+        ]
+
+    def value_at(self, position: int) -> list[Span]:
+        """A string, or a whole run."""
+        return self.quoted_at(position) or self.read_on(self.word_at(position))
 
     def word_in(self, word: str) -> str:
         """The start of a run, up to where the surrounding syntax takes over again."""

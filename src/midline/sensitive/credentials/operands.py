@@ -4,7 +4,7 @@ import re
 
 from midline.sensitive.credentials import code
 from midline.sensitive.credentials.lines import PREFIX
-from midline.sensitive.credentials.mention import HEAD, OPENING, Mention
+from midline.sensitive.credentials.mention import OPENING, Mention
 from midline.sensitive.credentials.values import is_prose, mentions_a_secret
 from midline.sensitive.findings import Span
 from midline.sensitive.words import looks_random, reads_as_words
@@ -62,7 +62,7 @@ def operand(mention: Mention, position: int, operator: str) -> list[Span]:
         "="
     ):  # `password= user=x`
         return []
-    return _bare(mention, position, operator)
+    return mention.read_on(_bare(mention, position, operator))
 
 
 def _only_starts_as_a_string(mention: Mention, position: int) -> bool:
@@ -114,7 +114,7 @@ def _bare(mention: Mention, position: int, operator: str) -> list[Span]:
     if not spans:
         return []
     ((start, end),) = spans
-    value = mention.text[start : min(end, start + HEAD)]
+    value = mention.text[start:end]
     if start > position:  # after a scheme, such as `Bearer`
         named = value.lower() in ("token", "secret", "key")
         return [] if named or mention.starts_prose(start) or mention.is_expression(start) else spans

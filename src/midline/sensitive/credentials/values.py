@@ -35,6 +35,8 @@ _STAND_IN = re.compile(
     | \$(?:2[aby]|argon2\w*|[156y]|apr1|scrypt|pbkdf2[\w-]*)\$ | pbkdf2[_:]sha | \{(?:S?SHA|bcrypt)
     # Where the secret is kept
     | (?:https?|file|op|vault|s3|gs|ref\+\w+):// | (?:arn|env|file|vault|secret|ssm|kms): | ENC[\[(]
+    | [\w-]{0,32}(?:\$\{\w+\}|\$\([a-z][\w-]+\)|\{\{[\w.]+\}\})[\w-]{0,32}\Z
+    | (?:[A-Z]:|~|\.{0,2})[/\\][\w./\\*-]+\.(?:pem|key|json|txt|p12|crt|ya?ml)\Z
     | os\.environ/ | projects/[\w-]+/ | @Microsoft\.KeyVault
     | !(?:Ref|Sub|GetAtt|Join|ImportValue|vault|secret|env|unsafe)\b
     # A version, a colour, a module, a constant or a rule, under a name that only sounds secret
@@ -45,15 +47,19 @@ _STAND_IN = re.compile(
     """
 )
 # Random symbols can form any of these by chance, so the rest of the value has to read as words.
-_TEMPLATE = re.compile(
+_TEMPLATE = re.compile(  # anywhere in it
     r"""(?x)
-      \$\{\w | \{\$\w | \$\([\w<] | \{\{.*\}\} | \A\$?\{\{ | \{\{\Z | \{% | <%=
+      \$\{\w | \{\$\w | \$\([\w<] | \{\{.*\}\} | \{\{\Z | \{% | <%=
     | \#\{\w | \{[\w.\[\]()'":!]*\} | =[{%]
-    | \A<[^<>]+>\Z | \A<[a-z]+(?:\Z|>) | \A\{[a-z_]+[\w.(\[]*(?:\Z|[(\[])
-    | \A\$(?:[A-Z_][A-Z0-9_]*|[A-Za-z_]+|\d)(?:\Z|[\s:/\["',;)$]|->|\.(?:[a-z]|\Z))
-    | \A["'][+.&]\$?[A-Za-z_][\w.()]*[+.&]["']\Z
-    | \A%(?:\(\w+\))?[sdrvq]\Z | \A%\w+\( | \A(?P<mark>[%@$]|__)\w+(?P=mark)\Z
-    | \A(?:~|\.{1,2})?/[\w.-] | \A[A-Z]:\\ | \A[\w./-]+\.(?:pem|key|json|txt|p12|crt|ya?ml)\Z
+    """
+)
+_REFERENCE = re.compile(  # at its start: a blank to fill in, a variable, a format or a path
+    r"""(?x)
+      \$?\{\{ | <[^<>]+>\Z | <[a-z]+(?:\Z|>) | \{[a-z_]+[\w.(\[]*(?:\Z|[(\[])
+    | \$(?:[A-Z_][A-Z0-9_]*|[A-Za-z_]+|\d)(?:\Z|[\s:/\["',;)$]|->|\.(?:[a-z]|\Z))
+    | ["'][+.&]\$?[A-Za-z_][\w.()]*[+.&]["']\Z
+    | %(?:\(\w+\))?[sdrvq]\Z | %\w+\( | (?P<mark>[%@$]|__)\w+(?P=mark)\Z
+    | (?:~|\.{1,2})?/[\w.-] | [A-Z]:\\ | [\w./-]+\.(?:pem|key|json|txt|p12|crt|ya?ml)\Z
     """
 )
 _STARTS_A_TEMPLATE = re.compile(
@@ -61,13 +67,17 @@ _STARTS_A_TEMPLATE = re.compile(
 )
 _PATH = re.compile(r"""(?:[A-Z]:|~)?(?:[\w./\\@-]|\$?\{\w+\}|\$[A-Z_]+)++(?:\$?\{\{|["'`,;:)]*)""")
 _TIDY_WORD = re.compile(
-    r"(?:[a-z]++|[A-Z]++|[A-Z][a-z]++|\d++)(?:[A-Z][a-z]{2,}+|I[Dd]|[A-Z]{3,}+)*+\d{0,3}+[a-z]?"
+    r"(?:[a-z]++|[A-Z]++|[A-Z][a-z]++|\d++)(?:[A-Z][a-z]{2,}+|I[Dd]|Pw|Db|[A-Z]{3,}+)*+\d{0,3}+[a-z]?"
 )
 _STRAY_MARK = re.compile(
-    r"""[\^~]|`.|\A/|\A[^({\[<]*[)}\]](?![,;)}\]"']*\Z)|[({\[][@#%&*+=,;|?]|[@#&*+=,;|!?]{2}|\w[!*|](?![a-z]\})"""
-    r"|(?<!\A)(?:\{%|=%|=\{)(?![a-z(]|\Z)|[^\W_]\{\}[^\W_]|[^\W_][$#]?\{[^}{]++\Z|[#-]\w*\$\([^)]*\Z"
+    r"""(?x)
+      [\^~] | `. | \A/ | [@\#&*+=,;|!?]{2} | \w[!*|](?![a-z]\})          # symbols that no template has
+    | \A[^({\[<]*[)}\]](?![,;)}\]"']*\Z) | [({\[][@\#%&*+=,;|?]          # a bracket out of place
+    | (?<!\A)(?:\{%|=%|=\{)(?![a-z(]|\Z) | [^\W_]\{\}[^\W_]              # a mark inside a word
+    | [^\W_][$\#]?\{[^}{]++\Z | [\#-]\w*\$\([^)]*\Z                      # one that is never closed
+    """
 )
-_SURELY_A_STAND_IN = re.compile(r"\$\{|#\{[a-z@]{3}|http|\$\w+\$|<[a-z_]{5,}>")
+_SURELY_A_STAND_IN = re.compile(r"\$\{|#\{[a-z@]{3}|\{\{\.?[A-Za-z][a-z]{2}|http|\$\w+\$|<[a-z_]{5,}>")
 _SECRET_WORD = re.compile(  # but not `monkey` or `author`
     r"(?i)pass(?!ion|age|enger)|pwd|secret|token|(?<![dm]on)(?<!tur|[hj]oc|mic)(?<!whis)key|auth(?!ors?\b)"
     r"|(?<!sa|in)cred"
@@ -90,10 +100,9 @@ _FUNCTION_WORDS = word_set(
 
 def is_stand_in(value: str) -> bool:
     """Whether it is nothing, a mask, an example, a hash or a reference to where the secret is kept."""
-    if value.lower().removesuffix(".") not in _NOTHING and not _STAND_IN.match(value):
-        is_template = not value.isalnum() and _TEMPLATE.search(value) and _is_spoken(value)
-        if not is_template:
-            return False
+    is_known = value.lower().removesuffix(".") in _NOTHING or _STAND_IN.match(value)
+    if not is_known and not ((_REFERENCE.match(value) or _TEMPLATE.search(value)) and _is_spoken(value)):
+        return False
     return _SURELY_A_STAND_IN.match(value) is not None or not is_scrambled(value)
 
 
@@ -157,7 +166,7 @@ def is_prose(value: str, *, quoted: bool) -> bool:
 
 def is_an_example(value: str) -> bool:
     """Whether it says of itself that it is no real token: `fake-api-key`, `dummy`."""
-    words = set(words_of(value))
+    words = set(words_of(value[:64]))
     return not words.isdisjoint(_EXAMPLE_WORDS) and words <= _EXAMPLE_WORDS | _WORDS_FOR_A_TOKEN
 
 

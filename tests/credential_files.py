@@ -111,7 +111,7 @@ TOOL_OUTPUT = [
 NO_SECRETS = {
     "settings": [
         "ssl_ciphers HIGH:!aNULL:!PSK:!SRP:!DSS;",
-        "deploy ALL=(ALL) NOPASSWD: /bin/systemctl",
+        "deploy ALL=(ALL) NOPASSWD: ALL",
         "smtp_pass: '%p'\nPROXY_AUTH=htpasswd\npassword: '**redacted**'",
         "when: (db_user | d() and\n  db_password | d())",
         "repo_key: 0A1B2C3D4E5F60718293A4B5C6D7E8F901234567",
@@ -120,9 +120,9 @@ NO_SECRETS = {
         "password=Has\\u0142o\nhint=Passwort zur\\u00FCcksetzen",
     ],
     "statements": [
-        "static final int WRONG_PASSWORD = 200017;",
+        "export const ASK_FOR_A_CODE = 1;\nexport const NEW_PASSWORD = 200017;",
         "create table people (username varchar(40), password varchar(40))",
-        "String password = md5Digest.toHex();",
+        "String password = sha512Hash.toHex();",
         """run("CREATE USER 'a'@'%' IDENTIFIED BY '" + chosen + "'");""",
         'match self {\n    EarlySecret => b"e traffic",\n}',
         'function go(step: "askName" | "newPassword" = "askName") {}',

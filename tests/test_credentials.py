@@ -77,7 +77,7 @@ def test_a_random_value_after_a_label_is_never_missed(alphabet, length):
         ("token=§", "kRbxFAwPTmLf"),
         ("token=§", "/VJqFJn4lxNAi7Sn9O2BrA=="),
         ("postgres://al:§@db:5432/app", "k9@w2'x,Y"),
-        ('client.SetBasicAuth("al", "§")', "letmein"),
+        ('client.SetBasicAuth("alice", "§")', "letmein"),
         (" id , user , password \n1,al,§\n", "letmein"),
         ("PASSWORD=§", "=a;b=c&d#e'f"),
         ("PASSPHRASE=§\nMODE=fast", "green tea pot"),

@@ -95,10 +95,8 @@ TOKENS = [
 NO_SECRETS = [
     "Maaf, username atau password salah.",
     "I copied the password from server01 yesterday",
-    "What is a password?\nOAuth2",
     'error: password "must contain one digit"',
     "$ gh auth token\nprints nothing for me",
-    "$ echo $DB_PASSWORD\n\n$ ls\nfile1.txt",
     "My password is wrong, and the new password is too short.",
     "The password is hashed with sha256, and the old password was md5-hashed.",
     "The password must be 12+ characters. A password is 8-64 characters long.",

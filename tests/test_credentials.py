@@ -64,7 +64,11 @@ def test_a_random_value_after_a_label_is_never_missed(alphabet, length):
     [
         ("PASSWORD=§", "x"),
         ("PASSWORD=§", ">k9&w2"),
-        pytest.param("run --api-key § x\nsecret: § # old\na=1 api_key=§ b", "k9W2" * 200, id="long"),
+        pytest.param(
+            "run --api-key § x\nsecret: § # old\na=1 api_key=§ b",
+            "".join(KEY_LINES[:3] + KEY_LINES[1::-1]),
+            id="long",
+        ),
         ("PASSWORD=§", 'r"k9w2'),
         ("PassWord=§\nDbPassPhrase: §\nJWTsecret=§\nPASWORD=§", "letmein"),
         ("run --dbPassword § --fast", "letmein"),

@@ -92,7 +92,7 @@ def _after_vague_label(value: str, name: str, source: Source, position: int) -> 
         shortest = 12
     elif name.isupper() or name[0] == "-" or source.text[position - 1 : position] in ("?", "&", ";"):
         shortest = 16
-    elif is_uuid(value) or source.count_near(_TEST_VECTOR, position):  # any map has keys
+    elif len(value) < 32 or is_uuid(value) or source.count_near(_TEST_VECTOR, position):  # any map has keys
         return False
     else:
         shortest = 32

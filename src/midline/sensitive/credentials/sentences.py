@@ -48,18 +48,23 @@ class Subject:
     """What a sentence can be about, and which values count for it."""
 
     def __init__(self, kind: str, names: list[str], accepts: Callable[[Claim], bool]) -> None:
-        self._kind, self._names, self._accepts = kind, sorted(names, key=len, reverse=True), accepts
+        self._kind, self._accepts = kind, accepts
+        names = sorted(names, key=len, reverse=True)
+        self._english = [name for name in names if name in languages.ENGLISH]
+        self._others = [name for name in names if name not in languages.ENGLISH]
 
     @property
     def hints(self) -> list[str]:
-        english = in_any_case(*(name for name in self._names if name in languages.ENGLISH))
-        others = in_any_case(*(name for name in self._names if name not in languages.ENGLISH))
-        return [*others, *(name + ending for name in english for ending in _ENDINGS)]
+        english = [name + ending for name in in_any_case(*self._english) for ending in _ENDINGS]
+        return in_any_case(*self._others) + english
 
     @cached_property
     def _name(self) -> re.Pattern[str]:
-        names = (re.escape(name) + _NO_OPERATOR * (name in languages.ENGLISH) for name in self._names)
-        return re.compile(rf"{_EDGE}(?P<name>(?i:{'|'.join(names)})){_GOES_ON}")
+        others, english = (
+            "|".join(map(re.escape, names)) or "(?!)" for names in (self._others, self._english)
+        )
+        # Atomic, or `password = x` would be read as `pass` with an ending.
+        return re.compile(rf"{_EDGE}(?P<name>(?i:(?>{others}|(?>{english}){_NO_OPERATOR}))){_GOES_ON}")
 
     def find(self, source: Source, hits: Hits) -> Iterator[Finding]:
         text, name_at, done = source.text, self._name.match, 0

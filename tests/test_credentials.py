@@ -65,7 +65,7 @@ def test_a_random_value_after_a_label_is_never_missed(alphabet, length):
         ("PASSWORD=§", "x"),
         ("PASSWORD=§", ">k9&w2"),
         pytest.param(
-            "run --api-key § x\nsecret: § # old\na=1 api_key=§ b",
+            "ENV TOKEN_A §\nAPI_KEY=§",
             "".join(KEY_LINES[:3] + KEY_LINES[1::-1]),
             id="long",
         ),

@@ -9,7 +9,7 @@ from midline.sensitive.credentials.hints import Hits
 from midline.sensitive.credentials.labels import VAGUE
 from midline.sensitive.credentials.lines import PREFIX, LineStart
 from midline.sensitive.credentials.looks import looks_chosen, looks_generated, looks_secret
-from midline.sensitive.credentials.mention import Mention
+from midline.sensitive.credentials.mention import HEAD, Mention
 from midline.sensitive.credentials.mentions import mentions
 from midline.sensitive.credentials.operands import operand
 from midline.sensitive.credentials.values import is_a_small_word
@@ -244,7 +244,7 @@ def _belongs_to_name(mention: Mention, gap: re.Match[str], value: str) -> bool:
     if _SETS_VARIABLE.search(mention.line.text[-40:]):
         return not value.startswith("-")
     first = mention.line.is_blank or (gap["bar"] and _FIRST_CELL.fullmatch(mention.line.text))
-    alone = first and _ENDS_LINE.match(text, gap.end() + len(value))
+    alone = first and (len(value) == HEAD or _ENDS_LINE.match(text, gap.end() + len(value)))
     if alone and (password or gap[0] != " " or "_" in name or name == "masterauth"):
         is_sentence = name == "password" and gap[0] == " "  # `# password reset`
         directive = (name.islower() and password and not is_sentence) or mention.line.text.endswith("ENV ")

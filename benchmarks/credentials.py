@@ -121,7 +121,9 @@ def beside_detect_secrets(sets: list[Path]) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", nargs="*", type=Path, default=[Path(__file__).with_suffix(".json")])
+    parser.add_argument(
+        "paths", nargs="*", type=Path, default=sorted(Path(__file__).parent.glob("credentials*.json"))
+    )
     parser.add_argument("--suffixes", default=".ts,.tsx,.go,.rs,.java,.py,.yml,.yaml,.json,.po,.properties")
     parser.add_argument("--show", action="store_true")
     options = parser.parse_args()

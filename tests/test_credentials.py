@@ -63,6 +63,11 @@ def test_a_random_value_after_a_label_is_never_missed(alphabet, length):
     ("template", "value"),
     [
         ("PASSWORD=§", "x"),
+        (
+            "my seed phrase is § and it fails",
+            "apple river cabin tiger orbit maple stone lemon eagle piano wagon zebra",
+        ),
+        ('resource "azurerm_key_vault_secret" "a" {\n  name  = "a"\n  value = "§"\n}', "q7Zr4Kd9Xw2Lm8Bv"),
         ("PASSWORD=§", ">k9&w2"),
         pytest.param(
             "ENV TOKEN_A §\nAPI_KEY=§",
@@ -217,6 +222,12 @@ def test_what_is_no_secret_is_left_alone(text):
 
 def drawn(length, alphabet=ALPHANUMERIC):
     return "".join(random.Random(length).choices(alphabet, k=length))
+
+
+@pytest.mark.parametrize("sentence", typed.LOOSE)
+def test_a_value_that_stands_out_is_masked_anywhere_in_a_sentence_about_a_password(sentence):
+    for value in "Tr0ub4dor-x9Qm7", "Sommer2024!", "falcon269", drawn(20):
+        assert sent(sentence.replace("§", value)) == sentence
 
 
 @pytest.mark.parametrize("sentence", typed.PASSWORDS)

@@ -338,6 +338,28 @@ def test_a_user_who_pastes_anothers_placeholder_does_not_get_its_value():
     assert app.talk(user(f"What is {name}?"))["content"][0]["text"] == f"It is {name}."
 
 
+def test_nor_after_a_tool_has_echoed_that_value():
+    app = App()
+    app.talk(user(LABELLED))
+    name = PLACEHOLDER.search(str(app.fake.exchanges[-1].body))[0]
+    app.fake = FakeProvider([Say(calls=[Call("look_up", {"order": name})]), f"There is no order {name}."])
+    called = app.talk(asked := user(f"Look up the order {name}"))
+    result = {
+        "type": "tool_result",
+        "tool_use_id": called["content"][0]["id"],
+        "content": f"No order {PASSWORD}",
+    }
+    assert app.talk(asked, called, user([result]))["content"][0]["text"] == f"There is no order {name}."
+
+
+def test_a_host_that_the_user_names_later_is_remembered_too():
+    app, history = App(), [user(LABELLED)]
+    app.talk(*history, app.talk(*history), user("Try it on pg.acme.org"))
+    name = PLACEHOLDER.search(str(app.fake.exchanges[-1].body))[0]
+    app.fake = FakeProvider(lambda body: log_in(body, host="pg.acme.org"))
+    assert app.talk(user(f"Go on with {name}"))["content"][0]["input"]["with"] == PASSWORD
+
+
 def test_a_placeholder_stands_for_one_value_in_a_tenant_and_for_none_in_another():
     app, names = App(), []
     for value in PASSWORD, GUESSABLE, "Winter2025!":

@@ -97,6 +97,11 @@ PRINTING = {
         'printf %s "$(cat <<END\n§\nEND\n)"',
         'head -c -1 <<< "§"',
         'printf %s "${NOTHING:-§}"',
+        "echo V=1 > .env; sed -i 's/^V=.*/V=§/' .env; . ./.env; rm .env; printf %s \"$V\"",
+        "{ echo 'V=§'; echo W=1; } > a.sh; . ./a.sh; rm a.sh; printf %s \"$V\"",
+        "cat > run <<'END'\nprintf %s §\nEND\nbash run; rm run",
+        "source <(echo 'V=§'); printf %s \"$V\"",
+        "(echo 'printf %s §') | tee /dev/null | bash",
         "echo -n x | sed 's/x/§/'",
     ],
     "python": [
@@ -291,6 +296,9 @@ def test_a_new_env_file_is_read_alike_by_bash_and_by_dotenv(line, tmp_path):
         ("bash", {"command": "[[ § -eq 1 ]]"}),
         ("run_python", {"code": "x = 1\n§"}),
         ("run_python", {"code": "print(f'{§}')"}),
+        ("bash", {"command": "$PYTHON -c \"print('§')\""}),
+        ("bash", {"command": "awk -v p='§' 'BEGIN {print p}'"}),
+        ("run_python", {"code": "import re\nprint(re.sub('x', '§', 'x'))"}),
         ("run_python", {"code": "eval('§')"}),
         ("run_js", {"code": "console.log(`${§}`)"}),
         ("run_sql", {"query": "SELECT 'a' || '§'"}),
@@ -309,6 +317,8 @@ def test_a_value_is_withheld_where_it_could_be_run(tool, given):
         (".env", "DB_PASSWORD='Kq7\\nx$9'", "Kq7\\nx$9"),
         (".env", 'DB_PASSWORD="Kq7\\$x\\"9"', 'Kq7$x"9'),
         ("a.sh", "export DB_PASSWORD='Kq7'\\''x9'", "Kq7'x9"),
+        ("a.sh", "export DB_PASSWORD=Kq7\\$x9w", "Kq7$x9w"),
+        ("a.properties", "db.password=Kq7\\:x9w", "Kq7:x9w"),
         ("a.yaml", "password: 'Kq7''x9\\t'", "Kq7'x9\\t"),
         ("compose.yaml", "POSTGRES_PASSWORD: Kq7$$x9w", "Kq7$x9w"),
         ("a.xml", f"<password>{html.escape('Kq7<x>&9')}</password>", "Kq7<x>&9"),
@@ -338,6 +348,12 @@ def test_a_line_from_an_env_file_is_quoted_once_it_is_a_command():
             arguments(answer(history, {"path": path, "new_string": content}, "edit"))["new_string"]
             == expected
         )
+
+
+def test_an_edit_of_a_piece_of_a_line_matches_the_file():
+    history = [User("Look."), *read("a.json", '{"password": "Kq7\\u0026x9wZr4"}')]
+    edit = {"path": "a.json", "old_string": '": "§"', "new_string": '": "§", "a": 1'}
+    assert arguments(answer(history, edit, "edit"))["new_string"] == '": "Kq7\\u0026x9wZr4", "a": 1'
 
 
 def test_code_in_the_replys_text_is_fit_to_be_copied():

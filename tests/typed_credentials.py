@@ -2,6 +2,11 @@
 
 # ruff: noqa: RUF001
 PASSWORDS = [
+    "is § a strong enough password?",
+    "§ is the admin password btw",
+    "sign in as deploy with § first",
+    "u: kim\np: §",
+    "la contra del router es §",
     "the passwrod is § i think",
     "Q: what is the router's password?\nA: §",
     "bot: Please enter your password.\nkim: ok it's §",
@@ -66,7 +71,14 @@ PASSWORDS = [
     "DB_SENHA=§",
     '{"contraseña": "§"}',
 ]
+LOOSE = [
+    "I entered my password (§) twice",
+    "if it asks for a password, just type § there",
+]
 TOKENS = [
+    "just put the key § straight into the script",
+    "copied the session cookie from my browser, § , does it work?",
+    "這是我的權杖：§",
     "oops, expired token. use this one: §",
     "Could you paste the API key?\n§",
     "my api key is §",
@@ -93,6 +105,11 @@ TOKENS = [
     "mijn API-sleutel is §",
 ]
 NO_SECRETS = [
+    '{"Key": "exports/2026/01/c5770a07-4f2b-4258-af75-766235ae211a.parquet"}',
+    "example.com/acme/token v1.2.0 h1:q7Zr4Kd9Xw2Lm8Bv5Tn3Hs6Jp1Fy0Gc4Ue7Ra2Wi0Ab=",
+    "The key was rotated by commit 9fceb02d0ae598e95dc970b74767f19372d61af8",
+    "The key fingerprint is q7Zr4Kd9Xw2Lm8Bv5Tn3Hs6Jp1Fy0Gc4",
+    "My password stopped working, see order Widget4821 and try Firefox128 too",
     "Maaf, username atau password salah.",
     "I copied the password from server01 yesterday",
     'error: password "must contain one digit"',

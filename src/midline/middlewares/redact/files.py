@@ -3,20 +3,20 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from operator import itemgetter
 
-from midline.middlewares.redact.syntax.arguments import PATH_KEY
-from midline.middlewares.redact.syntax.data import containers_in
-from midline.middlewares.redact.syntax.roles import syntax_of_file
+from midline.middlewares.redact.syntax.arguments import PATH_KEY, acting_strings
+from midline.middlewares.redact.syntax.roles import names_a_file
 from midline.toolkit import readings
 
-_WORD = re.compile(r"\w{1,16}://\S*|[\w.~@+/-]+")
-_OTHER_FILE = re.compile(r"(?i)\.\w[\w.-]+|.+\.(?:conf|cfg|cnf|ini|txt|log|csv|tsv|pem|key|crt|lock)")
+_WORD = re.compile(r"\w{1,16}://\S*|(?:cd|pushd|-C) \S+|(?<!\S)#.*|[\w.~@+*/-]+")
 _DOCUMENT = re.compile(
     r"""(?ix)
-      \.(?:mdx?|markdown|rst|adoc|org|tex|html?|pdf|docx?|rtf)\Z
-    | (?:\A|/)(?:readme|changelog|changes|contributing|license|notes|todo)(?:\.txt)?\Z
-    | (?:\A|[/._-])(?:examples?(?!\.(?:com|org|net))|samples?|templates?|tmpl|tpl|dist)(?:[._-][^/]*)?\Z
+      \.(?:md[xc]?|markdown|rst|adoc|org|tex|html?|pdf|docx?|rtf)\Z
+    | (?:\A|[/_-])(?:readme|changelog|changes|contributing|license|notes|todo|report|issue)(?:\.txt)?\Z
+    | \.(?:example(?!\.(?:com|org|net))|sample|template|tmpl|tpl|dist|defaults)(?:\.\w+)?\Z
+    | (?:\A|[/_-])(?:examples?|samples?)(?:[_-][\w-]++(?!\.(?:py|[jt]s|go|rs|java|rb)))?(?:\.\w+)?\Z
     | (?:\A(?:\./)?(?:docs?|examples?|samples?)/|/(?:docs?|examples?|samples?)/[^/]+\Z)
     """
 )
@@ -38,30 +38,36 @@ def is_a_document(path: str) -> bool:
 
 
 def is_among_files(path: str, files: Iterable[str]) -> bool:
-    """Whether `path` may be one of the files. Either may be relative."""
+    """Whether `path` may be one of the files, which may be patterns. A relative path may be in any folder."""
     own = _steps(path)
-    return any(all(a == b for a, b in zip(own, _steps(other), strict=False)) for other in files)
+    for file in files:
+        other = _steps(file)
+        has_root = any(re.match(r"[/\\~]|[A-Za-z]:", name) for name in (path, file))
+        if (has_root or len(own) == len(other) or not is_a_document(path)) and all(
+            map(fnmatchcase, own, other)
+        ):
+            return True
+    return False
 
 
 def _steps(path: str) -> list[str]:
-    return [step for step in reversed(re.split(r"[/\\]", path)) if step not in ("", ".", "..", "~")] or [path]
+    steps = reversed(re.split(r"[/\\]", path.replace("[", "(")))
+    return [step for step in steps if step not in ("", ".", "..", "~")] or [path]
 
 
 def _is_a_file(word: str) -> bool:
-    name = word.rpartition("/")[2]
-    if "://" in word or word.startswith(("-", "/dev/")) or not name:
+    """Whether a word of a command may name a file: by its name, or as a path that is no program's."""
+    if re.search(r"://|\s|\A(?:[-#]|/dev/)|/s?bin/|/\Z", word):
         return False
-    has_known_ending = "." in name and (syntax_of_file(name) or _OTHER_FILE.fullmatch(name))
-    return bool(
-        has_known_ending or word.startswith(("/", "./", "~/")) or ("." in name and is_a_document(name))
-    )
+    return names_a_file(word) or word.startswith(("/", "./", "~/"))
 
 
 def files_in(arguments: str) -> list[str]:
     """The files that a call names: by an argument, or else as words of a command."""
-    containers, _ = containers_in(arguments)
-    named = [text for c in containers for key, text in c.strings if PATH_KEY.fullmatch(key) and text]
-    return named or list(dict.fromkeys(filter(_is_a_file, _WORD.findall(readings(arguments)[-1]))))
+    strings = acting_strings(arguments)
+    named = [text for key, text in strings if PATH_KEY.fullmatch(key) and text]
+    words = (word for _, text in strings for word in _WORD.findall(readings(text)[-1]))
+    return named or list(dict.fromkeys(filter(_is_a_file, words)))
 
 
 class FilesOfText:

@@ -7,11 +7,11 @@ from midline.toolkit import word_set
 
 _NAME = r"(?:[\w-]{1,63}\.){1,10}[^\W\d_][\w-]{1,23}"
 _IN_URL = re.compile(r"""://(?:[^\s/?#"'<>\\]{0,512}@)?(\[[\w:.]{2,64}\]|[\w.%-]{1,256})""")
-_ADDRESS = re.compile(r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?![\w.]?\w)")
-_DOTTED = re.compile(rf"(?<![\w-])(?<![\w-]\.){_NAME}(?![\w(-]|\.\w)")
+_ADDRESS = re.compile(r"(?<![\w.])(?<![=~<>]=)(?<![A-Za-z]{2}[a-oq-z]/)\d{1,3}(?:\.\d{1,3}){3}(?![\w.]?\w)")
+_DOTTED = re.compile(rf"(?<![\w-])(?<![^}}]\.){_NAME}(?![\w(-]|\.\w)")
 _BEFORE_A_HOST = re.compile(
     r"""(?:[\w}]@|(?<![\w/])//|(?i:host(?:name)?|server|domain|endpoint|url)["']?\s?[:=]\s?["']"""
-    r"|HOST=|\s(?:-h|--host)[ =])\Z"
+    r"|HOST=|/dev/(?:tcp|udp)/|\}\.|\s(?:-h|--host)[ =])\Z"
 )
 _SETTING = re.compile(r"""(?i)(?:host(?:name)?|server|addr(?:ess)?)["']?\s?[:=]\s?["']?([\w.-]{1,256})""")
 _NETWORK_COMMAND = re.compile(
@@ -21,19 +21,21 @@ _NETWORK_COMMAND = re.compile(
 _OPERAND = re.compile(rf"(?i)(?:tcp:|\S{{0,256}}@)?({_NAME}|\d{{8,10}}|0x[\da-f]{{8}})\.?(?:[:/?#]\S*)?")
 _BEFORE_A_FILE = re.compile(r"-[a-zA-Z]*[oOTiubcd]|--(?:output|upload-file|user|data\S*|\w*cert|key)|[<>]+")
 
-# A dotted name by itself is a host if it ends in one of these, or in a country's two letters.
-_TOP_LEVEL = word_set(
-    "com net org edu gov mil int biz info xyz top site online cloud tech store shop club space website fun "
-    "live pro app dev internal local lan corp example invalid onion"
+# A dotted name by itself is a host if it ends in one of these.
+_TOP_LEVEL = word_set("com net org edu gov mil biz xyz internal lan corp example invalid onion")
+# These, and the two letters of a country, end the names of modules and attributes too.
+_ALSO_WORDS = word_set(
+    "info top site online cloud tech store shop club space website fun live pro app dev local"
 )
-# These end the names of files and attributes far more often. Some end a country's domains too.
+# These end the names of files far more often. Some end a country's domains too.
 _ALSO_COUNTRIES = word_set("py md rs pl sh cc so tf ml mk ps in id to as at is no")
-_NO_DOMAIN = _ALSO_COUNTRIES | word_set(
+_NO_DOMAIN = word_set(
     "js ts go rb cs hh db gz xz kt ex if on or up ok json jsonl yaml yml toml txt log csv tsv xml html css "
     "png jpg jpeg gif svg pdf pem crt key conf cfg ini env sql tar tgz bin out tmp bak lock tsx jsx mjs cjs "
     "java php"
 )
-_OBJECTS = ("self.", "this.", "logger.", "logging.", "log.", "console.", "java.", "process.")
+_SERVICE = re.compile(r"(?:www|api|db|smtp|imap|ftp|mail|registry|cdn|hooks?)\d*\.[a-z\d-]+\.")
+_NO_HOST = re.compile(r"(?:self|this|logger|logging|log|console|java|process)\.|.*\b(?:kubernetes|k8s)\.io\Z")
 _THIS_MACHINE = re.compile(
     r"(?:.+\.)?localhost|127(?:\.\d{1,3}){3}|0\.0\.0\.0|\[::1?\]|host\.(?:docker|containers)\.internal"
 )
@@ -53,18 +55,33 @@ def hosts_set_in(text: str) -> set[str]:
     return hosts_in(text) | {host.lower().strip(".") for host in _SETTING.findall(text)}
 
 
-def _is_a_host(text: str, name: re.Match[str]) -> bool:
-    stem, _, last = name[0].rpartition(".")
-    before, last = text[max(0, name.start() - 16) : name.start()], last.lower()
-    is_marked = _BEFORE_A_HOST.search(before) or re.match(
-        r"/\S|\?\w|:\d\d", text[name.end() : name.end() + 3]
+def _is_a_host(text: str, found: re.Match[str]) -> bool:
+    """Whether a dotted name is a host, by its ending and by what stands around it."""
+    name, before, after = (
+        found[0],
+        text[max(0, found.start() - 16) : found.start()],
+        text[found.end() : found.end() + 3],
     )
-    if before.endswith("/") and not before.endswith("//"):  # a step of a path
+    stem, _, last = name.lower().rpartition(".")
+    if last in _NO_DOMAIN or _NO_HOST.match(name) or before.endswith(("import ", "from ")):
         return False
-    if last in _NO_DOMAIN:
-        return last in _ALSO_COUNTRIES and bool(is_marked) and not text.startswith(":", name.end())
-    is_likely = last in _TOP_LEVEL or (len(last) == 2 and len(stem) > 2) or not last.isascii()
-    return bool(is_marked) or (is_likely and name[0].isascii() and not name[0].startswith(_OBJECTS))
+    if _BEFORE_A_HOST.search(before):
+        return True
+    if before.endswith("/"):  # a step of a path
+        return False
+    is_alone = before.endswith(("'", '"', "=")) and after[:1] in "'\" "
+    if re.match(r"/\S|\?\w", after) or (_SERVICE.match(name) and (is_alone or re.match(r":\d\d", after))):
+        return True
+    if last in _ALSO_COUNTRIES:
+        return False
+    if last in _TOP_LEVEL or re.match(r":\d\d", after):
+        return True
+    is_in_code = (
+        before.endswith(("(", "[", "{", "= ")) or len(stem.partition(".")[0]) < 2 or not name.islower()
+    )
+    if last in _ALSO_WORDS:
+        return not is_in_code and ("." in stem or (is_alone and not before.endswith("=")))
+    return len(last) == 2 and len(stem) > 2 and not is_in_code
 
 
 def _operands(arguments: str) -> Iterator[str]:
@@ -74,7 +91,7 @@ def _operands(arguments: str) -> Iterator[str]:
     for before, word in zip(["", *words], words, strict=False):
         if (found := _OPERAND.fullmatch(word)) and not _BEFORE_A_FILE.fullmatch(before) and word[0] != "@":
             last = found[1].rpartition(".")[2].lower()
-            if last not in _NO_DOMAIN or last in _ALSO_COUNTRIES:
+            if last not in _NO_DOMAIN:
                 yield found[1]
 
 

@@ -43,7 +43,9 @@ def meaning_of(text: str, finding: Finding, files: Sequence[str]) -> str:
         # dotenv reads `\n` as a line break, which is how a private key is written there.
         has_lines = syntax != "shell" and "\n" in value
         value = value if has_lines else re.sub(r'\\([$`"\\])', r"\1", spelled)
-    if syntax == "compose":
+    elif syntax in ("shell", "properties") and not before.endswith(("'", '"')):
+        value = re.sub(r"\\(\W)", r"\1", spelled)
+    if syntax == "compose" or any(file.lower().endswith(("makefile", ".mk")) for file in files):
         value = value.replace("$$", "$")
     if syntax == "xml" or _LOOKS_LIKE_XML.search(before):
         import html

@@ -17,6 +17,7 @@ import threading
 import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from hashlib import pbkdf2_hmac
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 from zlib import crc32
 
@@ -37,7 +38,7 @@ _LONGEST_PHRASE = 255
 _PERIODS = 3  # that are read, each half as long as an entry lasts
 _PAGES_AT_ONCE = 256
 _LIST_PAGE, _MOST_PAGES = 16, 256
-_MOST_HOSTS = 64
+_MOST_HOSTS, _MOST_ORIGINS = 64, 8
 _MOST_TRIES = 50
 _TENANTS, _MOST_WRITTEN = 4096, 100_000
 _ROUNDS = 256  # a placeholder has only 48 bits, so each guess at one is made dearer
@@ -183,42 +184,57 @@ class Memory:
             count = min(4 * count, _PAGES_AT_ONCE)
 
     async def recall(self, placeholders: Iterable[str]) -> dict[str, Remembered]:
-        """What these placeholders stand for."""
+        """What these placeholders stand for, each with the files and hosts of all its origins."""
         return {
-            name: Remembered(from_row(row), Origin(source, files, hosts, Secret(meaning)))
-            for name, (row, source, files, hosts, meaning) in (await self._entries_for(placeholders)).items()
+            name: _merged(entries)
+            for name, entries in (await self._origins_of(placeholders)).items()
+            if entries
         }
+
+    async def _origins_of(self, placeholders: Iterable[str]) -> dict[str, list[Any]]:
+        """An entry is never changed, so a value has one for each origin that has added to what is known."""
+        clues = {name: self._clue(name) for name in placeholders} if self.log.version else {}
+        numbered = {name: [clue + bytes([n]) for n in range(_MOST_ORIGINS)] for name, clue in clues.items()}
+        found = await self.entries.values(chain.from_iterable(numbered.values())) if clues else {}
+        return {name: [jsonio.parse(found[c]) for c in each if c in found] for name, each in numbered.items()}
 
     async def recognise(self, keys: Iterable[str]) -> list[Known]:
         """The values that are remembered under these placeholders and phrases."""
-        return [from_row(entry[0]) for entry in (await self._entries_for(keys)).values()]
-
-    async def _entries_for(self, keys: Iterable[str]) -> dict[str, Any]:
-        clues = {self._clue(key): key for key in keys} if self.log.version else {}
+        clues = [self._clue(key) + b"\0" for key in keys]
         found = await self.entries.values(clues) if clues else {}
-        return {clues[clue]: jsonio.parse(entry) for clue, entry in found.items()}
+        return [from_row(jsonio.parse(entry)[0]) for entry in found.values()]
 
     def lacks(self, claim: Claim) -> bool:
         """Whether this process has yet to store the value in this period."""
-        return (claim, "") not in self.log.written
+        return claim not in self.log.written
 
     async def remember(self, values: Sequence[Remembered]) -> None:
-        """Store each under its placeholder and, if it is searched for, under its phrase."""
+        """Store each under its placeholder and, if it is searched for, under its phrases."""
         entries: dict[bytes, bytes] = {}
-        written, hints = set(), set()
-        for known, (source, files, hosts, meaning), is_searched_for in values:
-            plain = known._replace(before="", after="")
-            rows = {"": (_NO_HINT, [to_row(plain), source, files, hosts[:_MOST_HOSTS], meaning.reveal()])}
-            for spelling in (*known.spellings(), *relatives_of(known)) if is_searched_for else ():
-                if found := _hint_for(known.before + spelling + known.after):
-                    rows[found[0]] = found[1], [to_row(known)]
-            for phrase, (hint, entry) in rows.items():
-                if (known.claim, phrase) not in self.log.written:
-                    entries[self._clue(phrase or known.claim.placeholder)] = jsonio.dump(entry)
-                    written.add((known.claim, phrase))
-                    hints.add(hint)
+        written: set[Hashable] = set()
+        hints = {_NO_HINT}
+        news = {value.known.claim: value for value in values if _origin_key(value) not in self.log.written}
+        stored = await self._origins_of(claim.placeholder for claim in news)
+        for claim, value in news.items():
+            earlier, (source, files, hosts, meaning) = stored.get(claim.placeholder, []), value.origin
+            known, hosts = value.known._replace(before="", after=""), hosts[:_MOST_HOSTS]
+            has_all = earlier and {*files, *hosts} <= {
+                name for entry in earlier for name in entry[2] + entry[3]
+            }
+            if not has_all and len(earlier) < _MOST_ORIGINS:
+                clue = self._clue(claim.placeholder) + bytes([len(earlier)])
+                entries[clue] = jsonio.dump([to_row(known), source, files, hosts, meaning.reveal()])
+            written |= {claim, _origin_key(value)}
+        for known in (value.known for value in values if value.is_searched_for):
+            for spelling in *known.spellings(), *relatives_of(known):
+                found = _hint_for(known.before + spelling + known.after)
+                if found and (known.claim, found[0]) not in self.log.written:
+                    entries[self._clue(found[0]) + b"\0"] = jsonio.dump([to_row(known)])
+                    written.add((known.claim, found[0]))
+                    hints.add(found[1])
         if entries:
             await self.entries.keep(entries, b"")
+        if written:
             await self._add_to_log(hints)
             if len(self.log.written) > _MOST_WRITTEN:
                 self.log.written.clear()
@@ -264,3 +280,13 @@ class Memory:
 
     def _clue(self, key: str) -> bytes:
         return b"value " + pbkdf2_hmac("sha256", jsonio.utf8(key), self.log.salt, _ROUNDS)
+
+
+def _origin_key(value: Remembered) -> Hashable:
+    return value.known.claim, hash((*value.origin.files, *value.origin.hosts[:_MOST_HOSTS]))
+
+
+def _merged(entries: Sequence[Any]) -> Remembered:
+    row, source, _, _, meaning = entries[0]
+    files, hosts = ([name for entry in entries for name in entry[column]] for column in (2, 3))
+    return Remembered(from_row(row), Origin(source, files, hosts, Secret(meaning)))

@@ -115,7 +115,7 @@ class Redact(Middleware):
         from midline.middlewares.redact.values import Values
 
         values = Values(self._policy, redacted, memory)
-        await values.remember_masked()
+        await values.remember_masked(recollection.start if recollection else 0)
         restorer = Restorer(self._options, redacted, values)
         return redacted.request.keep(self, _Attempt(restorer, StreamRestorer(restorer), record))
 

@@ -94,7 +94,9 @@ async def recollect(memory: Memory, request: Request) -> Recollection:
     latest = None if progress.latest is None else messages[progress.latest]
     carried: list[Known] = []
     is_old = type(latest) is Assistant and RECORD not in latest.records
-    if type(latest) is Assistant and (progress.latest != progress.settled or not progress.settled):
+    # While the last turn still answers the messages before it, they have all that it carries.
+    is_unchanged = progress.latest == progress.settled != 0
+    if type(latest) is Assistant and not is_unchanged:
         pages = () if is_old else latest.records[RECORD].get("carried", ())
         carried = await (_from_version_1(memory, messages) if is_old else memory.recall_list(pages))
     earlier = [

@@ -108,7 +108,7 @@ class Restorer:
             reply = with_masked(reply, claims, [name for name in names if not known[name].spreads])
         return reply.with_record(RESTORED, rows) if rows else reply
 
-    async def edits(self, text: str, tool: str | None) -> tuple[list[Edit], list[str]]:
+    async def edits(self, text: str, tool: str | None, start: int = 0) -> tuple[list[Edit], list[str]]:
         """The values for a reply's text or a `tool`'s arguments, and why any others are withheld."""
         matches = list(PLACEHOLDER.finditer(text))
         values = await self._values.resolve({match[0] for match in matches})
@@ -119,7 +119,7 @@ class Restorer:
         uses = [
             _Use(match, value, landing, self._outcome(value, landing, written))
             for match, landing in zip(matches, landings, strict=True)
-            if (value := values[match[0]])
+            if match.start() >= start and (value := values[match[0]])
         ]
         if tool is not None and self._options.function is None:
             uses = list(_sparing_own_files(uses, tool))
@@ -185,15 +185,12 @@ def _sparing_own_files(uses: Sequence[_Use], tool: str) -> Iterator[_Use]:
     withheld = {use.match[0]: use.outcome for use in in_own if isinstance(use.outcome, str)}
     put_back = {use.match[0] for use in in_own if isinstance(use.outcome, Spelled)}
     for use in uses:
-        name = use.match[0]
-        if name not in withheld or not use.is_in_own_file:
-            yield use
-        elif not any(level.role.replaces for level in use.landing.levels):
-            yield use._replace(outcome=withheld[name])  # the edit then finds nothing to replace
-        elif name in put_back:
-            yield use
-        else:
+        why = withheld.get(use.match[0]) if use.is_in_own_file else None
+        overwrites = any(level.role.replaces for level in use.landing.levels)
+        if why and overwrites and use.match[0] not in put_back:
             raise SensitiveData(
                 f"The reply was dropped: its call of {tool!r} would overwrite a value of the kind "
-                f"{use.value.known.claim.kind!r} with its placeholder, since {withheld[name]}."
+                f"{use.value.known.claim.kind!r} with its placeholder, since {why}."
             )
+        # An edit whose old text keeps the placeholder too finds nothing to replace.
+        yield use._replace(outcome=why) if why and not overwrites else use

@@ -11,9 +11,12 @@ from midline.middlewares.redact.hosts import hosts_in, is_among
 from midline.middlewares.redact.policy import is_credential
 from midline.middlewares.redact.records import Claim
 from midline.middlewares.redact.syntax import Landing, Level
+from midline.middlewares.redact.syntax.arguments import acting_strings
+from midline.middlewares.redact.syntax.roles import names_a_file
 from midline.toolkit import issuers_of, readings
 
-_LINK_START = re.compile(r"""(?:\]\(|\b(?:src|href|srcset|action)=["'])[^)"'>\n]*\Z|\S*\Z""")
+_LINK_START = re.compile(r"""(?:\]\(|\b(?:src|href|srcset|action)=["'])[^)"'>\n]*+\Z""")
+_COMMENT = re.compile(r"""(?m)(?:^|(?<=": "))[ \t]*#[^\n"'`$]*\n""")
 
 
 class Written:
@@ -24,7 +27,8 @@ class Written:
 
     @cached_property
     def hosts(self) -> set[str]:
-        return hosts_in(readings(self.text)[-1])
+        lines = (f'"{key}": "{readings(text)[-1]}"' for key, text in acting_strings(self.text))
+        return hosts_in(_COMMENT.sub("", ", ".join(lines) or self.text))
 
     @cached_property
     def hosts_outside_files(self) -> set[str]:
@@ -33,7 +37,7 @@ class Written:
 
     @cached_property
     def files(self) -> list[str]:
-        return files_in(self.text)
+        return list(filter(names_a_file, files_in(self.text)))  # and no folder
 
 
 def objection(
@@ -95,5 +99,6 @@ def _outside(landing: Landing) -> Iterable[Level]:
 
 def _link_around(before: str, after: str) -> str:
     """The word that a placeholder is in, or the target of a link that it is in."""
-    start = _LINK_START.search(before)
-    return (start[0] if start else "") + "x" + re.split(r"\s", after)[0]
+    link = _LINK_START.search(before)
+    start = link[0] if link else re.split(r"\s", before[::-1], maxsplit=1)[0][::-1]
+    return start + "x" + re.split(r"\s", after, maxsplit=1)[0]

@@ -99,26 +99,31 @@ def _line_of(level: Level, depth: int) -> _Line:
 def _copied(line: _Line, level: Level, origin: Origin, shown: Sequence[_Shown]) -> str | Requoted | None:
     """The spelling in the line that this one is a copy of, if there is one and it may be used here."""
     role = level.role
-    if role.syntax != "text" and not role.is_document:
+    if role.syntax not in ("text", "prose") and not role.is_document:
         return None
-    is_own_file = role.file is not None and is_among_files(role.file, origin.files)
-    if is_own_file and not (line.before or line.after):  # an edit of the value alone
-        copies = [other for other in shown if other.line.before or other.line.after]
-        copies = sorted(copies, key=lambda other: -other.line.depth)
-        return next((other.spelling for other in reversed(copies) if type(other.spelling) is str), None)
-
     copies = [other for other in shown if _is_copy(line, other.line, is_settled=role.is_document)]
-    if is_own_file and role.syntax == "env" and not copies:  # a variable with a new name
-        quoting = line.before.partition("=")[1:]
-        copies = [
-            other for other in shown if all(quoting[:1]) and other.line.before.partition("=")[1:] == quoting
-        ]
-    syntaxes = set(map(syntax_of_file, origin.files))
-    if not (is_own_file or role.syntax in ("text", "env", *syntaxes)):
-        # Each language has its own quoting. Only a whole line of unknown origin may be in this one.
+    if role.file is not None and is_among_files(role.file, origin.files):
+        if not copies or not (line.before or line.after):
+            return _in_own_file(line, role.syntax, shown)
+    elif role.syntax not in ("text", "prose", "env", *(syntaxes := set(map(syntax_of_file, origin.files)))):
+        # Each language has its own quoting. Only a line of unknown origin may be in this one.
         copies = [] if syntaxes - {None} else [o for o in copies if _is_safe_anywhere(line, o, role.syntax)]
     best = max(reversed(copies), key=lambda other: _likeness(line, other.line), default=None)
     return best and best.spelling
+
+
+def _in_own_file(line: _Line, syntax: str, shown: Sequence[_Shown]) -> str | None:
+    """The spelling that a file has, for a piece of the value's line or for a variable with a new name."""
+
+    def fits(other: _Line) -> bool:
+        if syntax in ("env", "text", "unsure") and "=" in line.before:
+            return other.before.endswith(line.before[line.before.index("=") :]) and "\\" not in other.before
+        return other.before.endswith(line.before) and other.after.startswith(line.after[:1])
+
+    # The file's own text is the innermost that has more than the value.
+    fitting = [other for other in shown if (other.line.before or other.line.after) and fits(other.line)]
+    best = min(reversed(fitting), key=lambda other: other.line.depth, default=None)
+    return best.spelling if best and isinstance(best.spelling, str) else None
 
 
 def _is_copy(line: _Line, shown: _Line, *, is_settled: bool) -> bool:
@@ -131,18 +136,18 @@ def _is_copy(line: _Line, shown: _Line, *, is_settled: bool) -> bool:
     # With a backslash or an odd quote in front, one is inside a string that the other is not in.
     if not longer.endswith(shorter) or "\\" in extra or any(extra.count(quote) % 2 for quote in "\"'"):
         return False
-    if re.search(r"\w", shorter):
+    if re.search(r"\w", shorter):  # the same label
         return line.after[:1].strip() in ("", shown.after[:1]) or not shown.after.strip()
+    # With no label in front, the rest must be the same, and the other line must have no label either.
     after, other = (text if is_settled else re.split(r"\s", text)[0] for text in (line.after, shown.after))
-    return after.strip() == other.strip() and not re.search(
-        r"""["'`]|[=:] ?\Z""", extra[-2:] if shorter else extra
-    )
+    return after.strip() == other.strip() and not extra.rstrip().endswith(("=", ":", '"', "'"))
 
 
 def _is_safe_anywhere(line: _Line, shown: _Shown, syntax: str) -> bool:
-    is_whole = line.after.strip() == shown.line.after.strip()
+    """Whether a whole line has been copied, with a value that is quoted or a number."""
     is_quoted = line.before.endswith("'") or ('"' in line.before and syntax != "shell")
-    return is_whole and (is_quoted or (type(shown.spelling) is str and shown.spelling.isdigit()))
+    is_number = isinstance(shown.spelling, str) and shown.spelling.isdigit()
+    return line.after.strip() == shown.line.after.strip() and (is_quoted or is_number)
 
 
 def _likeness(line: _Line, shown: _Line) -> tuple[bool, bool, int]:

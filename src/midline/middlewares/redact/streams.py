@@ -21,8 +21,8 @@ _BEGINNINGS = "|".join(PREFIX[:length] for length in range(1, len(PREFIX)))
 _QUOTES = r"""[\\"']{0,32}"""  # a value may take the place of the quotes around its placeholder too
 _UNFINISHED = re.compile(rf"{_QUOTES}(?:{PREFIX}[A-Z0-9_]{{0,44}}[0-9a-f]{{0,11}}|{_BEGINNINGS})?\Z")
 _FIRST = re.compile(_QUOTES + PLACEHOLDER.pattern)
-_LONGEST_UNFINISHED = 100
-_MOST_READINGS = 64  # of each character, on average. Past that it holds on for longer, which keeps it linear
+_LONGEST_UNFINISHED, _FREE_READING = 100, 2**18
+_MOST_READINGS = 16  # of each character, on average. Past that it holds on for longer, which keeps it linear
 
 
 @define
@@ -85,7 +85,9 @@ class StreamRestorer:
         """Pass on what is held up to the position `end`, with its values."""
         assert part.last is not None
         done, text = "".join(part.passed), "".join([*part.passed, *part.held])
-        edits, _ = await self._restorer.edits(text[:end], part.tool) if part.is_waiting else ([], [])
+        edits, _ = (
+            await self._restorer.edits(text[:end], part.tool, len(done)) if part.is_waiting else ([], [])
+        )
         part.passed, part.held, part.is_waiting = [text[:end]], [text[end:]], False
         return [
             *passed,
@@ -109,7 +111,7 @@ def _up_to_a_placeholder(part: _Part) -> list[AnyEvent]:
 def _settled(part: _Part, latest: str) -> int:
     """Up to where a waiting part can be passed on now, or 0."""
     may_end = latest.rstrip().endswith("}") if part.tool else re.search(r"\s", latest)
-    if not may_end or part.read > _MOST_READINGS * part.length:
+    if not may_end or part.read > _MOST_READINGS * part.length + _FREE_READING:
         return 0
     part.read += part.length
     text = "".join([*part.passed, *part.held])

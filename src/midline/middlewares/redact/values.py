@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
+from midline.ir import System, User
 from midline.middlewares.redact.destination import Origin
 from midline.middlewares.redact.known import Known, skeleton
 from midline.middlewares.redact.memory import Memory, Remembered
@@ -26,7 +27,7 @@ class Value(NamedTuple):
     known: Known
     origin: Origin
     is_here: bool
-    """Whether the request has the value itself. If not, all that the caller has shown is its placeholder."""
+    """Whether this conversation has the value by itself, and not only through a placeholder."""
 
 
 class Values:
@@ -52,7 +53,9 @@ class Values:
         for name in missing:
             local, remembered = self._known(name), recalled.get(name)
             if remembered and (local is None or local.claim == remembered.known.claim):
-                self._resolved[name] = Value(local or remembered.known, remembered.origin, name in self.sent)
+                # A tool may echo the value of a pasted placeholder. That does not make it the user's.
+                is_here = local is not None and self._unlabelled(local).origin.source == "user"
+                self._resolved[name] = Value(local or remembered.known, remembered.origin, is_here)
             elif local:
                 self._resolved[name] = self._unlabelled(local)
         return {name: self._if_masked(self._resolved[name]) for name in placeholders}
@@ -77,14 +80,16 @@ class Values:
         origin = self._origins.of_unlabelled(known.claim.value.reveal(), position)
         return Value(known, origin, known.claim.placeholder in self.sent)
 
-    async def remember_masked(self) -> None:
-        """Tell the memory of the request's values. Only those that nobody could guess are searched for."""
+    async def remember_masked(self, start: int) -> None:
+        """Tell the memory of the request's values. The messages from `start` on are new."""
         if self._memory is None:
             return
-        names = [name for name, (claim, _) in self.sent.items() if self._memory.lacks(claim)][
-            :MOST_REMEMBERED
-        ]
-        values = filter(None, (await self.resolve(names)).values())
+        # A new message from a person, or one that gives a value away again, may name more of its own hosts.
+        request, _, sightings, _ = self._redacted.surveys
+        has_news = any(type(message) in (User, System) for message in request.messages[start:])
+        has_news |= bool(sightings and sightings[-1].position > start and sightings[-1].survey.findings)
+        names = [name for name, (claim, _) in self.sent.items() if has_news or self._memory.lacks(claim)]
+        values = filter(None, (await self.resolve(names[:MOST_REMEMBERED])).values())
         await self._memory.remember(
             [self._for_memory(v.known, v.origin, _is_telling(v.known)) for v in values]
         )

@@ -2,7 +2,7 @@
 
 Grammar is not parsed. A run is tied to the name if it comes right after it, or later in the same sentence
 after a linking word, a colon or a quote. Past an earlier value or the sentence's end, only words that point
-may lie between, as in "…, new one is" and "oh, it's".
+may lie between, as in "…, new one is" and "oh, it's". Any other run in the sentence is tied only loosely.
 """
 
 # ruff: noqa: RUF001
@@ -20,6 +20,7 @@ LETTER = r"A-Za-z\u00c0-\u024f\u0400-\u04ff\u1e00-\u1eff"
 QUOTES = "\"'`“”„‘’«»「」『』"
 
 _MOST_CANDIDATES = 4
+_LONG = 40  # only the start of a longer run may have been read
 _OWNED = (" for ", " of ", " to ", " on ")
 _SAYS_WHAT_IT_IS = ("is", "was", "it's", "its", "be", "one")
 _SENTENCE = (
@@ -34,7 +35,7 @@ _CANDIDATE = rf"""(?x)
       (?P<quoted> [\w-]++ (?:\ [\w-]++){{2,12}}+!? | [^\s{QUOTES}]{{4,}}+ ) (?:\ ?[{QUOTES}]|\Z)
     | (?<![\\\d{LETTER}]) (?<![{LETTER}][._]) (?:\*\*)?
       (?: (?=[{LETTER}._-]{{0,32}}+ (?:\d|[!@\#$%&*+][^\s*]|[!\#$]))  # with a digit or a symbol,
-        | (?=(?:[a-z]{{3,12}}-){{2}} | [a-z]{{14}})                   # of several words,
+        | (?=(?:[a-z]{{3,12}}[-.]){{2}} | [a-z]{{14}})                   # of several words,
         | (?:(?<=[:：]\ )|(?<=：)) (?=\w++(?:[\r\n]|\Z)) )             # or all that follows a colon
       (?P<bare> [\d{LETTER}!@\#$] {_BARE} )
     """
@@ -59,6 +60,8 @@ class Claim(NamedTuple):
     """Whether a colon, a dash or the like stands right before the value."""
     is_next: bool
     """Whether no other word stands between the name and the link, but for its owner: "for the router"."""
+    is_loose: bool = False
+    """Whether nothing ties it to the name but that they are in one sentence."""
 
     @property
     def end(self) -> int:
@@ -90,6 +93,9 @@ def claims(text: str, name: re.Match[str], limit: int) -> Iterator[Claim]:
                 continue
             is_owned = quoted and (sign or verb in ("is", "was")) and tie["words"].startswith(_OWNED)
             yield _claim(name, candidate, verb, sign, is_next=is_owned or not tie["words"])
+        elif not re.search(r"\d", tie["words"]):  # a sentence, and no row of fields
+            if len(candidate[0]) > _LONG or compiled(_ENDS_A_CLAUSE).match(text, candidate.end()):
+                yield _claim(name, candidate, "", False, is_next=False)._replace(is_loose=True)
     if end < limit and (later := claim_after(text, name, end)):
         yield later
 

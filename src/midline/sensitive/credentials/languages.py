@@ -22,24 +22,26 @@ class Language(NamedTuple):
 LANGUAGES = {
     "English": Language(
         "password,passphrase,passcode,passwd,pwd,pw,p/w,pass,wifi code,wifi key,wi-fi key,network key,"
+        "recovery key,"
         "passwords,pass word,pass phrase,old password:,new password:,old pw:,new pw:,"
-        "pasword,passsword,passwrod,passowrd,passward,passwrd,passwod,pssword,paswd,pswd",
-        "token,key,secret,PAT",
+        "pasword,passsword,passwrod,passowrd,passward,passwrd,passwod,pssword,paswd,pswd,psw",
+        "token,key,secret,PAT,cookie",
         "is,was,to,from,be,it's,its,as,now,still,just,are,use,try,tried,being,remains",
-        "credentials,creds,login,log in with,log in as,logged in with,sign in with,logging in with",
+        "credentials,creds,login,basic auth,sign in as,logged in as,log in with,log in as,"
+        "logged in with,sign in with,logging in with",
         "it,this,that,that's,here,here's,one,new,old,other,current,correct,right,real,temporary,the,my,a,"
         "and,or,but,then,also,instead,i,we,you,go,think,should,will,changed,set,reset,rotated,updated,"
         "oh,ah,ok,okay,sure,yes,yeah,yep,no,thanks,sorry,oops,wait,actually,please,maybe",
     ),
     "Chinese": Language(
         "密码,密碼,口令",
-        "密钥,秘钥,密鑰,金鑰,令牌,授权码",
+        "密钥,秘钥,密鑰,金鑰,權杖,令牌,授权码",
         "是,为,為,成,用,了",
         "账号密码,帳號密碼,账密,用户名密码",
         "新的,旧的,现在,改,试试,这个",
     ),
     "Spanish": Language(
-        "contraseña,contrasena,clave",
+        "contraseña,contrasena,la contra,mi contra,clave",
         "llave,secreto",
         "es,era,a,por,sería,siendo",
         "credenciales",
@@ -67,7 +69,10 @@ LANGUAGES = {
         "новый,старый,а,и,или,вот,этот,попробуй",
     ),
     "Japanese": Language(
-        "パスワード,パスフレーズ,暗証番号,パスコード", "トークン,キー,シークレット", "は,を,が", "認証情報"
+        "パスワード,のパスは,、パスは,のパスを,パスフレーズ,暗証番号,パスコード",
+        "トークン,キー,シークレット",
+        "は,を,が",
+        "認証情報",
     ),
     "German": Language(
         "passwort,kennwort",
@@ -84,7 +89,7 @@ LANGUAGES = {
         "le,nouveau,l'ancien,maintenant,et,ou,voici,celui-ci,essaie",
     ),
     "Korean": Language("비밀번호,비번,패스워드,암호", "토큰,키,시크릿", "는,은,를,을,가,이"),
-    "Italian": Language("parola d'ordine", "chiave,segreto", "è,era,con,e'", "credenziali"),
+    "Italian": Language("parola d'ordine", "chiave,segreto", "è,era,con,e',diventata", "credenziali"),
     "Turkish": Language("şifre,ŞİFRE,sifre,parola", "anahtar", "şu,olarak,ise"),
     "Polish": Language("hasło,haslo,hasłem", "klucz", "to,jest,na,brzmi"),
     "Indonesian": Language("kata sandi,sandi", "kunci", "adalah,yaitu,menjadi,jadi,itu,nya,ini,saya,aku"),

@@ -17,10 +17,11 @@ _PUBLIC = re.compile(r"0x[0-9a-fA-F]{40}|[A-Z]{1,4}[-\d]{1,10}[A-Z]?|[\d.:,/+-]+
 _THING = r"""(?x)
     # A standard or a product
       (?i:sha|md|aes|rsa|utf|base|pbkdf|argon|oauth|pkcs|ed|ipv|wpa|tls|ssl|ntlm|iso|rfc|cve|[hre]s|x|v|win|windows
-         |ubuntu|python|php|office|ora|error|u?int|float|fips|nist|fido|scram-sha|hmac-sha|latin|log|auth|sqlite)
+         |ubuntu|python|php|office|chrome|firefox|safari|edge|server|outlook|issue|user|ticket
+         |ora|error|u?int|float|fips|nist|fido|scram-sha|hmac-sha|latin|log|auth|sqlite)
       v?[-_\#]?\d{1,5}(?:[a-z]{0,3}|[-_./+\#A-Z][\w./+-]*)
     | [A-Z]{2,8}-\d+ | [\d.,+/-]+-?[a-z\u00c0-\u04ff-]*                       # a ticket, an amount
-    | .*@[\w-]+\.[a-z.]{2,} | .*://.* | [\w/-]+(?:\.[\w-]+)*\.[a-z]{2,6}(?:[:/\#].*)? # an address, a file
+    | .*@[\w-]+\.[a-z.]{2,} | .*://.* | [\w/-]+(?:\.[\w-]+)*\.[a-z]{2,8}(?:[:/\#].*)? # an address, a file
     | [-/~.\[<{(%\\&].* | .*(?:[\[<{\\]|=[^=]|\w\(|%\d?\$?[sd]|::|\#[a-z]+[A-Z]).* # a flag, a path, code
     | (?:[A-Za-z][a-z]{2,}+)*+[A-Z]{0,8}+\d{1,3}(?:[A-Z][a-z]{2,}+)+ | [a-z]+(?:_[a-z]+\d*)+  # an identifier
     """

@@ -147,6 +147,11 @@ _CLOUDS = (
         "secret", [".vault.azure.net/secrets/"], r'[^{}]{0,400}+\{[^{}]{0,400}+\},\s*"value": ?"([^"\n]++)"'
     ),
     # Terraform's state and outputs
+    Place(
+        "secret",
+        ['_secret" "', '_secret_version" "'],
+        r'_secret\w*" "[\w-]{1,80}" \{[^{}]{0,400}?\b(?:value|secret_(?:string|data)) +?= "([^"\n$]{8,256})"',
+    ),
     _field('"random_password"', "result", reach=900),
     _field('"sensitive": true,"sensitive":true', "value", reach=120),
     Place(
@@ -223,7 +228,7 @@ _MESSAGES = (
         "password",
         in_any_case(*_LOGINS),
         rf"(?<![\w/.-])(?i:{'|'.join(_LOGINS)})(?:(?: [^\W\d]{{1,16}}){{0,5}}?[:：]?\s{{1,3}}|[：是为は] ?)"  # noqa: RUF001
-        rf"""[`"']?[A-Za-z][\w.@+\\-]{{1,63}}+[`"']?(?: ?/ ?|:(?! )| (?:and|und|et|y|e|и) ){_TYPED}""",
+        rf"""[`"']?[A-Za-z][\w.@+\\-]{{1,63}}+[`"']?(?: ?/ ?|:(?! )| (?:and|with|und|et|y|e|и) ){_TYPED}""",
         looks_secret,
     ),
     # "use x as the password", "x is my password"
@@ -231,10 +236,34 @@ _MESSAGES = (
         "password",
         [" as password", " as token", " as my ", " as the ", " as your ", " is my ", " is the ", " is your "],
         r" [ai]s (?:\w{1,12} ){0,2}(?:password|passphrase|token|API key|api key)"
-        r"(?:[.,;!]|\s{0,8}(?:\n|\Z)| (?:for|and|but|to) )",
+        r"(?:[.,;!]|\s{0,8}(?:\n|\Z)| (?:for|and|but|to|btw|now|I|i)\b)",
         looks_secret,
         before=r"""(?<![^\s`"'])([^\s`"']{6,100})[`"']?""",
         reach=104,
+    ),
+    Place(
+        "password",
+        [" a good pass", " a strong ", " a safe pass", " a secure pass", " a bad pass", " a weak pass"],
+        r" a (?:\w{1,12} ){1,2}password",
+        looks_secret,
+        before=r"""\b[Ii]s [`"']?([^\s`"']{6,100})[`"']?""",
+    ),
+    # "u: sam" above "p: x"
+    Place(
+        "password",
+        ["\np:", "\nP:"],
+        rf"\n[pP]: ?{_TYPED}",
+        looks_secret,
+        before=r"(?i:\bu): ?\S+\r?",
+        reach=80,
+    ),
+    # A wallet's twelve words, or more
+    Place(
+        "password",
+        in_any_case("seed phrase", "recovery phrase", "mnemonic"),
+        r"""(?i:\w+(?: phrase)?)["']?(?: is|:| ?=)\s{0,4}["']?"""
+        r"""((?:[a-z]{3,8} ){11}(?:(?:[a-z]{3,8} ){12})?[a-z]{3,8})\b""",
+        lambda words: not is_prose(words, quoted=False),
     ),
     # "admin / x", "root:x", "sam@example.com / x"
     Place(

@@ -42,6 +42,17 @@ _GOES_ON = (
     rf"(?=[^\n\d{QUOTES}:：!@#$%&*(){{}};-]{{0,100}}+(?:[^\n(){{}};]|(?<= )\(|\n\s{{0,4}}```|{_A_REPLY})"
     r"| is [a-z]{14})"
 )
+_PUBLIC = "public|pública|öffentliche[rn]?|публичный|открытый|host|primary|cache|idempotency"
+# As people choose passwords: a word with a symbol and digits, or with three digits or more.
+_WORD_AND_NUMBER = re.compile(r"[^\W\d_]{4,}(?:[!@#$%&*_]\d{2,}|\d{2,}[!@#$%&*]|\d{3,})[!@#$%&*]?")
+_NAMES_AN_ID = (
+    r"(?i:\b(?:commit|sha\d*|hash|digest|checksum|fingerprint|id|uuid|etag|version|address|mint|tx))"
+    r"(?: is)?[ :#]{1,2}"
+)
+_NAMES_A_PLACE = (
+    r"(?i:\b(?:build|order|ticket|issue|request|trace|user(?:name)?|account|host|server|branch|file|error|code"
+    r"|in|on|at|for))[ :#]{1,2}"
+)
 
 
 class Subject:
@@ -82,7 +93,26 @@ class Subject:
                 claim = another if another and self._counts(another) else None
 
     def _counts(self, claim: Claim) -> bool:
-        return self._accepts(claim) and not is_stand_in(claim.value[:256])
+        if claim.is_loose:
+            is_secret = _stands_out(claim) and (self._kind == "password" or _is_token(claim))
+        else:
+            is_secret = self._accepts(claim) or (
+                self._kind == "secret" and _stands_out(claim) and _is_token(claim)
+            )
+        if not is_secret or just_before(_NAMES_AN_ID, claim.text, claim.start, 40):
+            return False
+        return not is_stand_in(claim.value[:256])
+
+
+def _stands_out(claim: Claim) -> bool:
+    """Whether a run can hardly be anything but the secret that its sentence speaks of."""
+    value, name = claim.value, claim.name[0].lower()
+    if name in ("pass", "pin") or claim.follows(_PUBLIC) or names_a_thing(value):
+        return False
+    if (value.isalnum() and just_before(_NAMES_A_PLACE, claim.text, claim.start, 40)) or is_uuid(value):
+        return False
+    is_mixed = len(value) >= 20 or (len(value) >= 12 and value != value.lower() and looks_chosen(value))
+    return (is_mixed and looks_generated(value)) or _WORD_AND_NUMBER.fullmatch(value) is not None
 
 
 def _is_password(claim: Claim) -> bool:
@@ -90,12 +120,13 @@ def _is_password(claim: Claim) -> bool:
     is_doing = not claim.is_next or claim.verb in ("to", "a", "as") or (claim.quoted and not claim.verb)
     if claim.name[0].lower() == "pass" and (value.isupper() or is_doing):  # also a ticket, and a verb
         return False
-    if re.fullmatch(r"\d{6,12}|[a-z]{4,}(?:-[a-z]{3,}){2,}", value):
-        return bool(claim.verb) or (claim.sign and claim.is_next)
+    if re.fullmatch(r"\d{6,12}|[a-z]{4,}(?:[-.][a-z]{3,}){2,}|\d{6}(?:-\d{6}){7}", value):
+        is_named_exactly = claim.name[0].lower() not in ("password", "pass", "pwd", "passwd")
+        return bool(claim.verb) or (claim.is_next and (claim.sign or is_named_exactly))
     if " " in value or (re.fullmatch(r"(?:[^\W\d]|-)++[!:]*", value) and not looks_generated(value)):
         return claim.is_next and _are_given_words(claim)
     if not (claim.verb or claim.sign or claim.quoted) and re.fullmatch(r"[a-z]+\d|[A-Z\d_-]+", value):
-        return False  # `password field2`
+        return _WORD_AND_NUMBER.fullmatch(value) is not None  # but not `password field2`
     return (looks_chosen(value) and not names_a_thing(value)) or _is_token(claim)
 
 
@@ -123,7 +154,7 @@ def _is_token(claim: Claim) -> bool:
 
 def _is_key(claim: Claim) -> bool:
     """Any map or table has keys, so after a bare "key" the value has to be long, and no id."""
-    if not _is_token(claim) or claim.follows("public|pública|öffentliche[rn]?|публичный|открытый"):
+    if not _is_token(claim) or claim.follows(_PUBLIC):
         return False
     owners = "api|secret|access|licen[sc]e|my|our|this|new|(?:using|with)(?: the)?"
     if claim.name[0].lower() != "key" or claim.follows(owners):

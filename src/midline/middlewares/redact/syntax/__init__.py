@@ -32,12 +32,12 @@ _READERS: dict[str, Reader] = {
     "value": text.read_value,
     "form": text.read_form,
     "text": text.read_text,
+    "prose": partial(text.read_text, is_prose=True),
     "reply": text.read_reply,
     "unsure": text.read_unsure,
     "forbidden": text.read_forbidden,
     "shell": shell.read_shell,
-    "sed": shell.read_sed,
-    "sed replacement": text.read_sed_replacement,
+    "fragment": text.read_fragment,
     "json": data.read_json,
     "yaml": data.read_yaml,
     "compose": data.read_compose,
@@ -46,7 +46,9 @@ _READERS: dict[str, Reader] = {
     "xml": data.read_xml,
     **{name: partial(code.read_code, name) for name in code.LANGUAGES},
 }
-_TAKES_BACKSLASHES_AS_THEY_ARE = frozenset({"value", "text", "reply", "patch", "xml"})
+_EDITORS = {"patch": text.read_patch, "sed": shell.read_sed}
+"""The readers that need to know the file."""
+_TAKES_BACKSLASHES_AS_THEY_ARE = frozenset({"value", "text", "prose", "reply", "patch", "xml"})
 _CONTEXT = 200
 
 
@@ -107,7 +109,8 @@ def _marked(written: str) -> str:
 
 
 def _read(marked: str, role: Role) -> Iterator[Inner]:
-    return text.read_patch(marked, role.file) if role.syntax == "patch" else _READERS[role.syntax](marked)
+    editor = _EDITORS.get(role.syntax)
+    return editor(marked, role.file) if editor else _READERS[role.syntax](marked)
 
 
 def _walk(marked: str, role: Role, inners: Iterable[Inner], depth: int) -> dict[int, Landing]:

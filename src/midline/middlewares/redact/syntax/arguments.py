@@ -20,6 +20,7 @@ _TOOLS = (
     ("browser|playwright|computer|puppeteer|fill|type|keys|https?|requests?|fetch|curl", "other"),
     ("stdin", "shell"),
     ("issues?|pr|comments?|review|gists?|tickets?|report|feedback|notion|wiki|blog|page|calendar", "prose"),
+    ("jira|linear|asana|trello|confluence|zendesk|teams|telegram", "prose"),
     ("e?mail|gmail|draft|messages?|sms|slack|discord|chat|tweet|post|send|notify|publish|announce", "prose"),
     ("reply|say|ask|tasks?|(?:sub)?agents?|delegate|handoff|transfer|translate", "prose"),
     ("memory|remember|notes?|todos?|think|plan", "prose"),
@@ -33,6 +34,7 @@ _TOOLS = (
 )
 _DIALECTS = (("sqlite|postgres", "standard sql"), ("mysql|mariadb", "mysql"))
 
+_CAPTIONS = ("description", "justification", "explanation", "reason")
 PATH_KEY = re.compile(r"(?i)(?:\w*_|absolute|relative|target|notebook|file)?(?:paths?|file(?:s|_?name)?)")
 """The names of arguments that name a file."""
 _CONTENT_KEY = re.compile(r"(?i)(?:file_?|code_?)?(?:contents?|text|body|data|code|source|edit|lines?|value)")
@@ -62,6 +64,14 @@ def read_arguments(tool: str, arguments: str) -> Iterator[Inner]:
                         dialects = (dialect for names, dialect in _DIALECTS if re.search(names, tool.lower()))
                         role = role._replace(syntax=next(dialects, "sql"))
                     yield Inner(text, role, escape)
+
+
+def acting_strings(arguments: str) -> list[tuple[str, str]]:
+    """A call's strings with their keys, less those that only tell a person what the call is for."""
+    containers, _ = containers_in(arguments)
+    return [
+        (key, text) for container in containers for key, text in container.strings if key not in _CAPTIONS
+    ]
 
 
 def _role(kind: str, key: str, text: str, usual: Role, path: str | None, language: str | None) -> Role:
@@ -96,7 +106,9 @@ def _syntax_of_code(kind: str, key: str, text: str, language: str | None) -> str
         return None
     if syntax := next((syntax for signs, syntax in _SIGNS_OF_CODE if re.search(signs, text)), None):
         return syntax
-    return "shell" if kind == "shell" else None if key in ("input", "script", "chars") else "code"
+    if kind == "shell" or syntax_of_text(text) == "shell":
+        return "shell"
+    return None if key in ("input", "script", "chars") else "code"
 
 
 def _argument(container: Container | None, keys: re.Pattern[str]) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from midline.middlewares.redact.syntax.base import (
@@ -11,6 +11,7 @@ from midline.middlewares.redact.syntax.base import (
     VALUE,
     Escape,
     Inner,
+    Requoted,
     Role,
     has_mark,
     in_string,
@@ -23,7 +24,7 @@ from midline.middlewares.redact.syntax.base import (
     unless,
 )
 from midline.middlewares.redact.syntax.programs import roles_of_words
-from midline.middlewares.redact.syntax.roles import role_of, role_of_file
+from midline.middlewares.redact.syntax.roles import names_a_file, role_of, role_of_file
 from midline.toolkit import unescape
 
 Spell = Callable[[str], str | None]
@@ -132,7 +133,7 @@ LANGUAGES = {
             String("`", "`", in_string("`$"), rf"\\.|{_WITH_DOLLAR}", True, _WITH_DOLLAR),
         ],
         quoted('"', _DOUBLE),
-        skipped=r"(?<=[(,=:!&|?])[ ]?/(?![/*])(?:[^/\\\n\[]|\\.|\[[^\]\n]*\]){1,256}/",  # a pattern
+        skipped=r"(?<=[(,=:!&|?])[ ]?/(?![/*])(?:[^/\\\n\[]|\\.|\[[^\]\n]{0,64}\]){1,128}+/",  # a pattern
     ),
     "c": Language(
         _SLASHES,
@@ -204,10 +205,8 @@ _NAME_BEFORE = re.compile(r"""(\w+)["']?\s*(?:=>|:=|[(=:])\s*\Z""")
 _TAKES_A_VALUE = re.compile(r"(?i)(?:[=:(\[,>]|\s-[a-z]+\s|\b(?:return|select|password|by|like)\b)\s*\Z")
 _ENDS_A_VALUE = re.compile(r"\s*(?:[,;)\]}#\n]|//|--|\Z)|\s+[A-Za-z]")
 _FORMATTED = re.compile(r"\s*(?:(?P<percent>%)|\.format\()")
-_WRITES_FILE = re.compile(
-    r"""(?:open\(\s*["']([^"'\n]+)["'],\s*(?:mode=)?["'][wax]|Path\(["']([^"'\n]+)["']\)\.write_"""
-    r"""|(?:write|append)File(?:Sync)?\(\s*["'`]([^"'`\n]+))"""
-)
+_WRITES = re.compile(r"""open\([^()\n]{0,200}["'][wax]b?["']|\.write_text\(|(?:write|append)File""")
+_REPLACES = re.compile(r"(?:\bre\.subn?|\.replace(?:All)?)\((?:[^()\n]|\([^()\n]*\)){0,200}\Z")
 _COMMA = re.compile(r"\s*,\s*\[?\s*")
 _IN_COMMENT = unless(r"[^ -~]|\*/|\\u|\?>|\\\Z")
 _NEARBY = 120
@@ -254,21 +253,37 @@ def read_code(name: str, text: str) -> Iterator[Inner]:
         elif group == "bare":
             yield Inner(found[0], LITERAL, _outside_strings(language, text, *found.span()))
 
-    written = next((found[found.lastindex or 0] for found in _WRITES_FILE.finditer(text)), None)
+    written = _file_written(text, [literal.body for literals in lists for literal in literals])
     for literals in lists:
-        if any(has_mark(literal.body) for literal in literals):
-            texts = [literal.text for literal in literals]
-            roles = roles_of_words(texts)  # strings with commas between them may be a command
-            roles[0] = _role_of_first(name, text, literals[0], texts[0])
-            for literal, inner, role in zip(literals, texts, roles, strict=True):
-                if has_mark(inner):
-                    if written and role.place is None and role.syntax not in ("shell", "patch"):
-                        role = (
-                            role_of_file(written, inner, replaces=True)
-                            if "\n" in inner
-                            else role._replace(file=written)
-                        )
-                    yield Inner(inner, role, _escapes(language, text, literal))
+        if not any(has_mark(literal.body) for literal in literals):
+            continue
+        texts = [literal.text for literal in literals]
+        roles = roles_of_words(texts)  # strings with commas between them may be a command
+        roles[0] = _role_of_first(name, text, literals[0], texts[0])
+        for literal, inner, role in zip(literals, texts, roles, strict=True):
+            if not has_mark(inner):
+                continue
+            escapes = _escapes(language, text, literal)
+            if written and role.place is None and role.syntax not in ("shell", "patch"):
+                is_content = "\n" in inner or re.match(r"[\w.-]+ ?[:=](?!//)", inner)
+                role = (
+                    role_of_file(written, inner, replaces=True) if is_content else role._replace(file=written)
+                )
+            replacing = _REPLACES.search(text, max(0, literal.start - 256), literal.start)
+            if replacing and (name != "python" or replacing[0].startswith("re.")):
+                escapes = {number: partial(_in_replacement, escape) for number, escape in escapes.items()}
+            yield Inner(inner, role, escapes)
+
+
+def _in_replacement(escape: Escape, value: str) -> str | Requoted | None:
+    """The replacement for a pattern expands backslashes and groups."""
+    return None if re.search(r"\\|\$[\d&`'$<]", value) else escape(value)
+
+
+def _file_written(text: str, strings: Sequence[str]) -> str | None:
+    """The file that a program writes, if it writes any: the last that it names."""
+    files = (string for string in reversed(strings) if re.fullmatch(r"[\w./~-]{1,200}", string))
+    return next(filter(names_a_file, files), None) if _WRITES.search(text) else None
 
 
 def _role_of_first(language: str, text: str, literal: _Literal, inner: str) -> Role:

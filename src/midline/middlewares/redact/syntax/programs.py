@@ -24,7 +24,7 @@ class Program(NamedTuple):
 
 
 _PROGRAMS = (
-    Program("(?:ba|z|da|k|a)?sh|su|runuser", Role("shell"), r"-[a-z]*c|--command"),
+    Program(r"(?:ba|z|da|k|a)?sh|su|runuser|source|\.", Role("shell"), r"-[a-z]*c|--command"),
     Program("CMD-SHELL|eval|watch|trap|ssh", Role("shell"), takes_operands=True, reads_input=True),
     Program(r"i?python[\d.]*|pypy3?", Role("python"), r"-[A-Za-z]*c"),
     Program("node(?:js)?|bun|deno|tsx|mongo(?:sh)?", Role("javascript"), "-e|-pe?|--eval|--print|eval"),
@@ -40,7 +40,7 @@ _PROGRAMS = (
     Program("apply_patch|applypatch|patch", Role("patch"), takes_operands=True, reads_input=True),
     Program("curl|wget", Role("form"), "-[A-Za-z]*d|--data(?:-raw|-binary)?|--post-data"),
     Program("git", _PROSE, r"-[a-z]*m", reads_input=True),
-    Program("gh|glab|hub", _PROSE, "-[btmnd]|--body|-[fF]|--(?:raw-)?field", reads_input=True),
+    Program("gh|glab|hub|jira", _PROSE, "-[btmnd]|--body|-[fF]|--(?:raw-)?field", reads_input=True),
     Program("mailx?|sendmail|mutt|wall|logger|notify-send", _PROSE, takes_operands=True, reads_input=True),
     Program("claude|codex|gemini|llm|aider|opencode", _PROSE, "-p", takes_operands=True, reads_input=True),
 )
@@ -61,8 +61,6 @@ _LAUNCHERS = re.compile(
     "sudo|doas|env|exec|time|timeout|nohup|nice|xargs|find|docker(?:-compose)?|podman|kubectl|oc|sshpass"
     "|uvx?|poetry|pipenv|npx|npm|pnpm|yarn|bundle|conda|heroku|fly|gosu|chroot|command|CMD"
 )
-# After these, a word is a value even for a program that takes code as an operand.
-_BEFORE_A_VALUE = re.compile("-v|--arg|--argjson|-[A-Za-z]*[pi]|--[a-z-]*(?:key|password|token)")
 _FLAG = re.compile(r"(--?[A-Za-z][\w-]*)=|-[A-Za-z]")
 
 
@@ -89,13 +87,15 @@ def roles_of_words(words: Sequence[str]) -> list[Role]:
     for position, word in enumerate(words):
         before, joined = words[position - 1] if position else "", _FLAG.match(word)
         flag = (joined[1] or joined[0]) if joined else before if before.startswith(("-", "/")) else ""
-        is_operand = not joined and not _BEFORE_A_VALUE.fullmatch(before)
+        is_operand = not joined and before != "-v"
         if program and position > start and program.flags and re.fullmatch(program.flags, flag or before):
             # In `-pVALUE` and `--command=TEXT`, the flag is in the word but is no part of the text.
             is_code = program.role.syntax not in ("value", "form")
             roles.append(UNSURE if joined and is_code else program.role)
         elif program and position > start and program.takes_operands and is_operand:
             roles.append(VALUE if program.role is UNSURE and is_mark(word) else program.role)
+        elif program and program.role is UNSURE and flag == "-v":  # awk undoes backslashes in a variable
+            roles.append(Role("fragment"))
         elif flag == "--data-urlencode":
             roles.append(LITERAL)
         else:

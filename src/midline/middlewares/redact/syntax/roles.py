@@ -52,8 +52,9 @@ _BEGINNINGS = _rows(
         "sql",
     ),
     (
-        r"(?-i:(?:\$ )?(?:[A-Z_]+=\S* )*(?:sudo|export|curl|wget|echo|printf|docker|kubectl|psql|mysql\w*"
-        r"|ssh\w*|redis-cli|mongosh|aws|az|gcloud|gh|git|npm|npx|python3?|node|bash|sh|env|printenv)) ",
+        r"(?-i:(?:\$ )?(?:[A-Z_]+=\S* )++[a-z./]|"
+        r"(?:\$ )?(?:sudo|export|curl|wget|echo|printf|docker|kubectl|psql|mysql\w*"
+        r"|ssh\w*|redis-cli|mongosh|aws|az|gcloud|gh|git|npm|npx|python3?|node|bash|sh|env|printenv) )",
         "shell",
     ),
 )
@@ -76,6 +77,10 @@ _DATA_LINE = re.compile(
                    | [<{}\[\]#;"'].* | -\ \S+(?::\ \S+)? | -----[A-Z\ ]+----- )\s*"""
 )
 _SENTENCE = re.compile(r"(?m)^(?!\s*[#;]).*?(?:\b[^\W\d_]+,? ){3}|[\u0e00-\u0e7f\u3040-\u9fff]{2}")
+_OTHER_FILE = re.compile(
+    r"(?i)\.\w[\w.-]+|\w*(?:docker|make|proc|jenkins|just|caddy)file|readme|changelog"
+    r"|.+\.(?:conf|cfg|cnf|ini|txt|log|csv|tsv|pem|key|crt|lock|md[xc]?|rst|adoc|example|sample|template|dist)"
+)
 _HEAD = 512
 
 
@@ -92,6 +97,12 @@ def syntax_of_file(path: str) -> str | None:
     return _first(_FILES, name) or syntax_of_language(name.rpartition(".")[2])
 
 
+def names_a_file(word: str) -> bool:
+    """Whether a word has the name or the ending of a known kind of file."""
+    name = word.rpartition("/")[2]
+    return _OTHER_FILE.fullmatch(name) is not None or ("." in name and syntax_of_file(name) is not None)
+
+
 def syntax_of_text(text: str) -> str | None:
     head = text[:_HEAD].lstrip()
     return next((syntax for pattern, syntax in _BEGINNINGS if pattern.match(head)), None)
@@ -102,14 +113,20 @@ def role_of_file(path: str | None, text: str, *, replaces: bool) -> Role:
     syntax = path and syntax_of_file(path)
     if not syntax and text.lstrip().startswith(("#!", "*** Begin Patch")):
         syntax = syntax_of_text(text)
+    elif not syntax and path and not names_a_file(path):  # its name says nothing, and it may well be run
+        lines = [line for line in text.split("\n", 64)[:64] if line.strip()]
+        is_script = any(syntax_of_text(line) == "shell" for line in lines)
+        syntax = "shell" if is_script else "env" if re.search(r"(?m)^[A-Z_][A-Z\d_]*=", text) else None
     return Role(syntax or "text", "file", path, is_document=True, replaces=replaces)
 
 
-def role_of(name: str, text: str, otherwise: Role = VALUE) -> Role:
-    """The role of `text` as the value of `name`."""
-    if _PROSE_NAMES.fullmatch(name) or (_MAY_BE_PROSE.fullmatch(name) and reads_as_prose(text)):
+def role_of(name: str, text: str | None, otherwise: Role = VALUE) -> Role:
+    """The role of `text` as the value of `name`. It is `None` where a command will give it."""
+    if _PROSE_NAMES.fullmatch(name) or (
+        _MAY_BE_PROSE.fullmatch(name) and (text is None or reads_as_prose(text))
+    ):
         return otherwise._replace(place="prose")
-    by_text, by_name = syntax_of_text(text), _first(_NAMES, name)
+    by_text, by_name = syntax_of_text(text or ""), _first(_NAMES, name)
     # `db.exec` and `db.run` take SQL, and a script says in its first line what it is.
     syntax = by_name if by_name and by_text in (None, "json") else by_text
     return Role(syntax) if syntax else otherwise

@@ -7,7 +7,6 @@ from functools import partial
 from midline.middlewares.redact.syntax.base import (
     FORBIDDEN,
     LITERAL,
-    MARK,
     UNSURE,
     VALUE,
     Escape,
@@ -19,7 +18,7 @@ from midline.middlewares.redact.syntax.base import (
     unless,
 )
 from midline.middlewares.redact.syntax.programs import role_of_input, roles_of_words
-from midline.middlewares.redact.syntax.roles import role_of, role_of_file
+from midline.middlewares.redact.syntax.roles import role_of, role_of_file, syntax_of_file, syntax_of_text
 from midline.middlewares.redact.syntax.shell_parser import Command, Word, parse
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
@@ -27,9 +26,12 @@ _BEFORE_A_PROGRAM = frozenset(
     ("if", "then", "elif", "else", "while", "until", "do", "!", "{", "time", "sudo", "env", "exec", "command")
 )
 _SETS_VARIABLES = frozenset({"export", "local", "readonly", "declare", "typeset"})
-_MAY_RUN_A_VARIABLE = re.compile(r"""\beval\b|sh -[a-z]*c ["']?\$|\b(?:declare|local|typeset) -i""")
+_MAY_RUN_A_VARIABLE = re.compile(
+    r"""\beval\b|sh -[a-z]*c (?:"[^"]{0,512})?\$|\b(?:declare|local|typeset) -i"""
+)
 _COMPARES_NUMBERS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})  # bash evaluates their operands
 _SSH_FLAG_WITH_VALUE = re.compile(r"-\w*[bcDEeFIiJLlmOopQRSWw]")
+_EDITORS = frozenset({"sed", "gsed", "perl", "ruby", "yq"})
 _PASSES_ON = frozenset({"cat", "tee"})
 _LONGEST_PIPE = 16
 
@@ -42,7 +44,7 @@ def read_shell(script: str) -> Iterator[Inner]:
 
 def _read_command(command: Command, output: Role | None, variables: Role | None) -> Iterator[Inner]:
     """`output` is the role of the word that the command's output becomes part of, if there is one."""
-    if not any(word.escapes or word.commands for word in (*command.words, *command.inputs, *command.others)):
+    if not any(map(_has_marks, (*command.words, *command.inputs, *command.others))):
         return
     for word, role in _roles(command, output, variables):
         if word.escapes:
@@ -59,10 +61,10 @@ def _roles(command: Command, output: Role | None, variables: Role | None) -> Ite
     for word in assignments:
         name = _ASSIGNMENT.match(word.text)
         value = Word(word.text[name.end() if name else 0 :], word.escapes, word.commands)
-        role = role_of(name[1] if name else "", value.text)
+        role = role_of(name[1] if name else "", value.text or None)
         yield value, variables or (VALUE if role.syntax == "shell" else role)
     yield from ((word, LITERAL) for word in command.others)
-    for word in command.inputs:
+    for word in filter(_has_marks, command.inputs):
         yield word, _role_of_input(command, word.text, output)
     yield from ((word, FORBIDDEN) for word in words[:1])
 
@@ -73,9 +75,15 @@ def _roles(command: Command, output: Role | None, variables: Role | None) -> Ite
     elif program == "[[" and _COMPARES_NUMBERS.intersection(texts):
         yield from ((word, UNSURE) for word in words[1:])
     elif program not in _SETS_VARIABLES:
-        edits_in_place = program == "sed" and any(re.match(r"-[a-zA-Z]*i|--in-place", text) for text in texts)
+        is_in_place = program in _EDITORS and any(re.match(r"-[a-zA-Z]*i|--in-place", text) for text in texts)
         for word, role in zip(words[1:], roles_of_words(texts)[1:], strict=True):
-            yield word, role._replace(place="file", file=texts[-1], replaces=True) if edits_in_place else role
+            if word.is_a_pipe:
+                role = role_of_input([program]) or role
+            yield word, role._replace(place="file", file=texts[-1], replaces=True) if is_in_place else role
+
+
+def _has_marks(word: Word) -> bool:
+    return bool(word.escapes or word.commands)
 
 
 def _program_position(command: Command) -> int:
@@ -89,7 +97,13 @@ def _role_of_input(command: Command, text: str, output: Role | None, steps: int 
     """The role of `text` as the standard input of `command`."""
     words = [word.text for word in command.words[_program_position(command) :]]
     if words[:1] == ["tee"] and (files := [word for word in words[1:] if not word.startswith("-")]):
-        return role_of_file(files[0], text, replaces="-a" not in words)
+        onward = _role_of_output(command, text, output, steps)
+        is_code = onward.syntax not in ("value", "literal", syntax_of_text(text)) or onward.syntax == "shell"
+        return (
+            onward
+            if is_code and command.piped_to
+            else role_of_file(files[0], text, replaces="-a" not in words)
+        )
     if not words or words[0] in _PASSES_ON:
         return _role_of_output(command, text, output, steps)
     if words[0] == "ssh" and (remote := _remote_command(words[1:])) < len(words) - 1:
@@ -103,7 +117,9 @@ def _role_of_output(command: Command, text: str, output: Role | None, steps: int
     if command.output_file is not None:
         return role_of_file(command.output_file, text, replaces=not command.appends)
     if command.piped_to is None:
-        return output or VALUE
+        if output is None:
+            return VALUE
+        return role_of("", text) if output == VALUE else output
     return _role_of_input(command.piped_to, text, output, steps + 1) if steps < _LONGEST_PIPE else UNSURE
 
 
@@ -179,11 +195,18 @@ def _joined(words: Sequence[Word]) -> Word:
 _SUBSTITUTE = re.compile(r"s([/|#,@!:%~])((?:(?!\1)[^\\\n]|\\.)*+)\1((?:(?!\1)[^\\\n]|\\.)*+)\1([a-zA-Z\d]*)")
 
 
-def read_sed(script: str) -> Iterator[Inner]:
-    """The two sides of sed's `s` command. The file's own quoting around them is not known."""
+def read_sed(script: str, path: str | None) -> Iterator[Inner]:
+    """The two sides of sed's `s` command, for the file at `path`."""
     for found in _SUBSTITUTE.finditer(script):
         delimiter, pattern, replacement, flags = found.groups()
         if has_mark(pattern):  # these symbols differ between sed's two kinds of pattern
             yield Inner(pattern, LITERAL, unless(r"[+?(){}|\n]", backslashed("\\.*[]^$" + delimiter)))
-        if MARK.search(replacement) and "e" not in flags:
-            yield Inner(replacement, Role("sed replacement"), unless("\n", backslashed("\\&" + delimiter)))
+        if has_mark(replacement) and "e" not in flags:
+            # Only a whole setting shows how the file quotes its value.
+            is_setting = re.match(r"""\s*(?:export )?["']?[\w.-]+["']? ?[:=]""", replacement)
+            role = (
+                Role(syntax_of_file(path or "") or "text", None, path, True)
+                if is_setting
+                else Role("fragment")
+            )
+            yield Inner(replacement, role, unless("\n", backslashed("\\&" + delimiter)))

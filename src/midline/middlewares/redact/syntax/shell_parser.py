@@ -34,6 +34,8 @@ _IN_DOLLAR_QUOTES = in_string("'")
 _SPACE = re.compile(r"(?:[ \t\r]|\\\r?\n)*")
 _COMMENT = re.compile(r"#[^\n]*")
 _SEPARATOR = re.compile(r"\|\||&&|\|&?|&(?!>)|[;()\n]")
+_KEYWORD = re.compile(r"(?:[{}]|do|done|if|fi)(?![^\s;|&<>)])")
+_GROUPS = {"(": ")", "{": "}", "do": "done", "if": "fi"}
 _REDIRECTION = re.compile(r"(\d*|&)(<<<|<<-?|>>|>\||>&|<&|[<>](?!\())")
 _ARITHMETIC = re.compile(r"(?s)\$?\(\(.*?(?:\)\)|\Z)|\$\[[^\]]*\]?")
 _SUBSTITUTION = re.compile(r"[$<>]\(")
@@ -54,6 +56,8 @@ class Word:
     """By the number of each mark."""
     commands: list["Command"] = Factory(list)
     """Those whose output becomes part of it."""
+    is_a_pipe: bool = False
+    """Whether it is `<(...)`, which names a file that has their output."""
 
     def add(self, text: str, escape: Escape) -> None:
         self.text += text
@@ -89,23 +93,38 @@ class _Parser:
 
     def commands(self, *, is_nested: bool) -> list[Command]:
         """The commands up to the end of the text or, if nested, to the bracket that closes them."""
-        commands, open_brackets = [Command()], 0
+        commands = [Command()]
+        groups: list[tuple[str, list[Command]]] = []  # each open one's end, and the commands directly in it
         while self._take(_SPACE) and self._at < len(self._text):
             command = commands[-1]
             if comment := self._take(_COMMENT):
                 command.others.append(word := Word())
                 word.add(comment[0], unless("[\r\n]"))
-            elif self._text.startswith("((", self._at) or not (separator := self._take(_SEPARATOR)):
+                continue
+            is_sum = self._text.startswith("((", self._at)
+            sign = (
+                None
+                if is_sum
+                else self._take(_SEPARATOR) or (None if command.words else self._take(_KEYWORD))
+            )
+            if sign is None:
                 self._word_or_redirection(command)
-            else:
-                open_brackets += {"(": 1, ")": -1}.get(separator[0], 0)
-                if is_nested and open_brackets < 0:
-                    break
-                if separator[0] == "\n":
-                    self._read_documents()
-                if command != Command():
-                    commands.append(Command())
-                    command.piped_to = commands[-1] if separator[0] in ("|", "|&") else None
+                continue
+            if sign[0] == "\n":
+                self._read_documents()
+            if command != Command():
+                commands.append(Command())
+                command.piped_to = commands[-1] if sign[0] in ("|", "|&") else None
+                if groups and command.piped_to is None:
+                    groups[-1][1].append(command)
+            if sign[0] in _GROUPS:
+                groups.append((_GROUPS[sign[0]], []))
+            elif groups and sign[0] == groups[-1][0]:
+                for member in groups.pop()[1]:  # what follows the group redirects them all
+                    member.piped_to = commands[-1]
+                commands[-1].others.append(Word())
+            elif sign[0] == ")" and is_nested:
+                break
         return commands
 
     def _word_or_redirection(self, command: Command) -> None:
@@ -166,7 +185,7 @@ class _Parser:
         elif found := self._take(_OPAQUE):
             word.add(found[0], only_plain if character == "$" else never)
         elif self._take(_SUBSTITUTION):
-            self._depth += 1
+            word.is_a_pipe, self._depth = character == "<", self._depth + 1
             if self._depth > _DEEPEST:
                 word.add(self._text[self._at :], never)
                 self._at = len(self._text)

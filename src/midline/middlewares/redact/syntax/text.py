@@ -29,6 +29,7 @@ from midline.middlewares.redact.syntax.roles import (
 )
 from midline.toolkit import STRING_BODY, escape, unescape
 
+PROSE = Role("prose")
 URL = Role("url")
 """The role of a mark that stands in a URL or a form, where it is percent-encoded."""
 
@@ -39,10 +40,11 @@ _URL_BEFORE = re.compile(
 _USER_AFTER = re.compile(r"""[^\s/?#"'<>`]*@""")
 _QUERY_BEFORE = re.compile(r"(?:/[\w.-]*\?|\A\?|=[^\s&=]*&)[\w.%\[\]-]+=\Z")
 _QUERY_AFTER = re.compile(r"&[\w.%\[\]-]+=")
+_ANY_STRING = re.compile(r"""(?<!\w)(["'])(?:(?!\1).)*+(\1?)""")
 _AMONG_FIELDS = re.compile(r"=[^;=\n]*; ?[\w ]+=\Z")  # of a connection string
 
 
-def read_value(text: str, *, is_form: bool = False) -> Iterator[Inner]:
+def read_value(text: str, *, is_form: bool = False, is_prose: bool = False) -> Iterator[Inner]:
     """Text that is taken as it is, but for any URL or query in it."""
     for found in MARK.finditer(text):
         before, end = text[max(0, found.start() - _NEARBY) : found.start()], found.end()
@@ -58,9 +60,17 @@ def read_value(text: str, *, is_form: bool = False) -> Iterator[Inner]:
             is_form or _QUERY_BEFORE.search(word[-200:]) or _QUERY_AFTER.match(text, end)
         ):
             yield Inner(found[0], URL, partial(_encoded, ""))
+        elif not is_prose and (sign := _open_quote(before[-200:])):  # of a language that is not known
+            yield Inner(found[0], LITERAL, unless(rf"[{sign}\\`\n]|\$[({{]"))
         else:
             is_field = _AMONG_FIELDS.search(before[-200:]) or re.match(r";\w+=", text[end : end + 40])
             yield Inner(found[0], LITERAL, unless(";") if is_field else as_it_is)
+
+
+def _open_quote(before: str) -> str | None:
+    """The quote of a string that is open at the end of a text."""
+    strings = _ANY_STRING.findall(before.rpartition("\n")[2])
+    return strings[-1][0] if strings and not strings[-1][1] else None
 
 
 def _encoded(safe: str, value: str) -> str:
@@ -83,7 +93,7 @@ _OPENS = {
 }
 
 
-def read_text(text: str) -> Iterator[Inner]:
+def read_text(text: str, *, is_prose: bool = False) -> Iterator[Inner]:
     """Text of no known syntax. Where it has the look of JSON or of Python's `repr`, its strings are read."""
     for line in marked_lines(text):
         position = 0
@@ -94,16 +104,13 @@ def read_text(text: str) -> Iterator[Inner]:
                 assert body is not None
                 position = body.end() + 1
                 if has_mark(body[0]):
-                    yield Inner(unescape(body[0]), TEXT, partial(escape, quote=sign))
-        yield from read_value(line)
+                    yield Inner(unescape(body[0]), PROSE if is_prose else TEXT, partial(escape, quote=sign))
+        yield from read_value(line, is_prose=is_prose)
 
 
-def read_sed_replacement(text: str) -> Iterator[Inner]:
-    """What sed writes into a file. Only `NAME=` shows how the file would read a value."""
-    if re.match(r"(?:export )?[A-Z_][A-Z\d_]*=", text):
-        yield Inner(text, Role("env"), as_it_is)
-    else:
-        yield Inner(text, VALUE, unless(r"[^\w.+/=!@%^*:,-]"))
+def read_fragment(text: str) -> Iterator[Inner]:
+    """A piece of a line, whose quoting is not known. It takes only symbols that need none anywhere."""
+    yield Inner(text, VALUE, unless(r"[^\w.+/=!@%^*:,-]"))
 
 
 def read_unsure(text: str) -> Iterator[Inner]:
@@ -170,7 +177,7 @@ def _read_prose(text: str) -> Iterator[Inner]:
             if not line.lstrip().startswith(("{", "[", '"')):
                 commands = (code for code in _INLINE_CODE.findall(line) if syntax_of_text(code) == "shell")
                 yield from (Inner(code, Role("shell"), as_it_is) for code in commands)
-        yield Inner(text, TEXT, as_it_is)
+        yield Inner(text, PROSE, as_it_is)
 
 
 def settled_length(text: str) -> int:

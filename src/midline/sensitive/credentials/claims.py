@@ -93,11 +93,16 @@ def claims(text: str, name: re.Match[str], limit: int) -> Iterator[Claim]:
                 continue
             is_owned = quoted and (sign or verb in ("is", "was")) and tie["words"].startswith(_OWNED)
             yield _claim(name, candidate, verb, sign, is_next=is_owned or not tie["words"])
-        elif not re.search(r"\d", tie["words"]):  # a sentence, and no row of fields
-            if len(candidate[0]) > _LONG or compiled(_ENDS_A_CLAUSE).match(text, candidate.end()):
-                yield _claim(name, candidate, "", False, is_next=False)._replace(is_loose=True)
+        elif not re.search(r"\d", tie["words"]) and _is_a_whole_word(candidate):  # and in no row of fields
+            yield _claim(name, candidate, "", False, is_next=False)._replace(is_loose=True)
     if end < limit and (later := claim_after(text, name, end)):
         yield later
+
+
+def _is_a_whole_word(candidate: re.Match[str]) -> bool:
+    return len(candidate[0]) > _LONG or bool(
+        compiled(_ENDS_A_CLAUSE).match(candidate.string, candidate.end())
+    )
 
 
 def claim_after(text: str, name: re.Match[str], position: int) -> Claim | None:

@@ -167,7 +167,9 @@ def test_another_vendors_client_is_answered_from_claude_with_its_reasoning(app, 
     answer = app(
         apps.Setting("https://llm.example.com", routed.client, routed.async_client, stream, deployment.shell)
     )
-    deployment.check(answer, Deployment(), trims=False)
+    deployment.assert_task_is_done(answer)
+    deployment.assert_each_request_has_the_policy_and_no_password()
+    deployment.assert_reasoning_and_cache_hold(Deployment(), trims=False)
     assert {exchange.api for exchange in deployment.fake.exchanges} == {"anthropic"}
 
 

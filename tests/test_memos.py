@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 import midline
 from midline import Assistant, Tool, ToolCall, ToolResult, User
-from midline.ir import Scan, memo_key
+from midline.ir import Scan, variant
 from midline.middlewares import Trim
 
 from support import GPT, ask
@@ -28,7 +28,7 @@ def test_a_configuration_that_holds_its_own_history_is_freed():
     class Conversation:
         def __init__(self):
             self.message = User("Hi")
-            self.message.remember(memo_key(self), 1)
+            self.message.remember(variant(self), 1)
 
     conversation = weakref.ref(Conversation())
     gc.collect()
@@ -58,7 +58,8 @@ def scan(messages, alive=None):
     context = Context()
     if alive is not None:
         alive.add(context)
-    return list(Scan(messages, "test", context))
+    (scanned := Scan(messages, "test", context)).save()
+    return range(scanned.start, len(messages))
 
 
 def copies(messages):
@@ -105,7 +106,7 @@ def test_scans_with_new_keys_do_not_pile_up_on_a_turn():
     alive, history = weakref.WeakSet(), [User("Hi"), Assistant("Yes?")]
     for key in range(500):
         alive.add(context := Context())
-        list(Scan(history, key, context))
+        Scan(history, key, context).save()
     assert len(alive) < 100
 
 

@@ -67,6 +67,18 @@ class Recorder(Middleware):
         return reply.with_record(self.label, {"tokens": reply.usage.output_tokens})
 
 
+def test_a_requests_context_cannot_be_changed_for_all_others():
+    context = Request(GPT, [User("Hi")]).context
+    with pytest.raises(AttributeError):
+        context.is_aside = True
+    with pytest.raises(TypeError):
+        context.kept["key"] = "value"
+    assert (context.replace(is_aside=True).is_aside, Request(GPT, [User("Hi")]).context.is_aside) == (
+        True,
+        False,
+    )
+
+
 def test_requests_run_in_list_order_and_replies_in_reverse():
     log = []
     reply = faked(Recorder("a", log), Recorder("b", log))[0].call(ask(GPT))

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import attrs
-import orjson
 
 from midline.archive.shapes import FIELDS, PARTS, ROLES
 from midline.basics import jsonio
@@ -58,7 +57,7 @@ def _plain(name: str, value: Any) -> Any:
         case Envelope():
             return value.to_archive()
         case FrozenJson():  # as a string, since a store may sort keys, and a provider's JSON must not change
-            return orjson.Fragment(value.raw) if name == "records" else value.raw.decode()
+            return jsonio.fragment(value.raw) if name == "records" else value.raw.decode()
         case bytes():
             return b64encode(value).decode()
     return _written(value)
@@ -143,7 +142,7 @@ def _json_text(text: Any) -> FrozenJson:
 def _records(records: Any) -> FrozenJson:
     if type(records) is not dict:
         raise ValueError("records should be an object")
-    return FrozenJson(jsonio.dump(records, option=orjson.OPT_SORT_KEYS))
+    return FrozenJson(jsonio.dump(records, sort_keys=True))
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {

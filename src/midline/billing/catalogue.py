@@ -3,7 +3,7 @@
 import os
 from functools import cache
 
-import orjson
+from midline.basics import jsonio
 
 _CATALOGUE = "model_prices_and_context_window_backup.json"
 
@@ -17,6 +17,6 @@ def catalogued_providers() -> frozenset[str]:
     if not os.path.isfile(path):
         return frozenset()
     with open(path, "rb") as file:
-        rows = orjson.loads(file.read())
+        rows = jsonio.parse(file.read())
     rows.pop("sample_spec", None)
     return frozenset(row["litellm_provider"] for row in rows.values() if "litellm_provider" in row)

@@ -55,10 +55,15 @@ def adapter_for(api: str, own: Iterable[Adapter] = ()) -> Adapter:
     return _load(_BUILT_IN[api])
 
 
+def built_in() -> list[Adapter]:
+    """The adapters of all built-in formats."""
+    return list(map(_load, _BUILT_IN.values()))
+
+
 def adapter_of(body: Any, own: Iterable[Adapter] = ()) -> Adapter:
     """The adapter that recognises a request body."""
     if isinstance(body, dict):
-        for adapter in (*own, *map(_load, _BUILT_IN.values())):
+        for adapter in (*own, *built_in()):
             if adapter.recognises(body):
                 return adapter
     raise ArchiveError("This is not a request body: it has no 'messages', 'input' or 'contents'.")

@@ -2,7 +2,7 @@
 
 from midline.billing import Cost, Price, Prices, Usage
 from midline.ir.context import Context
-from midline.ir.derived import Scan, Variant, as_key, forget, memo_key, over_history, per_message, variant
+from midline.ir.derived import Scan, Variant, as_key, forget, over_history, per_message, variant
 from midline.ir.details import ReplyDetails
 from midline.ir.envelope import Envelope
 from midline.ir.events import (
@@ -95,7 +95,6 @@ __all__ = [
     "as_key",
     "forget",
     "leading_system",
-    "memo_key",
     "over_history",
     "per_message",
     "round_start",

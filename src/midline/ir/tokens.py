@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from midline.ir.derived import as_key, memo_key, per_message
+from midline.ir.derived import as_key, per_message, variant
 from midline.ir.history import Message, leading_system
 from midline.ir.parts import File, Image, Native, Part, Summary, ToolCall
 from midline.ir.request import Request
@@ -32,7 +32,7 @@ class Sizer:
     """Estimates the tokens of messages and tools, with `count` for their text."""
 
     def __init__(self, count: Count = estimate_tokens) -> None:
-        self._count, self._key = count, memo_key(as_key(count))
+        self._count, self._key = count, variant(as_key(count))
 
     def of(self, message: Message) -> int:
         return _size(message, self._key, count=self._count)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
 
-import orjson
 from attrs import field, frozen
 
 from midline.basics import jsonio
@@ -132,7 +131,7 @@ class Assistant(BaseMessage):
     def with_record(self, name: str, record: Any) -> Self:
         """This turn with a small JSON value stored under `name`."""
         # Sorted, so that a store which sorts keys gives back an equal turn.
-        records = jsonio.dump(self.records.thaw() | {name: record}, option=orjson.OPT_SORT_KEYS)
+        records = jsonio.dump(self.records.thaw() | {name: record}, sort_keys=True)
         return self.replace(records=FrozenJson(records))
 
     def with_note(self, code: str, message: str) -> Self:

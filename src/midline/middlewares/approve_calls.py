@@ -57,7 +57,7 @@ def _with_decisions(reply: Assistant, decisions: list[Decision]) -> Assistant:
             parts.append(decision.replace(id=part.id))
             notes.append(Note("call.changed", f"A call of {part.name!r} was changed."))
         elif decision is None or isinstance(decision, bool | str):
-            gap = "\n\n" * any(type(earlier) is Text for earlier in parts)
+            gap = "\n\n" if any(type(earlier) is Text for earlier in parts) else ""
             parts.append(Text(f"{gap}[The call of {part.name} was blocked. {decision or ''}".rstrip() + "]"))
             notes.append(Note("call.blocked", f"A call of {part.name!r} was blocked."))
         else:

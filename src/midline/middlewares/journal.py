@@ -2,7 +2,6 @@ import os
 import time
 
 import attrs
-import orjson
 
 from midline.errors import CallError, ConfigurationError, LimitExceeded
 from midline.ir import Assistant, Cost, Prices, Request, Usage
@@ -85,7 +84,7 @@ class Journal(Middleware):
         line |= timing | (wire.scrubber() if wire else Scrubber())(fields)
         try:
             if wire:
-                line["body"] = orjson.Fragment(wire.scrubbed_json(content=self._content))
+                line["body"] = jsonio.fragment(wire.scrubbed_json(content=self._content))
             append_line(self._path, jsonio.dump(line))
         except (OSError, LimitExceeded):
             return False

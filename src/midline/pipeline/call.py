@@ -299,7 +299,7 @@ def _begin(request: Request, plan: Plan) -> Request:
     context = Context(
         original_messages=request.messages,
         secrets=request.context.secrets,
-        kept=request.context.kept if plan.observer else None,  # what the side store has for it
+        kept=request.context.kept if plan.observer else {},  # what the side store has for it
         once={},
         middlewares=plan.middlewares,
     )

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from midline.adapters import Adapter, Front
 from midline.adapters.serving.front import Action
 from midline.errors import InvalidRequest
-from midline.formats.registry import adapter_for
+from midline.formats.registry import built_in
 from midline.proxy.http import Incoming, is_about_the_sdk
 from midline.targets import Target
 from midline.targets.providers import PROVIDERS
 from midline.targets.rules import is_known
 
-_APIS = ("anthropic", "responses", "chat", "gemini")
+_API_BY_HEADER = {"anthropic-version": "anthropic", "x-goog-api-client": "gemini"}
 _UNKNOWN = "custom"
 _CLOUD_HOSTS = {
     r".*\.(openai\.azure\.com|cognitiveservices\.azure\.com|services\.ai\.azure\.com)": "azure",
@@ -40,7 +40,7 @@ class Address(NamedTuple):
 
 class Addresses:
     def __init__(self, own_adapters: Iterable[Adapter]) -> None:
-        adapters = {adapter.api: adapter for adapter in (*map(adapter_for, _APIS), *own_adapters)}
+        adapters = {adapter.api: adapter for adapter in (*built_in(), *own_adapters)}
         self._fronts = [(adapter, front) for adapter in adapters.values() if (front := adapter.front())]
         self._paths = [
             (re.compile(pattern), adapter, front, action)
@@ -59,14 +59,7 @@ class Addresses:
         """The one whose errors the client's SDK reads, whatever it has asked for."""
         if address := self.of(incoming.url.path):
             return address.front
-        headers = incoming.headers
-        api = (
-            "anthropic"
-            if "anthropic-version" in headers
-            else "gemini"
-            if "x-goog-api-client" in headers
-            else "chat"
-        )
+        api = next((api for header, api in _API_BY_HEADER.items() if header in incoming.headers), "chat")
         return next((front for adapter, front in self._fronts if adapter.api == api), self._fronts[0][1])
 
 
@@ -88,11 +81,8 @@ def target_of(incoming: Incoming, address: Address, model: object) -> Target:
         for pair in incoming.headers.items()
         if not is_about_the_sdk(pair[0]) and pair[0] != "content-type"
     )
-    provider = (
-        "vertex_ai"
-        if "/publishers/" in url.path
-        else incoming.provider or _provider(url.host, address, model)
-    )
+    provider = incoming.provider or _provider(url.host, address, model)
+    provider = "vertex_ai" if "/publishers/" in url.path else provider
     provider = "foundry" if (provider, api) == ("azure", "anthropic") else provider
     place = {name: parts[name] for name in ("project", "region") if parts.get(name)}
     version = {"api_version": parts["version"]} if parts.get("version") else None

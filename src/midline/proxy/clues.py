@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from typing import Any
 
-import orjson
-
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import Message, Part, Text, ToolCall, leading_system
@@ -54,9 +52,7 @@ def _words(parts: Iterable[Part]) -> bytes:
 
 def _call(call: ToolCall) -> bytes:
     try:
-        return jsonio.dump(
-            [call.name, _plain(jsonio.parse(call.arguments or "{}"))], option=orjson.OPT_SORT_KEYS
-        )
+        return jsonio.dump([call.name, _plain(jsonio.parse(call.arguments or "{}"))], sort_keys=True)
     except (ValueError, RecursionError):
         return jsonio.dump([call.name, call.arguments])
 

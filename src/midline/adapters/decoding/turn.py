@@ -1,13 +1,10 @@
 """Splitting a provider's reply into public parts and an envelope with holes, which `slots` fills again."""
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, cast
-
-import orjson
 
 from midline.adapters.decoding.finish_words import FAILURES, STOP_REASONS, plain
 from midline.adapters.media import decode_base64, media_at
@@ -192,7 +189,7 @@ class TurnBuilder:
             self._lift("object" if as_object else "arguments", arguments) if arguments else "{}",
             **fields,
         )
-        if arguments_object(call.arguments) is None:
+        if jsonio.object_fragment(call.arguments) is None:
             self.note("call.invalid_arguments", f"The arguments of {call.name!r} are not a JSON object.")
         self.parts.append(call)
 
@@ -270,20 +267,6 @@ def _details(given: Json, headers: Mapping[str, str]) -> ReplyDetails:
 def picked(source: Json, names: Sequence[str]) -> Json:
     """Those of the named fields that say something."""
     return {name: source[name] for name in names if source.get(name)}
-
-
-def arguments_object(arguments: str) -> Any:
-    """JSON text as a value that serialises to the same object, or `None` if it is not an object."""
-    try:
-        return orjson.Fragment(arguments) if type(orjson.loads(arguments)) is dict else None
-    except orjson.JSONDecodeError:
-        pass
-    try:  # orjson also refuses lone surrogates and enormous integers
-        value = json.loads(arguments, parse_constant=int)
-        jsonio.dump(value)
-    except (ValueError, RecursionError):
-        return None
-    return value if type(value) is dict else None
 
 
 def count(usage: Any, *path: str) -> int:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-import orjson
-
 from midline.adapters.encoding.fitting import fitted_extras
 from midline.adapters.encoding.inputs import content_of
 from midline.adapters.encoding.needs import unmet
@@ -46,7 +44,7 @@ from midline.ir import (
 from midline.ir.history import leading_system
 from midline.sensitive.pieces import Piece
 
-HISTORY: Any = orjson.Fragment(b"\0")  # valid JSON never holds this byte
+HISTORY: Any = jsonio.fragment(b"\0")  # valid JSON never holds this byte
 """Stands in a body for the encoded rounds."""
 
 RESTART = "the history starts here"

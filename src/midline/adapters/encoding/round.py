@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
 
-from midline.adapters.decoding.turn import arguments_object
 from midline.adapters.encoding.tag import defang
+from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import CacheMarker, Extras, File, Image, Native, Note, Text, ToolCall, TurnPart
 from midline.ir.changes import Changes
@@ -90,7 +90,7 @@ class Round:
 
     def arguments(self, call: ToolCall) -> Any:
         """A call's arguments, for a format that wants an object."""
-        arguments = arguments_object(call.arguments)
+        arguments = jsonio.object_fragment(call.arguments)
         if arguments is None:
             self.note("call.invalid_arguments", f"The arguments of {call.name!r} are sent inside an object.")
             return {"invalid_json": call.arguments}

@@ -9,7 +9,6 @@ from itertools import zip_longest
 from typing import assert_never
 
 from midline.adapters.decoding.slots import fill
-from midline.adapters.decoding.turn import arguments_object
 from midline.adapters.encoding.fitting import can_read, defanged, fitted_extras, fitted_text
 from midline.adapters.encoding.images import fitted_image
 from midline.adapters.encoding.round import Round, Said
@@ -72,7 +71,7 @@ def _mended(round: Round, call: ToolCall, replayed: Envelope | None) -> ToolCall
             replayed is None or name not in replayed.reveal()
         ):  # or else it is what the model was told and wrote
             round.note("call.renamed", f"A call whose name the target would refuse is sent as {name!r}.")
-    if round.profile.parses_arguments and arguments_object(call.arguments) is None:
+    if round.profile.parses_arguments and jsonio.object_fragment(call.arguments) is None:
         call = call.replace(arguments=round.arguments(call))
     return call
 

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 from midline.adapters.decoding.assembler import Assembler
 from midline.adapters.decoding.slots import fill
-from midline.adapters.decoding.turn import arguments_object
 from midline.adapters.serving.writer import StreamWriter
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
@@ -117,7 +116,9 @@ class Front(ABC):
 def filled(turn: Assistant, parts: Sequence[TurnPart]) -> list[Json]:
     """The provider's items of a turn, with the values of these parts."""
     return (
-        fill(turn.state, parts, lambda call: arguments_object(call.arguments) or {})[0] if turn.state else []
+        fill(turn.state, parts, lambda call: jsonio.object_fragment(call.arguments) or {})[0]
+        if turn.state
+        else []
     )
 
 

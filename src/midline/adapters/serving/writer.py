@@ -4,7 +4,6 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from midline.adapters.decoding.turn import arguments_object
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import (
@@ -40,7 +39,7 @@ class Written:
 
     @property
     def has_whole_arguments(self) -> bool:
-        return arguments_object("".join(self.pieces)) is not None
+        return jsonio.object_fragment("".join(self.pieces)) is not None
 
     @property
     def part(self) -> TurnPart:

@@ -54,8 +54,15 @@ def _escape_surrogates(text: str) -> orjson.Fragment:
     return orjson.Fragment(json.dumps(text))
 
 
-def dump(value: Any, *, option: int = 0, on_surrogates: Callable[[str], Any] = _escape_surrogates) -> bytes:
-    """Serialise compactly, keeping key order. Strings that UTF-8 cannot hold go through `on_surrogates`."""
+def dump(
+    value: Any,
+    *,
+    sort_keys: bool = False,
+    indent: bool = False,
+    on_surrogates: Callable[[str], Any] = _escape_surrogates,
+) -> bytes:
+    """Serialise, by default compactly and in order. What UTF-8 cannot hold goes through `on_surrogates`."""
+    option = (orjson.OPT_SORT_KEYS if sort_keys else 0) | (orjson.OPT_INDENT_2 if indent else 0)
     try:
         return orjson.dumps(value, default=_plain, option=option)
     except TypeError:
@@ -66,8 +73,27 @@ def dump(value: Any, *, option: int = 0, on_surrogates: Callable[[str], Any] = _
         raise InvalidRequest(f"A value cannot be written as JSON: {error}.") from None
 
 
+def fragment(text: str | bytes) -> Any:
+    """A value that `dump` writes as this very text, which must be JSON."""
+    return orjson.Fragment(text)
+
+
+def object_fragment(text: str) -> Any:
+    """JSON text as a value that is written as the same object, or `None` if it is no object."""
+    try:
+        return orjson.Fragment(text) if type(orjson.loads(text)) is dict else None
+    except orjson.JSONDecodeError:
+        pass
+    try:  # orjson also refuses lone surrogates and enormous integers
+        value = json.loads(text, parse_constant=int)
+        dump(value)
+    except (ValueError, RecursionError):
+        return None
+    return value if type(value) is dict else None
+
+
 def pretty(value: Any) -> str:
-    return dump(value, option=orjson.OPT_INDENT_2).decode()
+    return dump(value, indent=True).decode()
 
 
 def mend(text: str, errors: str = "replace") -> str:

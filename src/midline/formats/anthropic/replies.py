@@ -1,7 +1,7 @@
 """Writing the pieces of a reply, for a client of this format."""
 
-from midline.adapters.decoding.turn import arguments_object
 from midline.adapters.serving.writer import OWN_MARK, own_id
+from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import Assistant, Reasoning, Text, ToolCall, TurnPart, Usage
 
@@ -20,7 +20,7 @@ def block_of(part: TurnPart, source: Json | None = None) -> Json | None:
     if isinstance(part, Reasoning):  # clients return thinking that has no signature as text
         return {"type": "thinking", "thinking": part.text, "signature": OWN_MARK}
     if isinstance(part, ToolCall):
-        call = {"id": part.id, "name": part.name, "input": arguments_object(part.arguments) or {}}
+        call = {"id": part.id, "name": part.name, "input": jsonio.object_fragment(part.arguments) or {}}
         return (source or {"type": "tool_use"}) | call
     return None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 
-from midline.adapters.decoding.turn import TurnBuilder, arguments_object
+from midline.adapters.decoding.turn import TurnBuilder
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.formats.chat.decode import SIGNATURE_FIELDS, public_id
@@ -33,7 +33,7 @@ class _Call:
     @property
     def is_whole(self) -> bool:
         ended = bool(self.name and self.pieces) and self.pieces[-1].rstrip().endswith("}")
-        return ended and arguments_object("".join(self.pieces)) is not None
+        return ended and jsonio.object_fragment("".join(self.pieces)) is not None
 
 
 class StreamedCalls:

@@ -73,7 +73,7 @@ class ChatWriter(StreamWriter):
         elif part.kind is Text and shape.get("refusal"):
             self._add({"refusal": text})
         elif part.kind is Text:
-            closing, self._in_tags = "</think>" * self._in_tags, False
+            closing, self._in_tags = "</think>" if self._in_tags else "", False
             self._add({"content": closing + text}, self._logprobs[1] if self._logprobs[0] == text else None)
         elif "custom" not in self._sources.get(part.id, ()):
             self._add_call(part, {"function": {"arguments": text}})
@@ -89,7 +89,7 @@ class ChatWriter(StreamWriter):
     def conclude(self, reply: Assistant, *, keeps_stop: bool) -> None:
         self.out += self._following
         if self._in_tags or not self._has_role:
-            self._add({"content": "</think>" * self._in_tags})
+            self._add({"content": "</think>" if self._in_tags else ""})
         if not any(chunk["choices"] for chunk in self._ending if "choices" in chunk):
             ending = {"index": 0, "delta": {}, "finish_reason": stop_of(reply)}
             self._ending.insert(0, self._frame | {"choices": [ending]})
@@ -112,7 +112,7 @@ class ChatWriter(StreamWriter):
             return delta or {"reasoning_content": text}
         if isinstance(shape.get("content"), list):  # Mistral's chunks
             return {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]}
-        opening, self._in_tags = "<think>" * (not self._in_tags), True
+        opening, self._in_tags = "" if self._in_tags else "<think>", True
         return {"content": opening + text}
 
     def _add_call(self, part: Written, fields: Json) -> None:

@@ -3,13 +3,13 @@
 from typing import assert_never
 
 from midline.adapters.adapter import Draft
-from midline.adapters.decoding.turn import arguments_object
 from midline.adapters.encoding.answer import fit_answer
 from midline.adapters.encoding.blocks import joined, with_extras
 from midline.adapters.encoding.history import HISTORY
 from midline.adapters.encoding.round import Content, Result, Round
 from midline.adapters.encoding.settings import PLACEHOLDER_SIGNATURE, unsupported_setting
 from midline.adapters.media import base64_of
+from midline.basics import jsonio
 from midline.basics.jsonio import Json, present
 from midline.formats.gemini.dialect import SIGNATURE
 from midline.formats.gemini.settings import thinking_of, tool_config_of
@@ -82,7 +82,7 @@ def _response(result: Result, round: Round, *, with_id: bool) -> tuple[Json, lis
         (inside if fits else outside).append(part)
     text = joined(result.parts)
     # Gemini would read a `$ref` key as a reference to a part.
-    whole = arguments_object(text) if written(result.extras, "whole") and '"$ref"' not in text else None
+    whole = jsonio.object_fragment(text) if written(result.extras, "whole") and '"$ref"' not in text else None
     response = present(
         id=result.call.id if with_id and not written(result.extras, "no_id") else None,
         name=written(result.extras, "name") or result.call.name,

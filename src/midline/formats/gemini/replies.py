@@ -1,8 +1,8 @@
 """Writing the pieces of a reply, for a client of this format."""
 
-from midline.adapters.decoding.turn import arguments_object
 from midline.adapters.media import base64_of
 from midline.adapters.serving.writer import own_id
+from midline.basics import jsonio
 from midline.basics.jsonio import Json, without
 from midline.ir import Assistant, Image, Reasoning, Text, ToolCall, TurnPart, Usage
 
@@ -24,7 +24,7 @@ def part_of(part: TurnPart, source: Json | None = None) -> Json | None:
 
 
 def _arguments(call: ToolCall) -> Json:
-    return {"args": arguments_object(call.arguments) or {}}
+    return {"args": jsonio.object_fragment(call.arguments) or {}}
 
 
 def frame_of(model: str) -> Json:

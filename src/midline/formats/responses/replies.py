@@ -3,7 +3,6 @@
 import time
 from contextlib import suppress
 
-from midline.adapters.decoding.turn import arguments_object
 from midline.adapters.media import base64_of
 from midline.adapters.serving.writer import own_id
 from midline.basics import jsonio
@@ -43,7 +42,7 @@ def _call(call: ToolCall, item: Json) -> Json:
     item = item | {shape.id_key: call.id} | ({"name": call.name} if kind in ("function", "custom") else {})
     if not shape.payload:
         return item | {
-            "arguments": call.arguments if kind == "function" else arguments_object(call.arguments)
+            "arguments": call.arguments if kind == "function" else jsonio.object_fragment(call.arguments)
         }
     fields: Json = {}
     with suppress(TypeError, ValueError):

@@ -4,8 +4,8 @@ A cached function takes all that its result depends on as arguments, and those a
 remembered result still holds. So no condition can be forgotten.
 """
 
-from midline.ir.derived.keys import Variant, as_key, memo_key, variant
+from midline.ir.derived.keys import Variant, as_key, variant
 from midline.ir.derived.memo import forget, per_message
 from midline.ir.derived.scan import Scan, over_history
 
-__all__ = ["Scan", "Variant", "as_key", "forget", "memo_key", "over_history", "per_message", "variant"]
+__all__ = ["Scan", "Variant", "as_key", "forget", "over_history", "per_message", "variant"]

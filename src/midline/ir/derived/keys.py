@@ -29,11 +29,6 @@ def variant(value: H) -> Variant[H]:  # type: ignore[misc]
     return known
 
 
-def memo_key(*configuration: Hashable) -> object:
-    """One cheaply hashed object for each configuration, to key `Message.memo` with."""
-    return variant(configuration)
-
-
 def as_key(value: object) -> Hashable:
     """`value` itself or, if it cannot be hashed, something that stands for that very object."""
     try:

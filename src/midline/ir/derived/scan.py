@@ -1,7 +1,7 @@
 """A pass over a history that takes up where the conversation's previous request left off."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import wraps
 from itertools import islice
 from operator import itemgetter
@@ -23,8 +23,8 @@ class Scan(Generic[Found]):
     """A pass over `messages` that skips what an earlier pass under the same `key` and `context` covered.
 
     Look at the positions from `start` on, append what you find to `entries` in order, and call `save`.
-    Iterating a scan gives those positions, and saves after the last. An entry is a tuple that starts with its
-    position, and may depend on the messages up to there and on `context`. `over_history` does this for you.
+    An entry is a tuple that starts with its position, and may depend on the messages up to there and on
+    `context`. `over_history` does this for you.
 
     Progress is kept on the history's last turn, and holds only what came before that turn. So it is freed
     with the history, and the pipeline itself keeps nothing.
@@ -59,10 +59,6 @@ class Scan(Generic[Found]):
                         return
                     break
         self._release_replaced()
-
-    def __iter__(self) -> Iterator[int]:
-        yield from range(self.start, len(self._messages))
-        self.save()
 
     def save(self) -> None:
         """Keep the progress for the next request. `entries` must cover the whole history."""

@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Literal, get_args
 
 from midline.errors import ConfigurationError
-from midline.ir import ToolCall, memo_key
+from midline.ir import ToolCall, variant
 from midline.toolkit import (
     KNOWN_BY_CONTEXT,
     KNOWN_BY_SHAPE,
@@ -89,7 +89,7 @@ class Policy:
         self._finders = [of_kind(kind, detect) for kind, detect in others if self.actions[kind] != "keep"]
         # Equal policies share what was worked out for a message. Functions cannot be compared.
         options = self._key, values, self.ignored, *compiled.items(), *self.actions.items()
-        self.identity = self if detectors else memo_key(*options)
+        self.identity = self if detectors else variant(options)
 
     def _check(self, kind: str, action: str, *, needs_key: bool) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", kind):

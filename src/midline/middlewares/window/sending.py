@@ -56,7 +56,7 @@ def _standing_notes(view: View) -> Iterator[Note]:
         yield Note(
             "history.summarized",
             "A summary stands for the steps before this."
-            + " It was cut off." * cuts.summary.endswith(CUT_OFF),
+            + (" It was cut off." if cuts.summary.endswith(CUT_OFF) else ""),
             cuts.summarized,
             is_new=cuts.summarized != recorded.summarized,
         )

@@ -82,5 +82,5 @@ def with_lent_key(
     if upstream.key:
         where = next((name for name in KEY_HEADERS if headers.get(name)), "x-goog-api-key")
         where = "x-api-key" if "anthropic-version" in headers and upstream.provider == "anthropic" else where
-        lent[where] = "Bearer " * (where == "authorization") + upstream.key.reveal()
+        lent[where] = ("Bearer " if where == "authorization" else "") + upstream.key.reveal()
     return url.copy_remove_param("key") if "key" in url.params else url, lent

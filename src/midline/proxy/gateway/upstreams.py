@@ -32,7 +32,7 @@ class Upstream:
     @property
     def path(self) -> str:
         """What a client adds to the gateway's URL, to have its base URL."""
-        return f"/{self.name}" + "/v1" * self.base.path.rstrip("/").endswith("/v1")
+        return f"/{self.name}/v1" if self.base.path.rstrip("/").endswith("/v1") else f"/{self.name}"
 
     def url(self, path: str, query: bytes) -> httpx2.URL:
         """Where a request goes, given its decoded path after the upstream's name."""

@@ -164,7 +164,7 @@ def _filled(template: Word, operands: Sequence[Word]) -> Word:
     pieces = [first]
     for position, operand in enumerate(operands):
         pieces += (
-            first * (position > 0 and position % len(rest) == 0),
+            first if position and position % len(rest) == 0 else "",
             operand.text,
             rest[position % len(rest)],
         )

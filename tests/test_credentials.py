@@ -289,6 +289,15 @@ def test_a_token_is_masked_in_a_sentence(sentence):
         ("user: al\npassword: §", "Sunshine"),
         ('const token = "§";', drawn(20)),
         ("NEO4J_AUTH=§", "neo4j/Kumo4821x"),
+        ("here's my api key §", "Tr0ub4dor-x9Qm7"),
+        ('1) "requirepass"\n2) "§"', "letmein"),
+        (' 9) "masterauth"\r\n10) "§"', "Kumo4821x"),
+        ("PASS: §", "TestPass123"),
+        ("PASS=§", "TestLogin2FA"),
+        ("USER: al\nPASS: §", "TestLogin2FA"),
+        ("password: §", "*Kumo4821x"),
+        ('password: "§"', "*green_otter"),
+        ("user: al\npass: §", "kumo4,otter"),
     ],
 )
 def test_a_plain_or_weakly_labelled_value_is_masked_where_it_is_clearly_given(template, value):

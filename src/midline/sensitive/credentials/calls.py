@@ -13,7 +13,19 @@ from midline.sensitive.words import word_set, words_of
 _LONGEST_CALL = 4096
 _LONGEST_COMMAND = 400
 _DEEPEST = 8  # commands that run one another
-_HINTS = ("pass", "pw", "secret", "token", "key", "cred", "op read", "op://", "decrypt", "whoami")
+_HINTS = (
+    "pass",
+    "pw",
+    "secret",
+    "token",
+    "key",
+    "cred",
+    "masterauth",
+    "op read",
+    "op://",
+    "decrypt",
+    "whoami",
+)
 
 Secret = tuple[str, Label]
 """A secret's name, and what that says of it."""
@@ -73,6 +85,11 @@ _PRINTS_BY_NAME = (
     r"(?:grep|rg|awk|sed) (?:-[^\slcL]+ )*['\"]?(?:s?/)?\^?(?P<names>\w+)",
     r"(?:\$env:|\[(?:System\.)?Environment\]::GetEnvironmentVariable\(['\"])(?P<names>\w+)['\")]*\Z",
     r".*(?:print|console\.log|puts)[( ][\w.]*(?i:env)\w*(?:\.get)?[.(\[]\\?['\"]?(?P<names>\w+)",
+    # An expression on its own, whose value an interpreter shows
+    r"(?:(?:node|bun) (?:-pe?|--print) ['\"]?)?(?:os|process)\.(?:getenv|environ|env)(?:\.get)?"
+    r"[.(\[]\\?['\"]?(?P<names>\w+)[\\'\")\]]*\Z",
+    r"(?:redis|valkey)-cli .*(?i:config get) (?P<names>\w+)",
+    r"(?:psql|mysql|mariadb|sqlite3) .*['\"](?i:select (?P<names>[\w.]+) from) ",
 )
 # What runs another command: `sudo`, `docker exec web`, `kubectl exec pod --`, `ssh host`, `bash -c`.
 _RUNNER = (
@@ -80,7 +97,7 @@ _RUNNER = (
     r"|(?:docker|podman)(?:[ -]compose)? exec (?:-\S+ )*\S+"
     r"|(?:ba|z)?sh -\w*c|(?:pwsh|powershell)(?: -\w+)*|cmd /c) +"
 )
-_SILENT = r"(?:cd|export|source|\.|set|unset|test|\[\[?|if|fi|done|true|mkdir)(?: |\Z)|\w+="
+_SILENT = r"(?:cd|export|source|\.|set|unset|test|\[\[?|if|fi|done|true|mkdir|import)(?: |\Z)|\w+="
 _PASSES_ON = word_set("base64 tr head tail cat cut xargs tee xxd awk sed grep jq yq sort uniq echo")
 _ECHO = (
     r"(?:echo|Write-(?:Output|Host))(?: -[neE]+)* (?P<text>.*)"

@@ -52,6 +52,7 @@ _ENDS_A_DECLARATION = re.compile(
 _TYPE = re.compile(
     r"(?:Secret|Option|Union|Annotated|Mapped|Maybe|List|Dict|Callable|Literal)(?:Str|[a-z]*[\[<])|\w+Array\b"
     r"|&?\[(?:\](?:byte|string|rune)|[ui]8\b)|&(?:'\w+|mut|str)\b"
+    r"|\??\[(?:\d{0,4}|\*?(?::0)?)\](?:const\Z|u8[,;)]*\Z)"  # Zig's slices and arrays
     r"|(?:Get|Read|New|Convert(?:To|From))-[A-Z]"  # PowerShell's commands
 )
 

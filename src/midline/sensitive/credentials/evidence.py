@@ -15,8 +15,16 @@ _TEST_VECTOR = (
     r"""(?i)\b(?:(?:plain|cipher)text|in(?:put)?|out(?:put)?|tag|nonce|digest|expected|msg)["']?\s?[:=]"""
 )
 _SEED_PHRASE = r"[a-z]{3,8}(?: [a-z]{3,8}){11}"
-# A ticket, a price, the scope of a signature
-_ORDINARY = r"(?=.{1,12}\Z)(?:[A-Z]*\d*[A-Z]?|[A-Z\d]*-[A-Z\d-]*)|[$€£¥].*|.*/aws4_request.*"
+_ORDINARY = r"""(?x)
+      (?=.{1,12}\Z)(?:[A-Z]*\d*[A-Z]?|[A-Z\d]*-[A-Z\d-]*)     # a ticket
+    | [$€£¥].* | [A-Z]{3}\d{1,6}[.,]\d\d                      # a price
+    | (?:[a-z-]{3,}+(?:\d[a-z-]++)?(?:,|\Z)){2,}+             # a list, as of a compiler's passes
+    | .*/aws4_request.*                                       # the scope of a signature
+    """
+# Not `TestPass123` or `test_Pass1!`, which end as passwords do
+_TEST_NAME = r"(?=[\w./:-]++(?<!\d\d)\Z)(?:Test[A-Z_]|(?:.*[/_.-])?(?:tests?|spec)[/_.-])[A-Za-z]"
+_TIMED_TEST = re.compile(r"PASS:? \S{1,256}+ \([\d.]{1,12}+ ?m?s\)")
+_OTHER_VERDICT = r"\b(?:X?FAIL|SKIP): "
 _FINGERPRINT = r"(?:0x)?[0-9A-F]{40}"  # of an OpenPGP key
 _CACHE_KEY = r"(?!.*(?:live|test|prod|key|api))([\w./:-]{5,})[/:-][0-9a-f]{16,}"
 _OWN_PIN = r"(?:\A|CARD|SIM|ATM|HSM|ADMIN|USER|SO|TOKEN|UNLOCK|SECURITY|DOOR|WALLET|LOGIN|KEY)_?PIN\Z"
@@ -26,6 +34,8 @@ def is_secret(value: str, name: str, label: Label, source: Source, position: int
     """Whether `value` counts after `name`, which stands at `position` in the source."""
     if "\\u" in value:  # the digits of an escape are no sign of a password
         value = unescape(value)
+    if name in ("PASS", "XPASS") and _is_a_verdict(value, source, position):
+        return False
     if label.strength == CLEAR or (label.strength == WEAK and source.wary):
         counts = _after_clear_label(value, name, label, source, position)
     elif label.strength == WEAK:
@@ -33,6 +43,16 @@ def is_secret(value: str, name: str, label: Label, source: Source, position: int
     else:
         counts = _after_vague_label(value, name, source, position)
     return counts and not is_stand_in(value.strip())
+
+
+def _is_a_verdict(value: str, source: Source, position: int) -> bool:
+    """Whether `PASS` is what a test runner says of the test that `value` names."""
+    if _TIMED_TEST.match(source.text, position):
+        return True
+    if not source.text.startswith(("PASS: ", "XPASS: "), position):
+        return False
+    is_among_tests = re.match(_TEST_NAME, value) or source.count_near(_OTHER_VERDICT, position)
+    return bool(is_among_tests) and not is_beside_a_login(source, position)
 
 
 def _after_clear_label(value: str, name: str, label: Label, source: Source, position: int) -> bool:

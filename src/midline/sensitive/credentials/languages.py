@@ -99,6 +99,9 @@ LANGUAGES = {
     "Czech": Language("heslo", "klíč", "je"),
     "Persian": Language("رمز عبور,گذرواژه,پسورد", "", "است"),
     "Hebrew": Language("סיסמה,סיסמא", "", "היא"),
+    # Unicode has two ways to write one letter of this word.
+    "Bengali": Language("পাসও\u09af\u09bcার্ড,পাসও\u09dfার্ড", "টোকেন", "হল,হলো,হচ্ছে,ছিল"),
+    "Urdu": Language("پاس ورڈ,پاسورڈ", "ٹوکن", "ہے,تھا,یہ"),
     "Thai": Language("รหัสผ่าน", "", "คือ"),
 }
 ENGLISH = frozenset(",".join(LANGUAGES["English"]).split(","))

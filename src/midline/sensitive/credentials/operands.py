@@ -10,6 +10,7 @@ from midline.sensitive.findings import Span
 from midline.sensitive.words import looks_random, reads_as_words
 
 _ANCHOR = re.compile(r"&[\w-]{1,40} (?=\S)")  # YAML's
+_ALIAS = re.compile(r"\*[A-Za-z][A-Za-z_.-]{1,60}")  # which refers to an anchor
 _BLOCK_SIGN = re.compile(r"(?P<explicit>[|>][+-]?)?[ \t]*\r?\n")
 _INDENTED = re.compile(rf"{PREFIX.pattern}[ \t]*+([^\s\0][^\n]*+)(?:\n|\Z)")
 _UNQUOTED_LINE = re.compile(r"""[^\s"'`]\S{3,128}+(?<!["'`)\],;])(?:\r?\n|\Z)""")
@@ -118,6 +119,8 @@ def _bare(mention: Mention, position: int, operator: str) -> list[Span]:
     if start > position:  # after a scheme, such as `Bearer`
         named = value.lower() in ("token", "secret", "key")
         return [] if named or mention.starts_prose(start) or mention.is_expression(start) else spans
+    if operator == ": " and _ALIAS.fullmatch(value) and reads_as_words(value):
+        return []
     word = mention.run_at(start)
     if last_in_string := '"' in word and _ENDS_A_STRING.fullmatch(word):  # a line of code, held in JSON
         word = last_in_string[1]

@@ -23,6 +23,7 @@ _DRESSING = re.compile(
     | (?:process|command)\ (?:exited|finished|completed|running)\b.* | exit\ code\ \d+ | ```\w* | \$\ .*
     | shell\ cwd\ was\ reset.* | \(end\ of\ file.* | <(?:path|type|returncode|exit_code)>.* | </?[\w-]+>
     | <system-reminder>.* | \[\S*+\ .*\] | here's\ the\ result\ of.* | (?:output|stdout|stderr):
+    | requirepass | masterauth  # Redis repeats the name of a setting above its value
     """
 )
 _LINE = re.compile(

@@ -103,6 +103,12 @@ _FILES = (
         before=r"[\w*]",
         reach=1,
     ),
+    # Redis's answer to `CONFIG GET`
+    Place(
+        "password",
+        ['"requirepass"', '"masterauth"'],
+        r'"\w+"\r?\n[^\n"]{0,40}\d\) "((?:[^"\\\n]|\\.){1,512}+)"',
+    ),
     # curl's cookie jar
     Place("cookie", ["TRUE\t", "FALSE\t"], r"(?<=\t)[A-Z]+\t\d{1,12}\t\S{1,128}\t(\S++)", looks_random),
     # Routers and switches

@@ -154,7 +154,11 @@ def _is_token(claim: Claim) -> bool:
 
 def _is_key(claim: Claim) -> bool:
     """Any map or table has keys, so after a bare "key" the value has to be long, and no id."""
-    if not _is_token(claim) or claim.follows(_PUBLIC):
+    if not _is_token(claim):  # a shorter one has to stand out, right after a name that leaves no doubt
+        is_given = claim.is_next and claim.follows("api|secret|access")
+        ends_in_a_word = re.search(r"[A-Z][a-z]{3,}\Z", claim.value)  # `OAuth2Client`
+        return is_given and len(claim.value) >= 12 and not ends_in_a_word and _stands_out(claim)
+    if claim.follows(_PUBLIC):
         return False
     owners = "api|secret|access|licen[sc]e|my|our|this|new|(?:using|with)(?: the)?"
     if claim.name[0].lower() != "key" or claim.follows(owners):

@@ -212,6 +212,8 @@ VIEWS = {
     "od": textwrap.fill(ENV.hex(" "), 48),
     "xxd": dumped(ENV, lambda at, row, text: f"{at:08x}: {row.hex(' ', -2):39}  {text}"),
     "hexdump -C": dumped(ENV, lambda at, row, text: f"{at:08x}  {row.hex(' '):48}  |{text}|"),
+    "hex with colons": ODD.encode().hex(":"),
+    "xxd -i": ", ".join(map(hex, ODD.encode())),
     "set -x": f"+ login {shlex.quote(ODD)}",
     "printf %q": "Kq7\\$x\\'9\\&w/Zr4",
     "sql": "VALUES ('Kq7$x''9&w/Zr4')",
@@ -280,3 +282,4 @@ def test_values_that_the_caller_lists_are_left_alone():
     text = f"password={PASSWORD}\npassword=other-0ne\n{CREDENTIAL}"
     wire = render(User(text), middlewares=[Redact(ignore=[PASSWORD, CREDENTIAL])])
     assert PLACEHOLDER.sub("§", wire.request.messages[0].text) == text.replace("other-0ne", "§")
+    assert not Redact(ignore=["p@ss-W0rd"]).find("postgres://app:p%40ss-W0rd@localhost/app")

@@ -1,5 +1,6 @@
 """A tenant's memory: under a client, values stay masked and placeholders resolve without their labels."""
 
+import base64
 import html
 import json
 import shutil
@@ -211,6 +212,34 @@ def test_a_quote_is_still_found_after_a_reply_that_a_middleware_made():
     cached, app.pipeline = app.talk(user(task)), None
     app.talk(user(task), cached, user("More."))
     assert not app.has_sent()
+
+
+def test_a_value_is_masked_where_another_conversation_has_it_in_base64():
+    app, encoded = App(), base64.b64encode(PASSWORD.encode()).decode()
+    app.talk(user(LABELLED))
+    app.talk(user(f"What is {encoded}?"))
+    assert not app.has_sent(encoded)
+
+
+@pytest.mark.parametrize("value", ["development", "sunshine", "test1"])
+def test_an_ordinary_word_that_a_command_got_is_masked_in_that_command_only(value):
+    app = App(lambda body: Say(calls=[Call("bash", {"command": f"backup -p{last_placeholder(body)}"})]))
+    command, app.fake = (
+        app.talk(user(f"DB_PASSWORD={value}"))["content"][0]["input"]["command"],
+        FakeProvider(),
+    )
+    app.talk(user(f"Why does {command} fail?"))
+    assert (value in command, app.has_sent(value)) == (True, False)
+    app.talk(user(f"Is {value} down?"))
+    assert app.has_sent(value)
+
+
+@pytest.mark.parametrize("value", ["ab3x9", "kumoteriba"])
+def test_a_short_value_that_was_a_whole_reply_is_masked_where_that_is_quoted(value):
+    app = App(last_placeholder)
+    said, app.fake = app.talk(user(f"DB_PASSWORD={value}"))["content"][0]["text"], FakeProvider()
+    app.talk(user(f"Translate: {said}"))
+    assert (said, app.has_sent(value)) == (value, False)
 
 
 def test_another_user_cannot_try_guesses_to_see_which_is_masked():

@@ -1,4 +1,4 @@
-"""The files that a call names, the one that a value was read from, and which ones are documents."""
+"""The files that a call names, and the one that a value was read from."""
 
 import re
 from bisect import bisect_right
@@ -7,19 +7,10 @@ from fnmatch import fnmatchcase
 from operator import itemgetter
 
 from midline.middlewares.redact.syntax.arguments import PATH_KEY, acting_strings
-from midline.middlewares.redact.syntax.roles import names_a_file
+from midline.middlewares.redact.syntax.roles import is_a_document, names_a_file
 from midline.toolkit import readings
 
 _WORD = re.compile(r"\w{1,16}://\S*|(?:cd|pushd|-C) \S+|(?<!\S)#.*|[\w.~@+*/-]+")
-_DOCUMENT = re.compile(
-    r"""(?ix)
-      \.(?:md[xc]?|markdown|rst|adoc|org|tex|html?|pdf|docx?|rtf)\Z
-    | (?:\A|[/_-])(?:readme|changelog|changes|contributing|license|notes|todo|report|issue)(?:\.txt)?\Z
-    | \.(?:example(?!\.(?:com|org|net))|sample|template|tmpl|tpl|dist|defaults)(?:\.\w+)?\Z
-    | (?:\A|[/_-])(?:examples?|samples?)(?:[_-][\w-]++(?!\.(?:py|[jt]s|go|rs|java|rb)))?(?:\.\w+)?\Z
-    | (?:\A(?:\./)?(?:docs?|examples?|samples?)/|/(?:docs?|examples?|samples?)/[^/]+\Z)
-    """
-)
 _PATH = r"[\w~.@+/-]{0,200}[\w.-]\w"
 _GREP_PREFIX = re.compile(rf"({_PATH}):")
 # The line with which a tool or an app puts a file's name above its content.
@@ -30,11 +21,6 @@ _HEADING = re.compile(
     """
 )
 _MOST_FILES, _LONGEST_LINE = 32, 2**12
-
-
-def is_a_document(path: str) -> bool:
-    """Whether a file is an example or a document, which is made to be shared."""
-    return _DOCUMENT.search(path.replace("\\", "/")[-300:]) is not None
 
 
 def is_among_files(path: str, files: Iterable[str]) -> bool:

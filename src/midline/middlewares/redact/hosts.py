@@ -14,6 +14,10 @@ _BEFORE_A_HOST = re.compile(
     r"|HOST=|/dev/(?:tcp|udp)/|\}\.|\s(?:-h|--host)[ =])\Z"
 )
 _SETTING = re.compile(r"""(?i)(?:host(?:name)?|server|addr(?:ess)?)["']?\s?[:=]\s?["']?([\w.-]{1,256})""")
+_UNSPACED = re.compile("[\u3040-\u9fff\uac00-\ud7af]+")  # scripts that go straight on after a host
+_DATABASE_HOST = re.compile(
+    r"\b(?:psql|pg_[a-z]+|mysql[a-z]*|redis-cli) [^|;&\n]{0,256}?(?<= )-h ?(\w[\w.-]*)"
+)
 _NETWORK_COMMAND = re.compile(
     r"(?<![\w./-])(?:curl|wget|https?|xh|n(?:et)?cat|nc|socat|telnet|ssh|scp|sftp|ftp|rsync|ping6?|dig|nslookup"
     r"|whois|s_client|grpcurl|iwr|irm|Invoke-\w+) ([^|;&\n]{0,4096})"
@@ -44,6 +48,7 @@ _THIS_MACHINE = re.compile(
 def hosts_in(text: str) -> set[str]:
     """The hosts and mail domains that `text` names, in lower case."""
     found = [*(_IN_URL.findall(text) if "://" in text else ()), *_ADDRESS.findall(text)]
+    found += _DATABASE_HOST.findall(text) if "-h" in text else ()
     found += (name[0] for name in _DOTTED.finditer(text) if _is_a_host(text, name))
     for command in _NETWORK_COMMAND.finditer(text.replace("\\\n", " ")):
         found += _operands(command[1])
@@ -51,8 +56,15 @@ def hosts_in(text: str) -> set[str]:
 
 
 def hosts_set_in(text: str) -> set[str]:
-    """`hosts_in`, and the plain names that settings give, as in `DB_HOST=db`."""
-    return hosts_in(text) | {host.lower().strip(".") for host in _SETTING.findall(text)}
+    """`hosts_in`, the plain names of settings such as `DB_HOST=db`, and doubtful ones such as `acme.dev`."""
+    text = _UNSPACED.sub(" ", text)
+    names = (name.lower().split(".") for name in _DOTTED.findall(text))
+    doubtful = (
+        ".".join(labels)
+        for labels in names
+        if labels[-1] in _ALSO_WORDS or (len(labels) > 2 and len(labels[-1]) == 2)
+    )
+    return hosts_in(text) | {*doubtful, *(host.lower().strip(".") for host in _SETTING.findall(text))}
 
 
 def _is_a_host(text: str, found: re.Match[str]) -> bool:
@@ -63,14 +75,15 @@ def _is_a_host(text: str, found: re.Match[str]) -> bool:
         text[found.end() : found.end() + 3],
     )
     stem, _, last = name.lower().rpartition(".")
-    if last in _NO_DOMAIN or _NO_HOST.match(name) or before.endswith(("import ", "from ")):
+    if last in _NO_DOMAIN or _NO_HOST.match(name) or before.endswith(("import ", "from ", " -m ")):
         return False
     if _BEFORE_A_HOST.search(before):
         return True
     if before.endswith("/"):  # a step of a path
         return False
     is_alone = before.endswith(("'", '"', "=")) and after[:1] in "'\" "
-    if re.match(r"/\S|\?\w", after) or (_SERVICE.match(name) and (is_alone or re.match(r":\d\d", after))):
+    has_path = re.match(r"/\S|\?\w", after) and not name.rpartition(".")[2].istitle()  # as a folder may be
+    if has_path or (_SERVICE.match(name) and (is_alone or re.match(r":\d\d", after))):
         return True
     if last in _ALSO_COUNTRIES:
         return False

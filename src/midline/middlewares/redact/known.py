@@ -153,7 +153,7 @@ def _forms(known: Known) -> Iterator[_Form]:
 
 def _encodings(data: bytes) -> Iterator[str]:
     """What hex makes of `data`, and base64 at each of its three alignments, less its uncertain ends."""
-    patterns = [data.hex(), data.hex().upper()]
+    patterns = [data.hex(), data.hex().upper(), data.hex(":"), ",".join(f"{byte:#04x}" for byte in data)]
     for shift, skipped in enumerate((0, 2, 3)):
         encoded = b64encode(bytes(shift) + data).decode()[skipped : (shift + len(data)) * 4 // 3]
         patterns += encoded, encoded.replace("+", "-").replace("/", "_")
@@ -165,7 +165,7 @@ def _respelled(searched: Searched, form: _Form, start: int, end: int) -> Iterato
     start, end = searched.span(start + len(skeleton(known.before)), end - len(skeleton(known.after)))
     # A skeleton cannot tell one letter outside ASCII from another.
     is_same = "".join(_SOLID.findall(text[start:end])) == "".join(_SOLID.findall(form.spelling or ""))
-    is_in_a_word = _IN_A_WORD.match(text, start) or _IN_A_WORD.match(text, end)
+    is_in_a_word = (not known.before and _IN_A_WORD.match(text, start)) or _IN_A_WORD.match(text, end)
     if is_same and not is_in_a_word:
         yield Finding(start, end, known.claim.kind, value=known.claim.value.reveal())
 

@@ -15,6 +15,7 @@ import re
 import struct
 import threading
 import time
+from base64 import b64encode
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from hashlib import pbkdf2_hmac
 from itertools import chain
@@ -226,7 +227,8 @@ class Memory:
                 entries[clue] = jsonio.dump([to_row(known), source, files, hosts, meaning.reveal()])
             written |= {claim, _origin_key(value)}
         for known in (value.known for value in values if value.is_searched_for):
-            for spelling in *known.spellings(), *relatives_of(known):
+            encoded = [b64encode(jsonio.utf8(known.claim.value.reveal())).decode()] if known.spreads else []
+            for spelling in *known.spellings(), *relatives_of(known), *encoded:
                 found = _hint_for(known.before + spelling + known.after)
                 if found and (known.claim, found[0]) not in self.log.written:
                     entries[self._clue(found[0]) + b"\0"] = jsonio.dump([to_row(known)])

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 from operator import itemgetter
 from typing import Literal, get_args
+from urllib.parse import unquote
 
 from midline.errors import ConfigurationError
 from midline.ir import ToolCall, variant
@@ -123,7 +124,7 @@ class Policy:
     def join(self, text: str, found: Iterable[Finding]) -> list[Finding]:
         """Overlaps get the strictest action. What lies inside a placeholder is no secret."""
         if self.ignored:
-            found = [finding for finding in found if finding.value_in(text) not in self.ignored]
+            found = [f for f in found if self.ignored.isdisjoint((value := f.value_in(text), unquote(value)))]
         if PREFIX in text:
             spans = [(-1, -1), *(match.span() for match in PLACEHOLDER.finditer(text))]
             found = [

@@ -6,16 +6,17 @@ from functools import cached_property
 from itertools import takewhile
 
 from midline.middlewares.redact.destination import Destination, Origin, RuleOptions
-from midline.middlewares.redact.files import files_in, is_a_document, is_among_files
+from midline.middlewares.redact.files import files_in, is_among_files
 from midline.middlewares.redact.hosts import hosts_in, is_among
 from midline.middlewares.redact.policy import is_credential
 from midline.middlewares.redact.records import Claim
 from midline.middlewares.redact.syntax import Landing, Level
 from midline.middlewares.redact.syntax.arguments import acting_strings
-from midline.middlewares.redact.syntax.roles import names_a_file
+from midline.middlewares.redact.syntax.roles import is_a_document, names_a_file
 from midline.toolkit import issuers_of, readings
 
 _LINK_START = re.compile(r"""(?:\]\(|\b(?:src|href|srcset|action)=["'])[^)"'>\n]*+\Z""")
+_ADDRESS_KEY = re.compile(r"(?i)(?:base|upload|target)?_?(?:url|host(?:name)?)")
 _COMMENT = re.compile(r"""(?m)(?:^|(?<=": "))[ \t]*#[^\n"'`$]*\n""")
 
 
@@ -28,7 +29,13 @@ class Written:
     @cached_property
     def hosts(self) -> set[str]:
         lines = (f'"{key}": "{readings(text)[-1]}"' for key, text in acting_strings(self.text))
-        return hosts_in(_COMMENT.sub("", ", ".join(lines) or self.text))
+        return hosts_in(_COMMENT.sub("", ", ".join(lines) or self.text)) | self.addresses
+
+    @cached_property
+    def addresses(self) -> set[str]:
+        """The hosts of the arguments that say where the call goes."""
+        given = (text for key, text in acting_strings(self.text) if _ADDRESS_KEY.fullmatch(key))
+        return {host for text in given for host in hosts_in(text if "://" in text else f"://{text}")}
 
     @cached_property
     def hosts_outside_files(self) -> set[str]:
@@ -90,7 +97,7 @@ def _hosts_for(landing: Landing, written: Written) -> set[str]:
         return written.hosts
     # A command that writes a file can go on to send it somewhere.
     is_by_command = any(level.role.syntax in ("shell", "python", "javascript") for level in _outside(landing))
-    return written.hosts_outside_files if is_by_command else set()
+    return written.hosts_outside_files if is_by_command else written.addresses
 
 
 def _outside(landing: Landing) -> Iterable[Level]:
@@ -101,4 +108,4 @@ def _link_around(before: str, after: str) -> str:
     """The word that a placeholder is in, or the target of a link that it is in."""
     link = _LINK_START.search(before)
     start = link[0] if link else re.split(r"\s", before[::-1], maxsplit=1)[0][::-1]
-    return start + "x" + re.split(r"\s", after, maxsplit=1)[0]
+    return start + "x" + re.split(r"[\s\uff0c\u3001]", after, maxsplit=1)[0]

@@ -14,13 +14,15 @@ from midline.middlewares.redact.policy import Policy, is_hard_to_guess
 from midline.middlewares.redact.records import Claim
 from midline.middlewares.redact.redaction import Redacted
 from midline.middlewares.redact.syntax import Landing
+from midline.middlewares.redact.syntax.base import is_mark
 from midline.middlewares.redact.vault import name_in_tenant
 from midline.toolkit import KNOWN_BY_CONTEXT, KNOWN_BY_SHAPE, PERSONAL, Secret, readings
 
 MOST_REMEMBERED = 1000
 """For one request."""
-_NEIGHBOURS = re.compile(r"\w{2,12}\W{0,8}\Z"), re.compile(r"\W{0,8}\w{2,12}")
-_NO_ORDINARY_WORD = re.compile(r".{10,}|(?=.*\d)(?=.*[^\W\d]).{5,}")
+_NEIGHBOURS = re.compile(r"\w{2,12}\W{0,8}\w?\Z"), re.compile(r"\W{0,8}\w{2,12}")
+_NO_ORDINARY_WORD = re.compile(r"(?=.*\d.*[^\W\d]).{5,}")
+_LONG_WORD = 10
 
 
 class Value(NamedTuple):
@@ -124,12 +126,16 @@ def _as_restored(value: Value, landing: Landing, spelled: str) -> list[Known]:
         return []
     if skeleton(spelled := readings(spelled)[-1]) != skeleton(text):
         known = known._replace(escaped=Secret(spelled))
-    if known.spreads or (landing.place == "command" and _NO_ORDINARY_WORD.fullmatch(text)):
-        return [known._replace(spreads=True)]
+    if known.spreads:
+        return [known]
     # An ordinary word is known only with the word before or after it.
     sides = ((level.before(), level.after()) for level in landing.levels)
     neighbours = [(_NEIGHBOURS[0].search(before), _NEIGHBOURS[1].match(after)) for before, after in sides]
-    return [
+    ways = [
         *(known._replace(before=before[0]) for before, _ in neighbours if before),
         *(known._replace(after=after[0]) for _, after in neighbours if after),
     ]
+    is_alone = any(level.role.place and is_mark(level.text) for level in landing.levels)
+    if _NO_ORDINARY_WORD.fullmatch(text) or (is_alone and len(text) >= _LONG_WORD):
+        ways.append(known._replace(spreads=True))
+    return ways

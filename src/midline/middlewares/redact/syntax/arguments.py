@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from midline.middlewares.redact.syntax.base import TEXT, Inner, Role, has_mark, is_mark
 from midline.middlewares.redact.syntax.data import Container, containers_in
 from midline.middlewares.redact.syntax.roles import (
+    names_a_file,
     reads_as_prose,
     role_of_file,
     syntax_of_language,
@@ -15,20 +16,21 @@ from midline.toolkit import escape, label_of, words_of
 
 # A tool's kind is that of the first row that its name matches, as lower-case words with spaces between.
 _TOOLS = (
-    ("(?:pull|merge) requests?", "prose"),
+    ("(?:pull|merge|feature) requests?|request review", "prose"),
+    ("(?:write|edit) file", "file"),
+    ("power ?shell|pwsh", "powershell"),
+    ("bash|shell|terminal|tmux|stdin", "shell"),
     ("grep|glob|ripgrep|(?:search|find) (?:in )?files?|files? search|search replace", "local search"),
     ("browser|playwright|computer|puppeteer|fill|type|keys|https?|requests?|fetch|curl", "other"),
-    ("stdin", "shell"),
     ("issues?|pr|comments?|review|gists?|tickets?|report|feedback|notion|wiki|blog|page|calendar", "prose"),
-    ("jira|linear|asana|trello|confluence|zendesk|teams|telegram", "prose"),
+    ("jira|linear|asana|trello|confluence|zendesk|teams|telegram|whatsapp|pastebin", "prose"),
     ("e?mail|gmail|draft|messages?|sms|slack|discord|chat|tweet|post|send|notify|publish|announce", "prose"),
-    ("reply|say|ask|tasks?|(?:sub)?agents?|delegate|handoff|transfer|translate", "prose"),
+    ("reply|respond|say|ask|tasks?|(?:sub)?agents?|delegate|handoff|transfer|translate", "prose"),
     ("memory|remember|notes?|todos?|think|plan", "prose"),
     ("(?:web)?search|google|bing|brave|tavily|perplexity|exa", "prose"),
     ("sql(?:ite)?|postgres(?:ql)?|mysql|database|db|bigquery|snowflake", "sql"),
     ("write|edit(?:or)?|replace|patch|append|save|files?", "file"),
-    ("power ?shell|pwsh", "powershell"),
-    ("bash|shell|terminal|sh|zsh|command", "shell"),
+    ("sh|zsh|command", "shell"),
     ("i?python|jupyter|code interpreter", "python"),
     ("javascript|js|node|typescript", "javascript"),
 )
@@ -37,10 +39,14 @@ _DIALECTS = (("sqlite|postgres", "standard sql"), ("mysql|mariadb", "mysql"))
 _CAPTIONS = ("description", "justification", "explanation", "reason")
 PATH_KEY = re.compile(r"(?i)(?:\w*_|absolute|relative|target|notebook|file)?(?:paths?|file(?:s|_?name)?)")
 """The names of arguments that name a file."""
-_CONTENT_KEY = re.compile(r"(?i)(?:file_?|code_?)?(?:contents?|text|body|data|code|source|edit|lines?|value)")
-_EDIT_KEY = re.compile(
-    r"(?i)(?:old|new|insert|file)_?(?:str(?:ing)?|text|source|content)|replace(?:ment)?|search"
+_CONTENT_KEY = re.compile(
+    r"(?i)(?:\w*_|file|code)?(?:contents?|text|body|data|code|source|edit|lines?|value)"
 )
+_EDIT_KEY = re.compile(
+    r"(?i)(?:old|new|insert)_?(?:str(?:ing)?|text|source|content)|replace(?:ment)?|search|old|new"
+)
+_NAME_KEY = re.compile("name|uri|target|dest(?:ination)?")
+_NO_PROSE_KEY = re.compile(r"(?i)ur[li]|headers|cmd|command|pattern")
 _PATCH_KEY = re.compile(r"(?i)(?:diff|patch)(?:_?text)?")
 _CODE_KEY = re.compile(r"(?i)code|source|input|script|expression|function|program|js|chars|query|q")
 _SIGNS_OF_CODE = (
@@ -57,9 +63,10 @@ def read_arguments(tool: str, arguments: str) -> Iterator[Inner]:
     for container in containers:
         if any(has_mark(text) for _, text in container.strings):
             path, language = _argument(container, PATH_KEY), _argument(container, re.compile("lang(?:uage)?"))
+            path = path or (_argument(container, _NAME_KEY) if kind == "file" else None)
             for (key, text), usual in zip(container.strings, container.roles(TEXT), strict=True):
                 if has_mark(text):
-                    role = _role(kind, key, text, usual, path, language)
+                    role = _role(_kind_for(kind, key, container), key, text, usual, path, language)
                     if role.syntax == "sql":
                         dialects = (dialect for names, dialect in _DIALECTS if re.search(names, tool.lower()))
                         role = role._replace(syntax=next(dialects, "sql"))
@@ -74,13 +81,23 @@ def acting_strings(arguments: str) -> list[tuple[str, str]]:
     ]
 
 
+def _kind_for(kind: str, key: str, container: Container) -> str:
+    """A tool's kind, for one argument. A URL is no prose, and a shell's list of words is no script."""
+    if kind == "prose" and (_NO_PROSE_KEY.fullmatch(key) or _NO_PROSE_KEY.fullmatch(container.name)):
+        return "other"
+    return "other" if kind == "shell" and container.name else kind
+
+
 def _role(kind: str, key: str, text: str, usual: Role, path: str | None, language: str | None) -> Role:
     """The role of one argument. `usual` is the one that its key and text would have in any JSON."""
     if kind == "prose":  # such a tool may still need a credential of its own
         return TEXT if is_mark(text) and label_of(key[-80:]) else TEXT._replace(place="prose")
     if usual.syntax == "patch" or _PATCH_KEY.fullmatch(key):
         return Role("patch", None, path)
-    is_content = _CONTENT_KEY.fullmatch(key) and (kind == "file" or (path and key.startswith("content")))
+    if kind == "file" and names_a_file(key):
+        return role_of_file(key, text, replaces=True)
+    is_for_a_file = kind == "file" or (path and (key.startswith("content") or names_a_file(path)))
+    is_content = is_for_a_file and _CONTENT_KEY.fullmatch(key) and not _EDIT_KEY.fullmatch(key)
     if is_content or (_EDIT_KEY.fullmatch(key) and (path or kind == "file")):
         return role_of_file(path, text, replaces=bool(is_content))
     if usual.place == "prose":
@@ -96,7 +113,7 @@ def _role(kind: str, key: str, text: str, usual: Role, path: str | None, languag
 
 def _syntax_of_code(kind: str, key: str, text: str, language: str | None) -> str | None:
     """The language of an argument that is a program, by what the call says and else by its text."""
-    if not _CODE_KEY.fullmatch(key):
+    if not (_CODE_KEY.fullmatch(key) or (kind == "shell" and key in ("text", "keys", "args"))):
         return None
     if language:
         return syntax_of_language(language) or "code"

@@ -206,7 +206,13 @@ _TAKES_A_VALUE = re.compile(r"(?i)(?:[=:(\[,>]|\s-[a-z]+\s|\b(?:return|select|pa
 _ENDS_A_VALUE = re.compile(r"\s*(?:[,;)\]}#\n]|//|--|\Z)|\s+[A-Za-z]")
 _FORMATTED = re.compile(r"\s*(?:(?P<percent>%)|\.format\()")
 _WRITES = re.compile(r"""open\([^()\n]{0,200}["'][wax]b?["']|\.write_text\(|(?:write|append)File""")
+_CMDLET_WRITES = re.compile(r"""\b(?:(?:Set|Add)-Content|Out-File) (?:-\w*Path )?["']?([\w.:/\\~-]{1,200})""")
 _REPLACES = re.compile(r"(?:\bre\.subn?|\.replace(?:All)?)\((?:[^()\n]|\([^()\n]*\)){0,200}\Z")
+_IS_FOR_A_SHELL = re.compile(r"\s*,[^\n]{0,200}?shell ?= ?True")
+_MAY_RUN_A_VARIABLE = re.compile(
+    r"""\b(?:system|popen|getoutput|execSync)\((?!\s*["'])"""
+    r"""|\((?:args=)?(?:\w+[,.+ ]|f["'])[^\n]{0,200}shell=True"""
+)
 _COMMA = re.compile(r"\s*,\s*\[?\s*")
 _IN_COMMENT = unless(r"[^ -~]|\*/|\\u|\?>|\\\Z")
 _NEARBY = 120
@@ -254,6 +260,7 @@ def read_code(name: str, text: str) -> Iterator[Inner]:
             yield Inner(found[0], LITERAL, _outside_strings(language, text, *found.span()))
 
     written = _file_written(text, [literal.body for literals in lists for literal in literals])
+    may_be_run = _MAY_RUN_A_VARIABLE.search(text) is not None
     for literals in lists:
         if not any(has_mark(literal.body) for literal in literals):
             continue
@@ -269,6 +276,8 @@ def read_code(name: str, text: str) -> Iterator[Inner]:
                 role = (
                     role_of_file(written, inner, replaces=True) if is_content else role._replace(file=written)
                 )
+            if may_be_run and role.syntax == "value":
+                role = role._replace(syntax="unsure")
             replacing = _REPLACES.search(text, max(0, literal.start - 256), literal.start)
             if replacing and (name != "python" or replacing[0].startswith("re.")):
                 escapes = {number: partial(_in_replacement, escape) for number, escape in escapes.items()}
@@ -282,6 +291,8 @@ def _in_replacement(escape: Escape, value: str) -> str | Requoted | None:
 
 def _file_written(text: str, strings: Sequence[str]) -> str | None:
     """The file that a program writes, if it writes any: the last that it names."""
+    if cmdlet := _CMDLET_WRITES.search(text):
+        return cmdlet[1] if names_a_file(cmdlet[1]) else None
     files = (string for string in reversed(strings) if re.fullmatch(r"[\w./~-]{1,200}", string))
     return next(filter(names_a_file, files), None) if _WRITES.search(text) else None
 
@@ -291,7 +302,7 @@ def _role_of_first(language: str, text: str, literal: _Literal, inner: str) -> R
     name = named[1] if named else ""
     if name in ("eval", "Function", "compile") or (name, language) == ("exec", "python"):
         return Role(language)
-    role = role_of(name, inner)
+    role = role_of("command" if _IS_FOR_A_SHELL.match(text, literal.end) else name, inner)
     return VALUE if "sql" in language and role.place else role
 
 

@@ -55,6 +55,8 @@ class Container:
             and re.fullmatch("(?i)command|cmd|arg[sv]|entrypoint|test", self.name)
         ):
             return roles_of_words(texts)
+        if self.name == "scripts":  # of a package.json
+            return [Role("shell")] * len(texts)
         return [
             role_of(name, text, otherwise) if has_mark(text) else otherwise for name, text in self.strings
         ]
@@ -111,12 +113,13 @@ _IN_YAML_QUOTES = in_string('"')
 
 def read_yaml(text: str) -> Iterator[Inner]:
     position = depth = 0
-    key = scalar = ""
+    key = scalar = earlier = ""
     is_value = False  # whether a scalar that comes next begins a value, and does not go on with one
     while start := re.compile(r"\S").search(text, position):
         token = _YAML_TOKEN.match(text, start.start()) or _PLAIN_SCALAR[depth > 0].match(text, start.start())
         kind, position = token and token.lastgroup, token.end() if token else start.end()
-        name = "command" if re.fullmatch("-[a-z]*c|CMD-SHELL", scalar) else key
+        flag = earlier if scalar == "args" else scalar  # Kubernetes goes on with a command there
+        name = "command" if re.fullmatch("-[a-z]*c|CMD-SHELL", flag) else key
         if token is None or kind == "comment":
             yield from [Inner(token[0], LITERAL, _ONE_LINE)] if token and has_mark(token[0]) else []
         elif kind == "sign":
@@ -127,6 +130,7 @@ def read_yaml(text: str) -> Iterator[Inner]:
             position, inner = _block(text, token, name)
             yield from [inner] if has_mark(inner.text) else []
         else:
+            earlier = scalar
             scalar, escape = _scalar(token, in_brackets=depth > 0, is_value=is_value)
             yield from [Inner(scalar, role_of(name, scalar), escape)] if has_mark(scalar) else []
             is_value = False

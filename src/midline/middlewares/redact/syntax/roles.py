@@ -16,7 +16,7 @@ _LANGUAGES = _rows(
     ("ya?ml", "yaml"),
     ("toml", "toml"),
     ("(?:dot)?env", "env"),
-    ("(?:ba|z|k)?sh|shell|console|(?:bash|zsh|env)rc|(?:bash_|z)?profile|zshenv", "shell"),
+    ("(?:ba|z|k)?sh|shell|console|(?:bash|zsh|env)rc|z?profile|bash_[a-z]+|zshenv|zlogin", "shell"),
     ("pyi?|python3?", "python"),
     ("[cm]?[jt]sx?|javascript|typescript|node", "javascript"),
     ("sql|sqlite|p(?:ostgre)?sql|mysql", "sql"),
@@ -35,7 +35,7 @@ _LANGUAGES = _rows(
 )
 # Whole names, which come before extensions.
 _FILES = _rows(
-    (r"\.env(?:[.-].+)?|\.dev\.vars", "env"),
+    (r"\.env(?:[._-].+)?|\.dev\.vars", "env"),
     (r"(?:docker-)?compose(?:[.-].+)?\.ya?ml", "compose"),
     (r"dockerfile\..+", "unsure"),
 )
@@ -45,6 +45,7 @@ _BEGINNINGS = _rows(
     (r"#!.*\bpython", "python"),
     (r"#!.*\bnode\b", "javascript"),
     (r"#!", "unsure"),
+    (r"(?-i:(?:Set|Add|Get|New|Invoke|Write)-[A-Z][A-Za-z]+ (?:-|\S+ ['\"]))", "powershell"),
     (r"""\{\s*"|\[\s*["{]""", "json"),
     (
         r"(?-i:SELECT|select|WITH|PRAGMA|GRANT|BEGIN|SET|VALUES)\s|(?:select|update)\s[^.]*\b(?:from|set)\s"
@@ -61,7 +62,7 @@ _BEGINNINGS = _rows(
 # The key, flag, variable or function that a text is given to.
 _NAMES = _rows(
     (
-        r"(?:\w*_)?(?:cmd|commands?|script)|command_?line|shell|bash|run|system|popen|get(?:status)?output",
+        r"(?:\w*_)?(?:cmd|script)|\w*commands?|command_?line|shell|bash|run|system|popen|get(?:status)?output",
         "shell",
     ),
     (r"exec(?:sync)?|check_(?:output|call)|shell_exec", "shell"),
@@ -80,6 +81,16 @@ _SENTENCE = re.compile(r"(?m)^(?!\s*[#;]).*?(?:\b[^\W\d_]+,? ){3}|[\u0e00-\u0e7f
 _OTHER_FILE = re.compile(
     r"(?i)\.\w[\w.-]+|\w*(?:docker|make|proc|jenkins|just|caddy)file|readme|changelog"
     r"|.+\.(?:conf|cfg|cnf|ini|txt|log|csv|tsv|pem|key|crt|lock|md[xc]?|rst|adoc|example|sample|template|dist)"
+)
+_DOCUMENT = re.compile(
+    r"""(?ix)
+      \.(?:md[xc]?|markdown|rst|adoc|org|tex|html?|pdf|docx?|rtf)\Z
+    | (?:\A|[/_-])(?:readme|changelog|changes|contributing|license|notes|todo|report|issue)(?:\.txt)?\Z
+    | \.(?:example(?!\.(?:com|org|net))|sample|template|tmpl|tpl|dist|defaults)(?:\.\w+)?\Z
+    | env[_-](?:template|tmpl|dist)\Z | (?:\A|/)template\.env\Z | /docs?/.{0,200}\.txt\Z
+    | (?:\A|[/_-])(?:examples?|samples?)(?:[_-][\w-]++(?!\.(?:py|[jt]s|go|rs|java|rb)))?(?:\.\w+)?\Z
+    | (?:\A(?:\./)?(?:docs?|examples?|samples?)/|/(?:docs?|examples?|samples?)/[^/]+\Z)
+    """
 )
 _HEAD = 512
 
@@ -103,6 +114,11 @@ def names_a_file(word: str) -> bool:
     return _OTHER_FILE.fullmatch(name) is not None or ("." in name and syntax_of_file(name) is not None)
 
 
+def is_a_document(path: str) -> bool:
+    """Whether a file is an example or a document, which is made to be shared."""
+    return _DOCUMENT.search(path.replace("\\", "/")[-300:]) is not None
+
+
 def syntax_of_text(text: str) -> str | None:
     head = text[:_HEAD].lstrip()
     return next((syntax for pattern, syntax in _BEGINNINGS if pattern.match(head)), None)
@@ -113,7 +129,8 @@ def role_of_file(path: str | None, text: str, *, replaces: bool) -> Role:
     syntax = path and syntax_of_file(path)
     if not syntax and text.lstrip().startswith(("#!", "*** Begin Patch")):
         syntax = syntax_of_text(text)
-    elif not syntax and path and not names_a_file(path):  # its name says nothing, and it may well be run
+    elif not syntax and path and (not names_a_file(path) or re.search(r"(?:\A|/)\.[\w-]+\Z", path)):
+        # Its name says nothing, and it may well be run.
         lines = [line for line in text.split("\n", 64)[:64] if line.strip()]
         is_script = any(syntax_of_text(line) == "shell" for line in lines)
         syntax = "shell" if is_script else "env" if re.search(r"(?m)^[A-Z_][A-Z\d_]*=", text) else None

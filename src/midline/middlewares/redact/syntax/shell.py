@@ -18,7 +18,13 @@ from midline.middlewares.redact.syntax.base import (
     unless,
 )
 from midline.middlewares.redact.syntax.programs import role_of_input, roles_of_words
-from midline.middlewares.redact.syntax.roles import role_of, role_of_file, syntax_of_file, syntax_of_text
+from midline.middlewares.redact.syntax.roles import (
+    is_a_document,
+    role_of,
+    role_of_file,
+    syntax_of_file,
+    syntax_of_text,
+)
 from midline.middlewares.redact.syntax.shell_parser import Command, Word, parse
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
@@ -76,10 +82,11 @@ def _roles(command: Command, output: Role | None, variables: Role | None) -> Ite
         yield from ((word, UNSURE) for word in words[1:])
     elif program not in _SETS_VARIABLES:
         is_in_place = program in _EDITORS and any(re.match(r"-[a-zA-Z]*i|--in-place", text) for text in texts)
+        file = next((text for text in texts[2:] if is_a_document(text)), texts[-1]) if is_in_place else None
         for word, role in zip(words[1:], roles_of_words(texts)[1:], strict=True):
             if word.is_a_pipe:
                 role = role_of_input([program]) or role
-            yield word, role._replace(place="file", file=texts[-1], replaces=True) if is_in_place else role
+            yield word, role._replace(place="file", file=file, replaces=True) if is_in_place else role
 
 
 def _has_marks(word: Word) -> bool:

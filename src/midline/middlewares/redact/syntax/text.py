@@ -123,10 +123,15 @@ def read_forbidden(text: str) -> Iterator[Inner]:
 
 
 _FILE_HEADER = re.compile(r"\*\*\* (?:Add File|Update File|Move to): (.+)|\+\+\+ (?:b/)?([^\t]+)")
+_BLOCK_SIGN = re.compile(r"(?m)^(?:[-<]{3,} SEARCH|[+>]{3,} REPLACE|={7}|-{7})\r?$")
 
 
 def read_patch(text: str, path: str | None = None) -> Iterator[Inner]:
-    """A unified diff, or a patch in Codex's form. `path` is the file of a patch that names none."""
+    """A unified diff, Codex's patch, or blocks to search and replace. `path` is the file if it names none."""
+    if any("SEARCH" in sign for sign in _BLOCK_SIGN.findall(text)):
+        blocks = filter(has_mark, _BLOCK_SIGN.split(text))
+        yield from (Inner(block, role_of_file(path, block, replaces=False), as_it_is) for block in blocks)
+        return
     files: list[tuple[str | None, list[str]]] = [(path, [])]
     for line in text.split("\n"):
         if header := _FILE_HEADER.match(line):

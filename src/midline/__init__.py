@@ -85,9 +85,9 @@ from midline.sensitive.secret import Secret
 from midline.targets import Effort, Profile, Target
 
 if TYPE_CHECKING:
+    from midline.adapters.read_request import from_openai, read_request
     from midline.archive import Kept, PostgresStore, SideStore, SQLiteStore, Store, dumps, loads
     from midline.diagnostics import Explanation, explain
-    from midline.formats.imports import from_openai, read_request
     from midline.middlewares.standard_pipeline import standard
     from midline.proxy.client import async_http_client, http_client
     from midline.proxy.gateway import gateway
@@ -98,7 +98,7 @@ else:
         archive="Kept PostgresStore SideStore SQLiteStore Store dumps loads",
         diagnostics="Explanation explain",
         **{
-            "formats.imports": "from_openai read_request",
+            "adapters.read_request": "from_openai read_request",
             "middlewares.standard_pipeline": "standard",
             "proxy.client": "async_http_client http_client",
             "proxy.gateway": "gateway",

@@ -1,15 +1,19 @@
-"""What a wire format is built from. Adapters do no I/O and hold no policy."""
+"""The wire formats, and the classes that a format is built from. Adapters do no I/O and hold no policy.
 
-from midline.adapters.adapter import Adapter, Draft
-from midline.adapters.decoding.assembler import Assembler
-from midline.adapters.decoding.failure_words import FailureWords
-from midline.adapters.decoding.turn import ReportedFailure, TurnBuilder
-from midline.adapters.encoding.history import HISTORY
-from midline.adapters.encoding.round import Result, Round, Said
-from midline.adapters.prompt import Block, Prompt
-from midline.adapters.reading import Reading
-from midline.adapters.serving.front import Front
-from midline.adapters.serving.writer import StreamWriter
+Each built-in format is a folder, whose adapter imports all but encoding at first use, so that a render starts
+quickly.
+"""
+
+from midline.adapters.base.adapter import Adapter, Draft
+from midline.adapters.base.decoding.assembler import Assembler
+from midline.adapters.base.decoding.failure_words import FailureWords
+from midline.adapters.base.decoding.turn import ReportedFailure, TurnBuilder
+from midline.adapters.base.encoding.history import HISTORY
+from midline.adapters.base.encoding.round import Result, Round, Said
+from midline.adapters.base.prompt import Block, Prompt
+from midline.adapters.base.reading import Reading
+from midline.adapters.base.serving.front import Front
+from midline.adapters.base.serving.writer import StreamWriter
 
 __all__ = [
     "HISTORY",

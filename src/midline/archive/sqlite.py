@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from midline.archive.held import Held
 from midline.archive.sql import SqlStore
+from midline.archive.sqlite_pool import ConnectionPool
 from midline.basics.private_files import create_private, make_private
 from midline.errors import StoreError
 
@@ -62,7 +62,7 @@ class SQLiteStore(SqlStore):
         if os.fspath(path) in ("", ":memory:"):
             raise StoreError("A store needs a file. For a conversation in memory, use a list.")
         self._path, self._timeout = os.path.abspath(path), timeout
-        self._held = Held()
+        self._pool = ConnectionPool()
         with self._connected() as database:
             if self._has_schema(database):
                 return
@@ -82,14 +82,14 @@ class SQLiteStore(SqlStore):
     def _side_transaction(self, *, writes: bool = False) -> Iterator[_Transaction]:
         import sqlite3
 
-        database = self._held.take()
+        database = self._pool.take()
         try:
             database = database or self._opened_for_side()
             if writes:  # entries that are read together need not be of one moment
                 database.execute("BEGIN IMMEDIATE")
             yield _Transaction(database)
             database.commit()
-            self._held.idle.append(database)
+            self._pool.idle.append(database)
             database = None
         except sqlite3.Error as error:
             raise StoreError(f"The store at {self._path} failed: {error}.") from error
@@ -99,7 +99,7 @@ class SQLiteStore(SqlStore):
 
     @property
     def _reads_at_once(self) -> bool:
-        return bool(self._held.idle)
+        return bool(self._pool.idle)
 
     def _opened_for_side(self) -> sqlite3.Connection:
         """With a write-ahead log, under which a commit is cheap and a reader never waits."""

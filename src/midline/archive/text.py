@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from midline.adapters.read_request import from_openai
 from midline.archive.entries import from_entries, to_entry
 from midline.basics import jsonio
 from midline.errors import ArchiveError, LimitExceeded
-from midline.formats.imports import from_openai
 from midline.ir import Message
 from midline.ir.history import checked_messages
 from midline.sensitive.frames import hides_locals

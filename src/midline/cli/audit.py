@@ -11,9 +11,9 @@ from rich.text import Text
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.cli.terminal import bar, console, legend, opened, say
-from midline.diagnostics.audit import Audit, Finding, Row
+from midline.diagnostics.audit import Audit, AuditedRequest, Waste
 from midline.diagnostics.causes import CAUSES
-from midline.diagnostics.logs import Logged, RecordFile, Unreadable, calls_in
+from midline.diagnostics.logs import Logged, RecordFile, UnreadableLine, calls_in
 from midline.errors import ArchiveError
 from midline.sensitive.scrub import printable, scrub
 
@@ -32,7 +32,7 @@ def run(options: Namespace) -> int:
         records = RecordFile(file)
         report = _JsonReport() if options.json else _TextReport(out, records.unit)
         for entry in _with_progress(calls_in(records), file, err) if quiet else calls_in(records):
-            if isinstance(entry, Unreadable):
+            if isinstance(entry, UnreadableLine):
                 left_out.add(entry)
             elif entry.failed:
                 left_out.failed += 1
@@ -59,9 +59,9 @@ def run(options: Namespace) -> int:
 class _LeftOut:
     failed: int = 0
     unreadable: int = 0
-    examples: list[Unreadable] = attrs.Factory(list)
+    examples: list[UnreadableLine] = attrs.Factory(list)
 
-    def add(self, entry: Unreadable) -> None:
+    def add(self, entry: UnreadableLine) -> None:
         self.unreadable += 1
         if self.unreadable <= _UNREADABLE_KEPT:
             self.examples.append(entry)
@@ -77,8 +77,8 @@ def _why_empty(records: RecordFile, left_out: _LeftOut) -> str:
 
 
 def _with_progress(
-    calls: Iterator[Logged | Unreadable], file: io.BufferedReader, err: Console
-) -> Iterator[Logged | Unreadable]:
+    calls: Iterator[Logged | UnreadableLine], file: io.BufferedReader, err: Console
+) -> Iterator[Logged | UnreadableLine]:
     size = os.fstat(file.fileno()).st_size
     if not (err.is_terminal and size > _LONG_FILE):
         yield from calls
@@ -94,7 +94,7 @@ class _TextReport:
     def __init__(self, out: Console, unit: str) -> None:
         self._out, self._unit, self._started = out, unit, False
 
-    def row(self, row: Row) -> None:
+    def row(self, row: AuditedRequest) -> None:
         if not self._started:
             self._started = True
             self._out.print(
@@ -140,7 +140,7 @@ class _TextReport:
         if not (audit.findings or totals.undiagnosed):
             say(out, "No avoidable cache misses.", "green")
 
-    def _finding(self, rank: int, finding: Finding) -> None:
+    def _finding(self, rank: int, finding: Waste) -> None:
         out, example = self._out, finding.example
         what, fix = CAUSES[finding.cause]
         say(out, "")
@@ -167,7 +167,7 @@ class _JsonReport:
     def __init__(self) -> None:
         self._before_row = '{"requests":[\n'
 
-    def row(self, row: Row) -> None:
+    def row(self, row: AuditedRequest) -> None:
         print(self._before_row + _json(row._asdict() | {"model": scrub(row.model)}), end="")
         self._before_row = ",\n"
 
@@ -181,7 +181,7 @@ class _JsonReport:
         print(self._before_row.removeprefix(",") + "]," + _json(rest)[1:])
 
 
-def _finding_json(finding: Finding) -> Json:
+def _finding_json(finding: Waste) -> Json:
     example = finding.example
     fields = attrs.asdict(finding, filter=attrs.filters.exclude("example"))
     return fields | {

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from midline.basics import jsonio
 from midline.cli.terminal import console, say
-from midline.diagnostics.check import Check, Result, planned_usage
+from midline.diagnostics.check import Check, CheckResult, planned_usage
 from midline.errors import ConfigurationError
 from midline.ir import Usage
 from midline.sensitive.scrub import printable
@@ -28,7 +28,7 @@ def run(options: Namespace) -> int:
     if options.dry_run:
         return 0
 
-    check, results = Check(target), list[Result]()
+    check, results = Check(target), list[CheckResult]()
     try:
         with out.status("Calling"):
             results.extend(check)
@@ -71,7 +71,7 @@ def _spend(usage: Usage, target: Target) -> str:
     return f"{usage.input_tokens:,} input and {usage.output_tokens:,} output tokens ({price})"
 
 
-def _report(out: Console, results: list[Result]) -> None:
+def _report(out: Console, results: list[CheckResult]) -> None:
     table = Table("Check", "Profile", "What was seen", box=None, pad_edge=False, padding=(0, 2, 0, 0))
     for name, verdict, seen, override in results:
         mend = f"\nOverride: {override}" if override else "\nNo override that was tried mends it."

@@ -4,12 +4,12 @@ from itertools import groupby
 from rich.console import Console
 from rich.highlighter import JSONHighlighter
 
+from midline.adapters.read_request import read_request
 from midline.archive.text import history_of, is_archive, parse_document
 from midline.basics import jsonio
 from midline.cli.pipelines import pipeline_named
 from midline.cli.terminal import console, opened, say
 from midline.errors import ArchiveError, LimitExceeded
-from midline.formats.imports import read_request
 from midline.ir import Assistant, Request
 from midline.middlewares.standard_pipeline import standard
 from midline.pipeline import Wire

@@ -17,7 +17,7 @@ from midline.sensitive.scrub import scrub
 _ENTRIES_KEPT = 200_000
 
 
-class Row(NamedTuple):
+class AuditedRequest(NamedTuple):
     line: int
     conversation: int | None
     """`None` if the log does not hold its prompt."""
@@ -31,7 +31,7 @@ class Row(NamedTuple):
 
 
 @define
-class Finding:
+class Waste:
     cause: str
     example: Explanation
     line: int
@@ -62,22 +62,22 @@ class Totals:
 class Audit:
     def __init__(self) -> None:
         self.totals = Totals()
-        self._findings: dict[str, Finding] = {}
+        self._findings: dict[str, Waste] = {}
         self._conversations = Conversations()
         self._cached: OrderedDict[int, None] = OrderedDict()
         self._latest: MeasuredBody | None = None
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[Waste]:
         return sorted(self._findings.values(), key=lambda finding: -finding.cost)
 
-    def add(self, logged: Logged) -> Row:
+    def add(self, logged: Logged) -> AuditedRequest:
         if logged.sent:
             row = self._diagnosed(logged, logged.sent)
         else:
             usage = logged.usage or Usage()
             counts = usage.cache_read_tokens, usage.cache_write_tokens, max(0, usage.uncached_tokens)
-            row = Row(logged.line, None, logged.model, *counts, True, None)
+            row = AuditedRequest(logged.line, None, logged.model, *counts, True, None)
         totals = self.totals
         totals.requests += 1
         totals.conversations = max(totals.conversations, row.conversation or 0)
@@ -88,7 +88,7 @@ class Audit:
         totals.uncached += row.uncached
         return row
 
-    def _diagnosed(self, logged: Logged, sent: MeasuredBody) -> Row:
+    def _diagnosed(self, logged: Logged, sent: MeasuredBody) -> AuditedRequest:
         line, usage = logged.line, logged.usage
         conversation, previous = self._conversations.follow(sent)
         read = sent.readable(self._cached, previous or self._latest)
@@ -118,12 +118,12 @@ class Audit:
         if cause:
             self._charge(cause, explanation_of(diagnosis, read, total, scrub), line, sent)
 
-        return Row(
+        return AuditedRequest(
             line, conversation, sent.model, read, written, max(0, total - read - written), bool(usage), cause
         )
 
     def _charge(self, cause: str, miss: Explanation, line: int, sent: MeasuredBody) -> None:
-        finding = self._findings.setdefault(cause, Finding(cause, miss, line))
+        finding = self._findings.setdefault(cause, Waste(cause, miss, line))
         if miss.lost_tokens > finding.example.lost_tokens:
             finding.example, finding.line = miss, line
         read_rate, write_rate = sent.profile.cache_rates

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from midline.adapters import Adapter
-from midline.adapters.prompt import CHARS_PER_TOKEN, Block
+from midline.adapters.base.prompt import CHARS_PER_TOKEN, Block
 from midline.basics.jsonio import Json
 from midline.errors import ArchiveError, ConfigurationError
 from midline.sensitive.excerpts import common_ends

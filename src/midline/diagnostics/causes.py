@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from midline.adapters.prompt import CHANGES, Block
+from midline.adapters.base.prompt import CHANGES, Block
 from midline.diagnostics.cache import MeasuredBody
 
 CAUSES = {

@@ -12,7 +12,7 @@ _BYTES_PER_BLOCK = 450
 _CANDIDATES_PER_ANCHOR = 64
 
 
-class Head(NamedTuple):
+class LatestRequest(NamedTuple):
     """A conversation's latest request."""
 
     number: int
@@ -27,7 +27,7 @@ class Conversations:
     """Matches by what was said, not by prefix, since a broken prefix is what an audit is looking for."""
 
     def __init__(self) -> None:
-        self._heads: OrderedDict[int, Head] = OrderedDict()
+        self._heads: OrderedDict[int, LatestRequest] = OrderedDict()
         self._by_anchor: dict[int, dict[int, None]] = {}
         self._numbers = count(1)
         self._size = 0
@@ -47,10 +47,12 @@ class Conversations:
 
         size = sum(block.text.__sizeof__() + _BYTES_PER_BLOCK for block in sent.blocks) + 2000
         number = previous.number if previous else next(self._numbers)
-        self._remember(Head(number, sent, said, frozenset(turns), frozenset(turns[-4:] or opening), size))
+        self._remember(
+            LatestRequest(number, sent, said, frozenset(turns), frozenset(turns[-4:] or opening), size)
+        )
         return number, previous.sent if previous else None
 
-    def _remember(self, head: Head) -> None:
+    def _remember(self, head: LatestRequest) -> None:
         self._heads[head.number] = head
         self._size += head.size
         for anchor in head.anchors:
@@ -61,7 +63,7 @@ class Conversations:
         while self._size > _MEMORY and len(self._heads) > 1:
             self._forget(next(iter(self._heads)))
 
-    def _forget(self, number: int) -> Head:
+    def _forget(self, number: int) -> LatestRequest:
         head = self._heads.pop(number)
         self._size -= head.size
         for anchor in head.anchors & self._by_anchor.keys():
@@ -71,7 +73,7 @@ class Conversations:
         return head
 
 
-def _score(head: Head, said: frozenset[int]) -> float:
+def _score(head: LatestRequest, said: frozenset[int]) -> float:
     """How surely a request that says these things continues `head`. 0 if it does not."""
     kept = len(head.said & said)
     if not head.turns:

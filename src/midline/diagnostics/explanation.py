@@ -3,12 +3,12 @@ from typing import Any
 
 from attrs import field, frozen
 
-from midline.adapters.prompt import Block
+from midline.adapters.base.prompt import Block
+from midline.adapters.registry import adapter_of
 from midline.basics.value import Value, wrong_type
 from midline.diagnostics.blame import culprit
 from midline.diagnostics.cache import MeasuredBody
 from midline.diagnostics.causes import CAUSES, Diagnosis, diagnose
-from midline.formats.registry import adapter_of
 from midline.pipeline import Wire
 from midline.sensitive.excerpts import around_change, one_line
 from midline.sensitive.scrub import Scrubber, scrub

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from midline.adapters import Adapter, TurnBuilder
-from midline.adapters.adapter import Encoded
+from midline.adapters.base.adapter import Encoded
+from midline.adapters.registry import adapter_for
 from midline.basics import jsonio
 from midline.basics.value import wrong_type
 from midline.errors import CallError, ConfigurationError, MiddlewareError, MidlineError, Timeout
-from midline.formats.registry import adapter_for
 from midline.ir import AnyEvent, Assistant, Context, Request, Usage
 from midline.pipeline.blame import blame, wrong_return
 from midline.pipeline.checks import check_step

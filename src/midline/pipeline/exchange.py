@@ -135,7 +135,7 @@ async def count_tokens(
 
 
 def _failure(adapter: Adapter, post: Post, answer: Answer, report: Any, request: Request) -> ProviderError:
-    from midline.adapters.decoding.failures import provider_error
+    from midline.adapters.base.decoding.failures import provider_error
 
     secrets = [*answer.secrets, *(secret.reveal() for secret in request.context.secrets)]
     error = provider_error(

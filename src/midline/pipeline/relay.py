@@ -11,7 +11,7 @@ from midline.ir.events import events_of
 from midline.pipeline.blame import blame, wrong_return
 from midline.pipeline.drivers import Emit
 from midline.pipeline.held_calls import HeldCalls
-from midline.pipeline.outline import Bypass, Outline
+from midline.pipeline.progress_events import Bypass, Outline
 from midline.pipeline.wire import StepLog
 from midline.sensitive.frames import calls_hooks
 

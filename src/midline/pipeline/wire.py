@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from midline.adapters import Adapter
-from midline.adapters.encoding.history import Spliced
+from midline.adapters.base.encoding.history import Spliced
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import Message, Note, Request, per_message

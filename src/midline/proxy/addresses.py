@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from midline.adapters import Adapter, Front
-from midline.adapters.serving.front import Action
+from midline.adapters.base.serving.front import Action
+from midline.adapters.registry import built_in
 from midline.errors import InvalidRequest
-from midline.formats.registry import built_in
 from midline.proxy.http import Incoming, is_about_the_sdk
 from midline.targets import Target
 from midline.targets.providers import PROVIDERS

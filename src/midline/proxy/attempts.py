@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from midline.adapters import Assembler, Front, StreamWriter, TurnBuilder
-from midline.adapters.serving.front import Original
+from midline.adapters.base.serving.front import Original
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import AnyEvent, Assistant
@@ -65,7 +65,7 @@ class Attempt:
         self.unsent: list[tuple[str, Json]] = []
         """The provider's events that the client may yet get as they are."""
         self.ending: list[tuple[str, Json]] = []
-        """Its last ones. They wait until the turn is in the side store."""
+        """The events that end the provider's stream. They wait until the turn is in the side store."""
 
     def opened(self, headers: Mapping[str, str]) -> None:
         self.headers, self.has_lulls = headers, True

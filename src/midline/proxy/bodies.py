@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from midline.adapters.serving.front import Action, Front
+from midline.adapters.base.serving.front import Action, Front
 from midline.archive.text import parse_document
 from midline.basics import jsonio
 from midline.basics.jsonio import Json

@@ -22,10 +22,10 @@ from midline.proxy.bodies import body_of
 from midline.proxy.failures import Refusal
 from midline.proxy.histories import Histories
 from midline.proxy.http import Head, Incoming
-from midline.proxy.passing import BrokenOff, Passage
+from midline.proxy.passthrough import BrokenOff, Passthrough
 from midline.proxy.responder import Responder, refuse
+from midline.proxy.routing import Routing
 from midline.proxy.side_store import Entries, StoreOption, store_of
-from midline.proxy.steering import Steering
 from midline.sensitive.excerpts import label
 from midline.targets.profile import names_stored_history
 
@@ -58,7 +58,7 @@ class Proxy:
         self._addresses, self._histories = Addresses(self._plan.adapters), Histories()
         redacts = any(isinstance(middleware, Redact) for middleware in self._plan.middlewares)
         self._memories = (memories or Memories()) if redacts else None
-        self._passage = Passage(transport, allow)
+        self._passthrough = Passthrough(transport, allow)
         self.store, self._seconds = store_of(store), days * 24 * 3600
 
     async def answer(
@@ -69,7 +69,7 @@ class Proxy:
         responders: list[Responder] = []
         try:
             if address is None or incoming.method != "POST":
-                await self._passage.forward(incoming, emit, blocking=blocking)
+                await self._passthrough.forward(incoming, emit, blocking=blocking)
             else:
                 await self._run(incoming, address, emit, outcome, responders, blocking)
         except MidlineError as error:
@@ -112,8 +112,8 @@ class Proxy:
         is_stream = address.action == "stream" or body.fields.get("stream") is True
         asked = Asked(target.api, address.front, body.fields, target.model, is_stream)
         responders.append(responder := Responder(asked, emit, is_remote=incoming.is_remote))
-        steering = Steering(incoming, target, list(request.extra_body))
-        plan = self._plan._replace(observer=Observer(steering.aimed, steering.posted, responder.witness))
+        routing = Routing(incoming, target, list(request.extra_body))
+        plan = self._plan._replace(observer=Observer(routing.aimed, routing.posted, responder.witness))
         if address.action == "count":
             await responder.send_count(await Call(plan, blocking=blocking).count(request))
             return

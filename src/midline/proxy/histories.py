@@ -13,11 +13,11 @@ import msgspec
 from cachetools import LRUCache
 
 from midline.adapters import Reading
+from midline.adapters.read_request import request_of
 from midline.basics.jsonio import without
 from midline.errors import InvalidRequest
-from midline.formats.imports import request_of
 from midline.ir import Assistant, Message, Note, Request, ToolCall, ToolResult, leading_system
-from midline.proxy import clues, turns
+from midline.proxy import turn_keys, turns
 from midline.proxy.addresses import Address
 from midline.proxy.bodies import Body, parsed
 from midline.proxy.preambles import Preambles
@@ -108,12 +108,15 @@ class Histories:
 
 
 async def _read(job: _Job, earlier: _History) -> tuple[Request, bytes, _History] | None:
-    """`None` if `earlier` proves to be of no use, or may be another conversation that began alike."""
+    """Read a client's body into a request, going on from the `earlier` history where that fits.
+
+    The result is `None` if `earlier` does not fit, or may be another conversation that began alike.
+    """
     body, front = job.body, job.address.front
     known, resumed = _resumption(earlier, body.entries)
     request, reading = _read_from(resumed, job, earlier)
     messages = job.preambles.with_known_prompt(job.reader, request.messages)
-    opening = clues.opening_of(messages)
+    opening = turn_keys.opening_of(messages)
     if known and not _goes_on(earlier, resumed, request, reading, opening):
         return None
 
@@ -127,14 +130,14 @@ async def _read(job: _Job, earlier: _History) -> tuple[Request, bytes, _History]
     with_state = {note.position for note in request.notes if note.code == "state.imported"}
     for position, message in enumerate(request.messages[first:], first):
         if type(message) is not Assistant:
-            prefix = clues.prefix_with(prefix, message.digest.encode())
+            prefix = turn_keys.prefix_with(prefix, message.digest.encode())
             continue
-        said, before = clues.Said(message.parts), turns.Before(prefix, None if places else opening)
+        said, before = turn_keys.TurnContent(message.parts), turns.Before(prefix, None if places else opening)
         places.append(_Turn(resumed.entry + sources[position][0][0], position, len(calls), prefix))
         calls += ((part.id, part) for part in message.parts if type(part) is ToolCall)
         holders = [entry for _, (_, entry) in sources[position]]
         returned[position] = turns.returned(message, said, holders, before, front, position in with_state)
-        prefix = clues.prefix_with(prefix, said.content)
+        prefix = turn_keys.prefix_with(prefix, said.content)
 
     kept = await job.entries.recall(clue for sent in returned.values() for clue in sent.turn_clues)
     messages[reading.history_start : resumed.position] = earlier.messages[earlier.start : resumed.position]

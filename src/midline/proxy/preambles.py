@@ -27,7 +27,7 @@ class Preambles:
         self._lock = threading.Lock()
 
     def with_known_prompt(self, reader: Hashable, messages: Sequence[Message]) -> list[Message]:
-        """An equal message from an earlier request has on it all that was worked out for it."""
+        """The messages, with each leading system message swapped for a known twin that has its caches."""
         count = leading_system(messages)
         with self._lock:
             prompt = [self._prompts.setdefault((reader, message), message) for message in messages[:count]]

@@ -5,7 +5,7 @@ from functools import lru_cache
 from weakref import proxy
 
 from midline.adapters import Front, TurnBuilder
-from midline.adapters.serving.front import Original
+from midline.adapters.base.serving.front import Original
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.errors import IncompleteStream, MalformedReply, MidlineError, ProviderError
@@ -16,7 +16,7 @@ from midline.pipeline.wire import StepLog
 from midline.proxy.attempts import Asked, Attempt
 from midline.proxy.failures import Refusal, failure_of
 from midline.proxy.http import NOTES_HEADER, Head, returned
-from midline.proxy.steering import NotLent
+from midline.proxy.routing import NotLent
 from midline.sensitive.scrub import HIDDEN
 
 _JSON, _EVENTS = "application/json", "text/event-stream; charset=utf-8"

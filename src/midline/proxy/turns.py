@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from midline.adapters import Front
-from midline.adapters.encoding.tag import defang
-from midline.adapters.serving.writer import OWN_MARK
+from midline.adapters.base.encoding.tag import defang
+from midline.adapters.base.serving.writer import OWN_MARK
 from midline.archive import Kept, dumps, loads
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import Assistant, Envelope, Extras, Reasoning, Text, TurnPart
 from midline.ir.envelope import AS_SENT
-from midline.proxy import clues
-from midline.proxy.clues import Said
+from midline.proxy import turn_keys
 from midline.proxy.side_store import Entries
+from midline.proxy.turn_keys import TurnContent
 from midline.sensitive.placeholders import RESTORED
 from midline.targets import Target
 
@@ -47,20 +47,20 @@ class Returned(NamedTuple):
 
 
 def returned(
-    turn: Assistant, said: Said, entries: Sequence[Json], before: Before, front: Front, has_state: bool
+    turn: Assistant, said: TurnContent, entries: Sequence[Json], before: Before, front: Front, has_state: bool
 ) -> Returned:
     items = front.items_of(entries)
-    turn_clues = _turn_clues(clues.marks_of(items, turn.parts), said, before)
+    turn_clues = _turn_clues(turn_keys.marks_of(items, turn.parts), said, before)
     return Returned(turn, entries, items, has_state, turn_clues)
 
 
 async def remember(entries: Entries, reply: Assistant, written: Sequence[TurnPart], before: Before) -> None:
     """Store a reply under all that a client may send back of it. `written` is what the client got."""
     items = jsonio.parse(reply.state.reveal())[0] if reply.state else []
-    marks = clues.marks_of(items, written)
+    marks = turn_keys.marks_of(items, written)
     if len(marks) > 2:  # OpenAI's streams give one item two ciphertexts, and its id does as well
         del marks[1]
-    values = dict.fromkeys(_turn_clues(marks, Said(written), before), dumps([reply]).encode())
+    values = dict.fromkeys(_turn_clues(marks, TurnContent(written), before), dumps([reply]).encode())
     state = reply.state.checksum if reply.state and reply.state.opaque else ""
     await entries.keep(values, f"{state} {reply.digest}".encode() + reply.records.raw)
 
@@ -95,10 +95,10 @@ def as_sent(sent: Returned, target: Target, front: Front) -> Assistant:
     return turn.replace(state=Envelope(target.scope, turn.digest, AS_SENT, True, payload))
 
 
-def _turn_clues(marks: Sequence[str], said: Said, before: Before) -> list[bytes]:
+def _turn_clues(marks: Sequence[str], said: TurnContent, before: Before) -> list[bytes]:
     content = said.content
-    place = clues.prefix_with(before.prefix, content)
+    place = turn_keys.prefix_with(before.prefix, content)
     # An app may well write a short first turn itself, such as a greeting, in the words of another's reply.
     if before.opening and sum(len(part.text) for part in said.parts if type(part) is Text) < _SHORT:
-        place = clues.prefix_with(place, before.opening)
+        place = turn_keys.prefix_with(place, before.opening)
     return [*(b"mark " + content + jsonio.utf8(mark) for mark in marks), b"prefix " + place]

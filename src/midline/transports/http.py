@@ -114,11 +114,11 @@ class HttpTransport:
 
     async def _unsigned_download(self, post: Post, private: dict[str, str], blocking: bool) -> Download:
         if post.is_served and self._client is None:
-            from midline.transports import served
+            from midline.transports import aiohttp
 
-            if served.can_carry():
+            if aiohttp.can_carry():
                 headers, timeout = self._headers(post, private), post.timeout or self._timeout
-                return served.ServedDownload(post.url, headers, post.content, timeout)
+                return aiohttp.AiohttpDownload(post.url, headers, post.content, timeout)
         return await self.download(self._request(post, private), None, blocking)
 
     def _headers(self, post: Post, private: dict[str, str]) -> dict[str, str]:

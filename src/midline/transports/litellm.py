@@ -20,7 +20,7 @@ from midline.sensitive.secret import Secret
 from midline.targets import Target
 from midline.targets.providers import LITELLM
 from midline.transports import Answer, OnData, Post
-from midline.transports.litellm_stream import Upstream
+from midline.transports.litellm_stream import ChunkStream
 from midline.transports.sign_in import key_from
 
 _DEFAULT_TIMEOUT = 1200
@@ -92,7 +92,7 @@ class LiteLLMTransport:
         answer = answer.replace(headers=_headers_of(result))
         if on_data is None:
             return answer.replace(content=_json_of(result))
-        upstream = Upstream(result)
+        upstream = ChunkStream(result)
         try:
             while (chunk := await run_blocking(blocking, lambda: _outcome(upstream.read, hide))) is not None:
                 if isinstance(chunk, Exception):

@@ -16,7 +16,7 @@ from midline.transports.downloads import hang_up
 _GRACE_SECONDS = 1.5
 
 
-class Upstream:
+class ChunkStream:
     def __init__(self, stream: Any) -> None:
         self._stream = stream
         self._chunks: Iterator[Any] = iter(stream)

@@ -21,7 +21,7 @@ Verdict = Literal["agrees", "differs", "unclear"]
 _PROMPT_TOKENS = 800  # with a provider's own prompt for tools, and the turns so far
 
 
-class Result(NamedTuple):
+class CheckResult(NamedTuple):
     name: str
     verdict: Verdict
     seen: str
@@ -56,11 +56,11 @@ class Check:
     def spent(self) -> Usage:
         return sum(self._spent, Usage())
 
-    def __iter__(self) -> Iterator[Result]:
+    def __iter__(self) -> Iterator[CheckResult]:
         broken: set[str] = set()
         for probe in PROBES:
             if probe.needs in broken:
-                result = Result(
+                result = CheckResult(
                     probe.name, "unclear", f"It is not tried, since the {probe.needs.lower()} fails."
                 )
             else:
@@ -70,7 +70,7 @@ class Check:
             self.overrides |= result.override or {}
             yield result
 
-    def _mended(self, probe: Probe) -> Result:
+    def _mended(self, probe: Probe) -> CheckResult:
         first = self._attempt(probe, {})
         if first.refused:  # a refusal costs nothing, and may not be the profile's doing
             first = self._attempt(probe, {})
@@ -82,8 +82,8 @@ class Check:
             if spent.input_tokens > planned.input_tokens or spent.output_tokens > planned.output_tokens:
                 break
             if profile.replace(**override) != profile and self._attempt(probe, override).verdict in passes:
-                return Result(probe.name, first.verdict, first.seen, override)
-        return Result(probe.name, first.verdict, first.seen)
+                return CheckResult(probe.name, first.verdict, first.seen, override)
+        return CheckResult(probe.name, first.verdict, first.seen)
 
     def _attempt(self, probe: Probe, override: dict[str, Any]) -> _Attempt:
         profile = self._target.profile.replace(**self.overrides | override)

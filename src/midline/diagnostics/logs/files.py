@@ -45,7 +45,7 @@ class Record(NamedTuple):
     value: Any
 
 
-class Unreadable(NamedTuple):
+class UnreadableLine(NamedTuple):
     line: int
     problem: str
 
@@ -67,7 +67,7 @@ class RecordFile:
         kinds = (kind for begins, kind in _OTHER_KINDS.items() if re.match(begins, self._start, re.DOTALL))
         return next(kinds, None)
 
-    def __iter__(self) -> Iterator[Record | Unreadable]:
+    def __iter__(self) -> Iterator[Record | UnreadableLine]:
         text = io.TextIOWrapper(self._file, self._encoding, errors="surrogateescape")
         number = 0
         try:
@@ -75,36 +75,38 @@ class RecordFile:
                 number = record.line
                 yield record
         except UnicodeError:
-            yield Unreadable(number + 1, f"the rest of the file is not {text.encoding}")
+            yield UnreadableLine(number + 1, f"the rest of the file is not {text.encoding}")
         except ijson.JSONError:
-            yield Unreadable(number + 1, "the rest of the file is not JSON, or is cut short")
+            yield UnreadableLine(number + 1, "the rest of the file is not JSON, or is cut short")
         except LimitExceeded:
-            yield Unreadable(number + 1, f"{_TOO_LONG}, and the rest of the file is not read")
+            yield UnreadableLine(number + 1, f"{_TOO_LONG}, and the rest of the file is not read")
         finally:
             text.detach()
 
 
-def _lines(text: io.TextIOWrapper) -> Iterator[Record | Unreadable]:
+def _lines(text: io.TextIOWrapper) -> Iterator[Record | UnreadableLine]:
     number = 0
     while line := text.readline(LONGEST_RECORD):
         number += 1
         if len(line) == LONGEST_RECORD and line[-1] != "\n":
             while (line := text.readline(2**20)) and line[-1] != "\n":
                 pass
-            yield Unreadable(number, _TOO_LONG)
+            yield UnreadableLine(number, _TOO_LONG)
         elif line.strip("\ufeff \t\n"):
             yield _parsed(number, line.removeprefix("\ufeff"))  # joined files keep their marks
 
 
-def _parsed(number: int, line: str) -> Record | Unreadable:
+def _parsed(number: int, line: str) -> Record | UnreadableLine:
     if not line.isascii() and re.search("[\udc80-\udcff]", line):
-        return Unreadable(number, "it is not UTF-8; save the file as UTF-8")
+        return UnreadableLine(number, "it is not UTF-8; save the file as UTF-8")
     try:
         return Record(number, jsonio.parse(line.rstrip()))
     except json.JSONDecodeError as error:
-        return Unreadable(number, f"it is not JSON: {jsonio.syntax_problem(error)} at column {error.colno}")
+        return UnreadableLine(
+            number, f"it is not JSON: {jsonio.syntax_problem(error)} at column {error.colno}"
+        )
     except LimitExceeded as error:
-        return Unreadable(number, str(error).removesuffix("."))
+        return UnreadableLine(number, str(error).removesuffix("."))
 
 
 class _Metered:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from midline.adapters import Adapter
+from midline.adapters.registry import adapter_for, adapter_of
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.diagnostics.cache import MeasuredBody
 from midline.diagnostics.logs.usage import usage_in
 from midline.errors import ArchiveError, ConfigurationError
-from midline.formats.registry import adapter_for, adapter_of
 from midline.ir import Usage
 from midline.middlewares.journal import VERSION as JOURNAL_VERSION
 from midline.targets.profile import names_stored_history

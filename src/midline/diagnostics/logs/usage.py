@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from midline.adapters import Adapter
+from midline.adapters.registry import adapter_for
 from midline.basics import jsonio
 from midline.basics.jsonio import Json, present
-from midline.formats.registry import adapter_for
 from midline.ir import Usage
 from midline.transports.sse import EventDecoder
 

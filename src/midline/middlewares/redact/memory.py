@@ -45,7 +45,7 @@ _TENANTS, _MOST_WRITTEN = 4096, 100_000
 _ROUNDS = 256  # a placeholder has only 48 bits, so each guess at one is made dearer
 
 
-class Entries(Protocol):
+class TenantEntries(Protocol):
     """One tenant's view of the side store."""
 
     seconds: float
@@ -147,7 +147,7 @@ class Memories:
         self._logs: LRUCache[bytes, Log] = LRUCache(_TENANTS)
         self._lock, self._salt_bytes = threading.Lock(), 16 if is_salted else 0
 
-    async def open(self, entries: Entries) -> "Memory":
+    async def open(self, entries: TenantEntries) -> "Memory":
         """The memory as it is now. As a rule that takes one read."""
         tenant, period = entries.digest(_HEAD), int(time.time() // (entries.seconds / 2))
         with self._lock:
@@ -173,7 +173,7 @@ class Memories:
 class Memory:
     """A tenant's memory, for one request. The request brings it as `request.kept(Memory)`."""
 
-    def __init__(self, entries: Entries, log: Log) -> None:
+    def __init__(self, entries: TenantEntries, log: Log) -> None:
         self.entries, self.log = entries, log
 
     async def catch_up(self, pages: Mapping[bytes, bytes]) -> None:

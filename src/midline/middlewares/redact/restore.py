@@ -12,11 +12,11 @@ from midline.middlewares.redact.files import is_among_files
 from midline.middlewares.redact.miscopies import is_miscopied, may_be_miscopied, was_sent
 from midline.middlewares.redact.records import content_of, restored_row, with_content, with_masked
 from midline.middlewares.redact.redaction import Redacted
-from midline.middlewares.redact.rule import Written, objection
+from midline.middlewares.redact.rule import ModelText, objection
 from midline.middlewares.redact.spelling import Spelled, Spellings
 from midline.middlewares.redact.syntax import Landing, landings_in, landings_in_call
 from midline.middlewares.redact.syntax.base import Role
-from midline.middlewares.redact.values import Value, Values
+from midline.middlewares.redact.values import Resolved, Values
 from midline.toolkit import PLACEHOLDER, PREFIX, RESTORED, kinds_restored, strings_seen_by
 
 _REPLY = Role("reply", "reply")
@@ -29,14 +29,14 @@ class Edit(NamedTuple):
     start: int
     end: int
     spelled: str
-    value: Value
+    value: Resolved
 
 
 class _Use(NamedTuple):
     """One placeholder that has a value, and what becomes of it."""
 
     match: re.Match[str]
-    value: Value
+    value: Resolved
     landing: Landing
     outcome: Spelled | str
     """Its spelling, or why it is withheld."""
@@ -69,7 +69,7 @@ class Restorer:
     async def reply(self, reply: Assistant) -> Assistant:
         """The reply with its values, a record of where they are, and a note for each that is withheld."""
         parts, notes, rows = list(reply.parts), list[Note](), []
-        restored: dict[str, Value] = {}
+        restored: dict[str, Resolved] = {}
         for index, part in enumerate(reply.parts):
             text, tool = content_of(part), part.name if isinstance(part, ToolCall) else None
             edits, reasons = await self.edits(text, tool) if PREFIX in text else ([], [])
@@ -115,7 +115,7 @@ class Restorer:
         if not any(values.values()):
             return [], []
         landings = landings_in(text, _REPLY) if tool is None else landings_in_call(tool, text)
-        written = Written(text, tool, landings)
+        written = ModelText(text, tool, landings)
         uses = [
             _Use(match, value, landing, self._outcome(value, landing, written))
             for match, landing in zip(matches, landings, strict=True)
@@ -131,7 +131,7 @@ class Restorer:
         ]
         return edits, [use.outcome for use in uses if isinstance(use.outcome, str)]
 
-    def _outcome(self, value: Value, landing: Landing, written: Written) -> Spelled | str:
+    def _outcome(self, value: Resolved, landing: Landing, written: ModelText) -> Spelled | str:
         claim = value.known.claim
         if (
             landing.place == "reply" and not value.is_here

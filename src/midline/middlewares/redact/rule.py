@@ -20,7 +20,7 @@ _ADDRESS_KEY = re.compile(r"(?i)(?:base|upload|target)?_?(?:url|host(?:name)?)")
 _COMMENT = re.compile(r"""(?m)(?:^|(?<=": "))[ \t]*#[^\n"'`$]*\n""")
 
 
-class Written:
+class ModelText:
     """A call's arguments or a reply's text, with the hosts and files that it names."""
 
     def __init__(self, text: str, tool: str | None, landings: Sequence[Landing]) -> None:
@@ -48,7 +48,7 @@ class Written:
 
 
 def objection(
-    options: RuleOptions, claim: Claim, origin: Origin, landing: Landing, written: Written
+    options: RuleOptions, claim: Claim, origin: Origin, landing: Landing, written: ModelText
 ) -> str | None:
     """Why a value must not be put back in a place, if it must not."""
     foreign: tuple[str, ...] = ()
@@ -69,7 +69,7 @@ def objection(
 
 
 def _objection(
-    origin: Origin, landing: Landing, written: Written, has_foreign_host: bool, *, takes_prose: bool
+    origin: Origin, landing: Landing, written: ModelText, has_foreign_host: bool, *, takes_prose: bool
 ) -> str | None:
     """midline's own rule for a credential."""
     if landing.place == "reply":
@@ -87,7 +87,7 @@ def _objection(
     return None
 
 
-def _hosts_for(landing: Landing, written: Written) -> set[str]:
+def _hosts_for(landing: Landing, written: ModelText) -> set[str]:
     """The hosts that a value could reach from there."""
     if landing.place == "reply":
         level = landing.levels[-1]

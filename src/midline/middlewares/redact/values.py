@@ -25,7 +25,7 @@ _NO_ORDINARY_WORD = re.compile(r"(?=.*\d.*[^\W\d]).{5,}")
 _LONG_WORD = 10
 
 
-class Value(NamedTuple):
+class Resolved(NamedTuple):
     known: Known
     origin: Origin
     is_here: bool
@@ -38,7 +38,7 @@ class Values:
     def __init__(self, policy: Policy, redacted: Redacted, memory: Memory | None) -> None:
         self._policy, self._redacted, self._memory = policy, redacted, memory
         self._origins = Origins(redacted.surveys)
-        self._resolved: dict[str, Value | None] = {}
+        self._resolved: dict[str, Resolved | None] = {}
 
     @cached_property
     def sent(self) -> dict[str, tuple[Claim, int | None]]:
@@ -46,7 +46,7 @@ class Values:
         taken = reversed(self._redacted.taken)
         return {claim.placeholder: (claim, position) for position, more in taken for claim in more.claims}
 
-    async def resolve(self, placeholders: Collection[str]) -> dict[str, Value | None]:
+    async def resolve(self, placeholders: Collection[str]) -> dict[str, Resolved | None]:
         """The value of each placeholder, or `None` if that is not known."""
         missing = [name for name in placeholders if name not in self._resolved]
         self._resolved |= {name: self._labelled(name) for name in missing}
@@ -57,12 +57,12 @@ class Values:
             if remembered and (local is None or local.claim == remembered.known.claim):
                 # A tool may echo the value of a pasted placeholder. That does not make it the user's.
                 is_here = local is not None and self._unlabelled(local).origin.source == "user"
-                self._resolved[name] = Value(local or remembered.known, remembered.origin, is_here)
+                self._resolved[name] = Resolved(local or remembered.known, remembered.origin, is_here)
             elif local:
                 self._resolved[name] = self._unlabelled(local)
         return {name: self._if_masked(self._resolved[name]) for name in placeholders}
 
-    def _if_masked(self, value: Value | None) -> Value | None:
+    def _if_masked(self, value: Resolved | None) -> Resolved | None:
         return (
             value if value and self._policy.actions.get(value.known.claim.kind, "mask") != "remove" else None
         )
@@ -72,15 +72,15 @@ class Values:
         claim = self.sent[placeholder][0] if placeholder in self.sent else None
         return known if claim is None or (known and known.claim == claim) else Known(claim, False)
 
-    def _labelled(self, placeholder: str) -> Value | None:
+    def _labelled(self, placeholder: str) -> Resolved | None:
         known = self._known(placeholder)
         origin = known and self._origins.of_labelled(known.claim.value.reveal())
-        return Value(known, origin, True) if known and origin else None
+        return Resolved(known, origin, True) if known and origin else None
 
-    def _unlabelled(self, known: Known) -> Value:
+    def _unlabelled(self, known: Known) -> Resolved:
         _, position = self.sent.get(known.claim.placeholder, (None, None))
         origin = self._origins.of_unlabelled(known.claim.value.reveal(), position)
-        return Value(known, origin, known.claim.placeholder in self.sent)
+        return Resolved(known, origin, known.claim.placeholder in self.sent)
 
     async def remember_masked(self, start: int) -> None:
         """Tell the memory of the request's values. The messages from `start` on are new."""
@@ -96,7 +96,7 @@ class Values:
             [self._for_memory(v.known, v.origin, _is_telling(v.known)) for v in values]
         )
 
-    async def remember_restored(self, restored: Iterable[tuple[Value, Landing, str]]) -> None:
+    async def remember_restored(self, restored: Iterable[tuple[Resolved, Landing, str]]) -> None:
         """Tell the memory of values that were put back, each with its spelling, so that none is ever sent."""
         if self._memory is not None:
             each = (
@@ -119,7 +119,7 @@ def _is_telling(known: Known) -> bool:
     return known.spreads and kind in KNOWN_BY_CONTEXT and is_hard_to_guess(value.reveal())
 
 
-def _as_restored(value: Value, landing: Landing, spelled: str) -> list[Known]:
+def _as_restored(value: Resolved, landing: Landing, spelled: str) -> list[Known]:
     """The ways to know a value again when an app quotes the reply, or builds a prompt from the call."""
     known, text = value.known, value.known.claim.value.reveal()
     if known.claim.kind in (*KNOWN_BY_SHAPE, *PERSONAL, "literal"):  # these are recognised anywhere

@@ -60,7 +60,10 @@ class Landmark(NamedTuple):
 
 @over_history
 def landmarks(messages: Sequence[Message], start: int, found: list[Landmark], reader: Hashable) -> None:
-    """Each user message is one. `reader` tells apart those who are given different copies of a history."""
+    """Find the landmarks of a history, among which is each user message.
+
+    `reader` tells apart those who are given different copies of one history.
+    """
     for position in range(max(start, leading_system(messages)), len(messages)):
         message, mark = messages[position], found[-1] if found else Landmark()
         known = mark

@@ -9,7 +9,7 @@ from midline.middlewares.recover import Recover
 from midline.middlewares.retry import Retry
 from midline.middlewares.trace import Trace
 from midline.middlewares.window.cuts import RECORD, Cuts, record_of
-from midline.middlewares.window.plan import Lesson, Plan, Progress, Rules
+from midline.middlewares.window.plan import CutPlan, EarlierAttempts, Lesson, Rules
 from midline.middlewares.window.sending import asking_for_summary, fitted
 from midline.middlewares.window.summaries import Wanted, summary_of
 from midline.pipeline import CallNext, Middleware
@@ -41,7 +41,7 @@ class KeepsInWindow(Middleware):
         raise NotImplementedError
 
     def _rules(self, request: Request) -> Rules | None:
-        """`None` unless this is the first."""
+        """The rules of all the pipeline's window middlewares. The first applies them; others get `None`."""
         all_of_them = [m for m in request.context.middlewares if isinstance(m, KeepsInWindow)] or [self]
         if all_of_them[0] is not self:
             return None
@@ -53,14 +53,14 @@ class KeepsInWindow(Middleware):
     def on_request(self, request: Request) -> Request:
         if (rules := self._rules(request)) is None:
             return request
-        progress: Progress = request.kept(Progress) or Progress()
-        plan = Plan(request, rules, progress, "on_request")
+        progress: EarlierAttempts = request.kept(EarlierAttempts) or EarlierAttempts()
+        plan = CutPlan(request, rules, progress, "on_request")
         if wanted := request.kept(Wanted):
             return asking_for_summary(request, plan, *wanted)
         return fitted(request, plan, progress).keep(self, plan)
 
     def on_reply(self, reply: Assistant, request: Request) -> Assistant:
-        plan: Plan | None = request.kept(self)
+        plan: CutPlan | None = request.kept(self)
         if plan is None:
             return reply
         record = record_of(plan.lasting, plan.view.recorded, plan.view.messages)
@@ -86,33 +86,35 @@ class KeepsInWindow(Middleware):
         # A summary waits on the latest turn until a reply records it, so that a failed call wastes none.
         holder: Message = request.messages[round_start(request.messages, len(request.messages)) - 1]
         paid: _Unrecorded = holder.memo.get(self) or _Unrecorded()
-        progress = Progress(paid.cuts, lesson)
+        progress = EarlierAttempts(paid.cuts, lesson)
         while rules.summarize is not None and not progress.failure:
-            if (plan := await self._plan_if_due(request.keep(Progress, progress), rules, call_next)) is None:
+            if (
+                plan := await self._plan_if_due(request.keep(EarlierAttempts, progress), rules, call_next)
+            ) is None:
                 break
             assert plan.due is not None
             text, usage, failure = await summary_of(
-                request.keep(Progress, progress), plan.due.start, plan.budget, rules, call_next
+                request.keep(EarlierAttempts, progress), plan.due.start, plan.budget, rules, call_next
             )
             cuts = paid.cuts if failure else plan.due._replace(summary=text, summarized=plan.due.start)
             paid = holder.remember(self, _Unrecorded(cuts, paid.usage + usage))
-            progress = Progress(cuts, lesson, failure)
+            progress = EarlierAttempts(cuts, lesson, failure)
 
-        reply = await call_next(request.keep(Progress, progress) if any(progress) else request)
+        reply = await call_next(request.keep(EarlierAttempts, progress) if any(progress) else request)
         holder.memo.pop(self, None)
         if not paid.usage.input_tokens:
             return reply
         usage = (paid.usage + reply.usage).replace(last_prompt_tokens=reply.usage.context_tokens)
         return reply.replace(usage=usage)
 
-    async def _plan_if_due(self, request: Request, rules: Rules, call_next: CallNext) -> Plan | None:
+    async def _plan_if_due(self, request: Request, rules: Rules, call_next: CallNext) -> CutPlan | None:
         """Earlier middlewares may change the request, so one that is nearly full is rendered to see."""
-        progress: Progress = request.kept(Progress)
+        progress: EarlierAttempts = request.kept(EarlierAttempts)
         if progress.cuts is None:
-            rough = Plan(request, rules, progress, "around")
+            rough = CutPlan(request, rules, progress, "around")
             if rough.view.size < rough.budget * _NEARLY_FULL:
                 return None
-        plan: Plan = (await call_next.render(request)).request.kept(self)
+        plan: CutPlan = (await call_next.render(request)).request.kept(self)
         return plan if plan.due else None
 
 

@@ -39,7 +39,7 @@ class Lesson(NamedTuple):
     factor: float
 
 
-class Progress(NamedTuple):
+class EarlierAttempts(NamedTuple):
     """What earlier attempts of a call have come to."""
 
     cuts: Cuts | None = None
@@ -49,8 +49,8 @@ class Progress(NamedTuple):
     """Why there is no summary."""
 
 
-class Plan:
-    def __init__(self, request: Request, rules: Rules, progress: Progress, reader: Hashable) -> None:
+class CutPlan:
+    def __init__(self, request: Request, rules: Rules, progress: EarlierAttempts, reader: Hashable) -> None:
         self.view = view = View(request, rules.sizer, reader, rules.spared)
         self._request, self._rules = request, rules
         view.use(progress.cuts or view.cuts)

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 
 from midline.ir import Message, Note, Request, Text, ToolResult, User
 from midline.middlewares.cache_markers import NEXT_EDIT_AFTER
-from midline.middlewares.window.plan import Plan, Progress
+from midline.middlewares.window.plan import CutPlan, EarlierAttempts
 from midline.middlewares.window.summaries import CUT_OFF
 from midline.middlewares.window.view import View
 from midline.toolkit import SIZE
 
 
-def fitted(request: Request, plan: Plan, progress: Progress) -> Request:
+def fitted(request: Request, plan: CutPlan, progress: EarlierAttempts) -> Request:
     notes = [*_standing_notes(plan.view), *_passing_notes(plan, progress)]
     return _sending(request, plan.view, []).with_notes(notes)
 
 
-def asking_for_summary(request: Request, plan: Plan, end: int, instructions: str) -> Request:
+def asking_for_summary(request: Request, plan: CutPlan, end: int, instructions: str) -> Request:
     """What earlier requests sent of the steps up to `end`, so that it is read from the cache."""
     view = plan.view
     view.end = end
@@ -86,7 +86,7 @@ def _standing_notes(view: View) -> Iterator[Note]:
             )
 
 
-def _passing_notes(plan: Plan, progress: Progress) -> Iterator[Note]:
+def _passing_notes(plan: CutPlan, progress: EarlierAttempts) -> Iterator[Note]:
     last = len(plan.view.messages) - 1
     if progress.lesson:
         why = f"The request did not fit, so the budget is now {progress.lesson.limit:,} tokens."

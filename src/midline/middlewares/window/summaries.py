@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from midline.errors import CallError, ContextOverflow
 from midline.ir import Request, Usage
-from midline.middlewares.window.plan import Progress, Rules
+from midline.middlewares.window.plan import EarlierAttempts, Rules
 from midline.pipeline import CallNext
 
 INSTRUCTIONS = (
@@ -27,13 +27,15 @@ class Wanted(NamedTuple):
     instructions: str
 
 
-class Outcome(NamedTuple):
+class SummaryResult(NamedTuple):
     text: str
     usage: Usage
     failure: str | None = None
 
 
-async def summary_of(request: Request, end: int, budget: float, rules: Rules, call_next: CallNext) -> Outcome:
+async def summary_of(
+    request: Request, end: int, budget: float, rules: Rules, call_next: CallNext
+) -> SummaryResult:
     """A model that calls a tool or runs on is asked once more.
 
     One that runs on again has failed, unless the steps have overflowed and could not be sent in any case.
@@ -47,17 +49,17 @@ async def summary_of(request: Request, end: int, budget: float, rules: Rules, ca
         except CallError as error:
             if isinstance(error, ContextOverflow) and not is_other:
                 raise
-            return Outcome("", spent, f"asking for one raised {type(error).__name__}")
+            return SummaryResult("", spent, f"asking for one raised {type(error).__name__}")
         spent += _billed_to(reply.model, reply.usage) if is_other else reply.usage
         if reply.stop_reason in ("stop", None) and reply.text.strip():
-            return Outcome(reply.text.strip(), spent)
+            return SummaryResult(reply.text.strip(), spent)
         if reply.stop_reason == "tool_calls":  # not from the start, since on Claude it costs the cache
             request = request.replace(tool_choice="none")
         elif reply.stop_reason != "length":
             break
-    if reply.stop_reason == "length" and reply.text.strip() and request.kept(Progress).lesson:
-        return Outcome(reply.text.strip() + CUT_OFF, spent)
-    return Outcome("", spent, "the model wrote none")
+    if reply.stop_reason == "length" and reply.text.strip() and request.kept(EarlierAttempts).lesson:
+        return SummaryResult(reply.text.strip() + CUT_OFF, spent)
+    return SummaryResult("", spent, "the model wrote none")
 
 
 def _with_settings(request: Request, rules: Rules, room: int) -> Request:

@@ -109,7 +109,7 @@ class View:
     # Cuts
 
     def request_ends(self) -> list[int]:
-        """Those from `unjudged` on, this request's the last."""
+        """The position at which each request since `unjudged` ended. The last is this request's."""
         later = range(self.unjudged + 1, len(self.messages))
         return [*(p for p in later if type(self.messages[p]) is Assistant), len(self.messages)]
 

@@ -61,7 +61,7 @@ def gateway(
         from starlette.applications import Starlette
         from starlette.routing import Route
 
-        import midline.transports.served  # noqa: F401 (so that aiohttp's absence shows now)
+        import midline.transports.aiohttp  # noqa: F401 (so that aiohttp's absence shows now)
     except ImportError:
         raise ConfigurationError("The gateway needs an extra: pip install 'midline[serve]'.") from None
     if type(max_body) is not int or max_body < 1:

@@ -18,7 +18,7 @@ from midline.proxy.gateway.call_log import CallLog
 from midline.proxy.gateway.guards import Tokens, refuse_web_pages, with_lent_key
 from midline.proxy.gateway.upstreams import Upstream
 from midline.proxy.http import Head, Incoming, forwarded, keys_of
-from midline.proxy.passing import BrokenOff
+from midline.proxy.passthrough import BrokenOff
 from midline.proxy.tenants import Identity, Tenant, identity_of, tenant_of
 from midline.sensitive.secret import Secret
 

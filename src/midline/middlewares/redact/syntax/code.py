@@ -49,7 +49,7 @@ class String(NamedTuple):
         return "\\\\." in self.inside
 
 
-class Language(NamedTuple):
+class Grammar(NamedTuple):
     comment: str
     strings: Sequence[String]
     whole_string: Spell
@@ -104,8 +104,8 @@ def _python_strings() -> Iterator[String]:
             yield String(opening, quote, escape, has_lines=len(quote) == 3, expression=expression)
 
 
-def _sql(escape: Spell, inside: str = "''") -> Language:
-    return Language(
+def _sql(escape: Spell, inside: str = "''") -> Grammar:
+    return Grammar(
         r"--[^\n]*|/\*.*?(?:\*/|\Z)",
         [
             String(r"\b[eE]'", "'", _in_mysql, r"''|\\.", has_lines=True),
@@ -123,8 +123,8 @@ _WITH_DOLLAR = r"\$\{(?:[^{}]|\{[^{}]*\})*+\}?"
 _ONLY_QUOTE = r"\\[\\']"
 
 LANGUAGES = {
-    "python": Language(r"#[^\n]*", [*_python_strings()], quoted('"', _DOUBLE)),
-    "javascript": Language(
+    "python": Grammar(r"#[^\n]*", [*_python_strings()], quoted('"', _DOUBLE)),
+    "javascript": Grammar(
         _SLASHES,
         [
             String('"', '"', _DOUBLE),
@@ -135,7 +135,7 @@ LANGUAGES = {
         quoted('"', _DOUBLE),
         skipped=r"(?<=[(,=:!&|?])[ ]?/(?![/*])(?:[^/\\\n\[]|\\.|\[[^\]\n]{0,64}\]){1,128}+/",  # a pattern
     ),
-    "c": Language(
+    "c": Grammar(
         _SLASHES,
         [
             String(r'(?:[@$]+|\b[rRsf]#*)"(?!"")', '"', only_plain),
@@ -146,7 +146,7 @@ LANGUAGES = {
         quoted('"', _DOUBLE),
         skipped=r"'(?:\\.|[^'\\])'",
     ),
-    "kotlin": Language(
+    "kotlin": Grammar(
         _SLASHES,
         [
             String('"""', '"""', only_plain, has_lines=True),
@@ -155,7 +155,7 @@ LANGUAGES = {
         ],
         quoted('"', in_string('"$')),
     ),
-    "php": Language(
+    "php": Grammar(
         rf"#[^\n]*|{_SLASHES}",
         [
             String('"', '"', _in_php, has_lines=True, expression=r"(?:#\{|\{\$)[^{}]*\}?"),
@@ -164,13 +164,13 @@ LANGUAGES = {
         quoted('"', _in_php),
         skipped="`[^`]*`",
     ),
-    "hcl": Language(
+    "hcl": Grammar(
         rf"#[^\n]*|{_SLASHES}",
         [String('"', '"', _in_hcl, rf"\\.|{_WITH_DOLLAR}", expression=_WITH_DOLLAR)],
         quoted('"', _in_hcl),
         skipped=r"<<-?(?P<tag>\w+)\n.*?(?:\n\s*(?P=tag)\b|\Z)",
     ),
-    "powershell": Language(
+    "powershell": Grammar(
         r"#[^\n]*",
         [
             String('"', '"', _in_powershell, '`.|""', has_lines=True, expression=r"\$\([^)]*\)?"),
@@ -178,7 +178,7 @@ LANGUAGES = {
         ],
         quoted('"', _in_powershell),
     ),
-    "toml": Language(
+    "toml": Grammar(
         r"#[^\n]*",
         [
             String('"""', '"""', _DOUBLE, has_lines=True),
@@ -194,7 +194,7 @@ LANGUAGES = {
     "standard sql": _sql(_doubling("'")),
     "mysql": _sql(_in_mysql, r"''|\\."),
     # What all of the above have in common
-    "code": Language(
+    "code": Grammar(
         _NOTHING,
         [String(quote, quote, unless(r"[$#@{%]", in_string(quote))) for quote in "\"'"],
         lambda value: None,
@@ -306,7 +306,7 @@ def _role_of_first(language: str, text: str, literal: _Literal, inner: str) -> R
     return VALUE if "sql" in language and role.place else role
 
 
-def _escapes(language: Language, text: str, literal: _Literal) -> dict[int, Escape]:
+def _escapes(language: Grammar, text: str, literal: _Literal) -> dict[int, Escape]:
     form = literal.form
     escape = form.escape
     if formatted := _FORMATTED.match(text, literal.end):
@@ -323,7 +323,7 @@ def _with_percent(escape: Escape) -> Escape:
     return lambda value: escape(value.replace("%", "%%"))
 
 
-def _outside_strings(language: Language, text: str, start: int, end: int) -> Escape:
+def _outside_strings(language: Grammar, text: str, start: int, end: int) -> Escape:
     """A value that stands where an expression does becomes a string."""
     rest_of_line = text[end : end + _NEARBY].partition("\n")[0]
     if any(rest_of_line.count(quote) % 2 for quote in "\"'`"):  # an edit that begins inside a string

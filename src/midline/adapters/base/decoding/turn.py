@@ -1,0 +1,276 @@
+"""Splitting a provider's reply into public parts and an envelope with holes, which `slots` fills again."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from hashlib import sha256
+from typing import Any, cast
+
+from midline.adapters.base.decoding.finish_words import FAILURES, STOP_REASONS, plain
+from midline.adapters.base.media import decode_base64, media_at
+from midline.adapters.base.names import legal_name
+from midline.basics import jsonio
+from midline.basics.jsonio import Json, freeze
+from midline.ir import (
+    Assistant,
+    Citation,
+    Envelope,
+    Extras,
+    Image,
+    Native,
+    Note,
+    Reasoning,
+    ReplyDetails,
+    Request,
+    StopReason,
+    Summary,
+    Text,
+    Tool,
+    ToolCall,
+    Usage,
+    leading_system,
+)
+from midline.ir.messages import digest_of
+from midline.ir.parts import TurnPart
+from midline.ir.provider_json import object_at, without_ciphertext
+from midline.ir.turn import unfinished_calls
+
+Path = Sequence[str | int]
+
+_REQUEST_ID_HEADERS = ("request-id", "x-request-id", "x-amzn-requestid")
+_DETAILS = {"stop": dict, "reports": dict}
+
+
+class ReportedFailure(Exception):
+    """Raise this from `decode` or `feed` with the error object of a failure that came as HTTP 200."""
+
+    def __init__(self, error: Any) -> None:
+        self.error = error
+
+    def __str__(self) -> str:
+        return "The provider reported a failure."
+
+
+class TurnBuilder:
+    """`keep` each provider item in order, and after each, lift its public values out by their paths."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.profile = request.target.profile
+        self.parts: list[TurnPart] = []
+        self.notes: list[Note] = []
+        self.opaque = False
+        """Whether any item holds more than public values and ids."""
+        self.headers: Mapping[str, str] = {}
+        """Those of the response."""
+        self._items: list[Json] = []
+        self._slots: list[list[str | int]] = []
+        self._omitted = 0
+        self._reported: tuple[Any, Callable[[Any], Usage]] | None = None
+
+    def report_usage(self, counts: Any, read: Callable[[Any], Usage]) -> None:
+        """Record the provider's counts as soon as they come, so that they outlive a later failure."""
+        if counts:  # some streams repeat them in every event, so they are read only on demand
+            self._reported = counts, read
+
+    @property
+    def usage(self) -> Usage | None:
+        """What the provider has reported so far."""
+        if self._reported is None:
+            return None
+        counts, read = self._reported
+        return read(counts)
+
+    def stop_reason(self, word: str | None, message: object = None) -> str | None:
+        """The `StopReason` for a provider's `word`, or the word itself. One that means failure is raised."""
+        if plain(word) in FAILURES:
+            code = (word or "").rpartition(":")[2].strip()
+            raise ReportedFailure({"code": code, "message": message or "The reply was abandoned."})
+        return STOP_REASONS.get(plain(word)) or word or None
+
+    @cached_property
+    def given_names(self) -> dict[str, str]:
+        """The caller's name for each tool that was sent under another."""
+        tools, added = self.request.tools, self.request.context.callable_tools or ()
+        names = (*(tool.name for tool in tools if isinstance(tool, Tool)), *added)
+        return {sent: name for name in names if (sent := legal_name(name, self.profile.tool_names)) != name}
+
+    def keep(self, item: Json, *, opaque: bool = False) -> None:
+        """Add an item to replay. It is `opaque` if it holds more than public values and ids."""
+        self._items.append(item)
+        self.opaque |= opaque
+
+    def omit(self, why: str, reasoning: Sequence[str] = ()) -> None:
+        """Leave out an item that no provider takes back, keeping its readable reasoning."""
+        self._omitted += 1
+        self.parts += map(Reasoning, reasoning)
+        self.note("state.unreplayable", why)
+
+    def note(self, code: str, message: str) -> None:
+        """Leave a note on the reply."""
+        self.notes.append(Note(code, message))
+
+    def dropped_by_provider(self, reason: object) -> None:
+        """Note that the provider ignored replayed reasoning."""
+        why = (
+            reason if isinstance(reason, str) and re.fullmatch(r"[a-z_]{1,40}", reason) else "no reason given"
+        )
+        self.note("state.dropped_by_provider", f"The provider ignored replayed reasoning: {why}.")
+
+    def text(self, *path: str | int, extras: Extras | None = None) -> None:
+        """Make a `Text` part of the string at `path` in the latest item."""
+        self.parts.append(Text(self._lift("text", path), extras=extras))
+
+    def joined(self, *path: str | int) -> None:
+        """Say that the list at `path`, some of whose strings became parts, is one string on the wire."""
+        self._slots.append([len(self._items) - 1, len(self.parts) - 1, "joined", *path])
+
+    def cite(self, read: Callable[[Json], Citation], *path: str | int) -> None:
+        """Give the latest `Text` the list of citations at `path`. `read` gives each one's typed side."""
+        text = cast(Text, self.parts.pop())
+        citations = [
+            read(entry).replace(native=self._received(entry)) for entry in self._lift("citations", path)
+        ]
+        self.parts.append(text.replace(citations=citations))
+
+    def native(self, *path: str | int, state: Sequence[str] = (), bound: bool = False) -> None:
+        """Make a `Native` part of the latest item, or the object at `path`, less its reasoning `state`."""
+        holder = object_at(self._items[-1], path)
+        public = {key: value for key, value in holder.items() if key not in state}
+        self.opaque |= len(public) < len(holder)
+        holder |= dict.fromkeys(public)
+        self._slot("native", path)
+        self.parts.append(self._received(public, bound=bound))
+
+    def extras(self, rest: Json, *, also: Json | None = None, keep: bool = False) -> Extras | None:
+        """The unknown fields of an item, and those that `also` go back to this target without being content.
+
+        With `keep`, the part is marked as this format's even if there is nothing else to say.
+        """
+        if not (rest or also or keep):
+            return None
+        said = {key: value for key, value in rest.items() if value}
+        fields, target = without_ciphertext(said), self.request.target
+        self.opaque |= len(fields) < len(said)
+        if also:
+            return Extras(target.api, fields, form={"also": also}, scope=target.scope)
+        return Extras(target.api, fields) if fields or keep else None
+
+    def summary(self, item: Json, text_key: str | None = None) -> None:
+        """Keep a compaction as a `Summary` part. `text_key` names its readable text."""
+        self.keep(dict(item))
+        text = self._lift("text", [text_key]) if text_key else ""
+        rest = {key: value for key, value in item.items() if key != text_key}
+        self._items[-1] |= dict.fromkeys(rest)
+        self._slot("summary", ())
+        history = self.request.original_messages
+        covers = len(history) - leading_system(history)
+        self.parts.append(Summary(text, native=self._received(rest, beside=text), covers=covers))
+
+    def image(self, path: Path, media_type: str | None, extras: Extras | None = None) -> None:
+        """Make an `Image` part of the base64 at `path` or, without a `media_type`, of the URL there."""
+        if media_type:
+            self.parts.append(Image(decode_base64(self._lift("base64", path)), media_type, extras=extras))
+        else:
+            self.parts.append(media_at(Image, self._lift("link", path), extras=extras))
+
+    def reasoning(self, *path: str | int) -> None:
+        """With no path: a part that shows only that the model reasoned."""
+        self.parts.append(Reasoning(self._lift("text", path) if path else ""))
+        self.opaque = True
+
+    def call(
+        self, id: Path | None, name: Path, arguments: Path | None, *, as_object: bool = False, **fields: Any
+    ) -> None:
+        """Without `id` or `arguments`, the item has none and gets none on replay. `fields` are the call's."""
+        call = ToolCall(
+            self._call_id(id),
+            self.given_names.get(object_at(self._items[-1], name)) or self._lift("name", name),
+            self._lift("object" if as_object else "arguments", arguments) if arguments else "{}",
+            **fields,
+        )
+        if jsonio.object_fragment(call.arguments) is None:
+            self.note("call.invalid_arguments", f"The arguments of {call.name!r} are not a JSON object.")
+        self.parts.append(call)
+
+    def other_call(self, call: ToolCall, id: Path, payload: Path, *, merged: bool = True) -> None:
+        """Add a call of another kind. Its arguments are `merged` into the object at `payload`, or are it."""
+        call = call.replace(id=self._call_id(id))
+        if merged:
+            object_at(self._items[-1], payload).update(dict.fromkeys(jsonio.parse(call.arguments)))
+            self._slot("payload", payload)
+        else:
+            self._lift("object", payload)
+        self.parts.append(call)
+
+    def new_call_id(self, number: int) -> str:
+        """For a provider that gives none. The same whether or not the reply is streamed."""
+        messages = self.request.messages
+        return "call_" + sha256(f"{len(messages)} {messages[-1].digest} {number}".encode()).hexdigest()[:16]
+
+    def build(self, stop_reason: str | None, usage: Usage, **details: Any) -> Assistant:
+        """The finished turn, with the kept items sealed in its state. `details` are a `ReplyDetails`'."""
+        target = self.request.target
+        if self._reported is None and usage != Usage():  # from an adapter that reports nothing earlier
+            self.report_usage(usage, lambda same: same)
+        if stop_reason in ("stop", None) and any(type(part) is ToolCall for part in self.parts):
+            stop_reason = "tool_calls"
+        if unfinished_calls(self.parts, stop_reason):
+            self.note(
+                "call.unfinished", "A call that was cut off or refused is not among the turn's tool_calls."
+            )
+        payload = jsonio.dump([self._items, self._slots, self._omitted]).decode()
+        return Assistant(
+            self.parts,
+            state=Envelope(target.scope, digest_of("Assistant", self.parts), "", self.opaque, payload),
+            model=f"{target.provider}/{target.model}",
+            stop_reason=cast(StopReason | None, stop_reason),  # a provider's own word passes through
+            usage=usage,
+            details=_details(details, self.headers),
+            notes=self.notes,
+        )
+
+    def _call_id(self, path: Path | None) -> str:
+        given: str | None = self._lift("id", path) if path else None
+        return given or self.new_call_id(sum(type(part) is ToolCall for part in self.parts))
+
+    def _received(self, item: Json, *, beside: str = "", bound: bool = False) -> Native:
+        target = self.request.target
+        return Native.received(target.api, item, target.scope, beside=beside, bound=bound)
+
+    def _slot(self, what: str, path: Path) -> None:
+        self._slots.append([len(self._items) - 1, len(self.parts), what, *path])
+
+    def _lift(self, what: str, path: Path) -> Any:
+        holder = object_at(self._items[-1], path[:-1])
+        value = holder.get(path[-1]) if isinstance(holder, dict) else holder[path[-1]]
+        holder[path[-1]] = None
+        self._slot(what, path)
+        # A stream can split a surrogate pair between two deltas.
+        return jsonio.mend(value, "surrogatepass") if isinstance(value, str) else value
+
+
+def _details(given: Json, headers: Mapping[str, str]) -> ReplyDetails:
+    """An odd value in these must not cost a reply that is otherwise whole."""
+    limits = {}
+    for name, value in headers.items():
+        if "ratelimit" in name or name.startswith("retry-after"):
+            limits[name] = value
+        elif name in _REQUEST_ID_HEADERS:
+            given["request_id"] = value
+    fields: Json = {
+        name: value for name, value in given.items() if value and type(value) is _DETAILS.get(name, str)
+    }
+    return ReplyDetails(**fields, rate_limits=freeze(limits))
+
+
+def picked(source: Json, names: Sequence[str]) -> Json:
+    """Those of the named fields that say something."""
+    return {name: source[name] for name in names if source.get(name)}
+
+
+def count(usage: Any, *path: str) -> int:
+    """A token count that a provider may leave out or send as null."""
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    return usage if type(usage) is int and 0 <= usage < 2**53 else 0

@@ -1,0 +1,115 @@
+"""A round: one assistant turn and what was said in answer to it, made ready for any format to encode."""
+
+from collections.abc import Collection
+from typing import Any, Literal, NamedTuple
+
+from midline.adapters.base.encoding.tag import defang
+from midline.basics import jsonio
+from midline.basics.jsonio import Json
+from midline.ir import CacheMarker, Extras, File, Image, Native, Note, Text, ToolCall, TurnPart
+from midline.ir.changes import Changes
+from midline.sensitive.excerpts import label
+from midline.targets import Route
+
+Content = Text | Image | File | Native
+Role = Literal["user", "system"]
+
+
+class Said(NamedTuple):
+    """A user or system message."""
+
+    role: Role
+    parts: list[Content]
+    ambient: bool = False
+    """Whether midline added it, so that the caller's message beside it is whole without it."""
+    turn_scoped: bool = False
+    extras: Extras | None = None
+    offset: int = 0
+    """Which of the round's messages it came from."""
+
+
+class Result(NamedTuple):
+    """A tool result."""
+
+    call: ToolCall
+    """The call that it answers, under the id that goes on the wire."""
+    parts: list[Content]
+    is_error: bool
+    extras: Extras | None = None
+    offset: int = 0
+
+
+class Round:
+    """Ids are legal, ambient parts are tagged and placed, and look-alikes and blank text are gone.
+
+    What belongs to another format has become text or an ordinary call. So a format meets `Native` and
+    `Summary` parts, `Reasoning`, other kinds of call, citations and extras only if it made them itself.
+    """
+
+    def __init__(self, route: Route, *, follows_turn: bool = False, opens_parts: bool = True) -> None:
+        self.route, self.profile = route, route.profile
+        self.scopes = route.readable_scopes if opens_parts else frozenset()
+        """Those whose ciphertext inside a part may be sent."""
+        self.follows_turn = follows_turn
+        """Whether no user or tool message comes directly before this round's turn."""
+        self.parts: list[TurnPart] = []
+        """The turn's public side, to encode when there is no `replay`."""
+        self.extras: Extras | None = None
+        """The turn's."""
+        self.lost_reasoning = False
+        """Whether the turn had reasoning that is not replayed."""
+        self.replay: list[Json] | None = None
+        """The provider's own items, if the turn's state was released."""
+        self.replay_markers: list[tuple[Json, CacheMarker]] = []
+        self.calls: list[ToolCall] = []
+        self.results: list[Result] = []
+        self.inputs: list[Said] = []
+        self.changes: Changes | None = None
+        """What changes after the round's messages. Its tools are fitted, and its names legal."""
+        self.features: set[str] = set()
+        """What the request as a whole needs, such as a beta. `encode_body` gets those of all rounds."""
+        self.needs: set[str] = set()
+        """What must be elsewhere in the request for the round to be legal: see `needs`."""
+        self.gives: set[str] = set()
+        self.missing: Collection[str] = ()
+        """Those of its needs that are not met, when it is encoded a second time."""
+        self.images = 0
+        self.notes: list[Note] = []
+        self.number = self._ids_made = 0
+        self.offset = 0
+        """Which of the round's messages is at hand."""
+
+    def note(self, code: str, message: str) -> None:
+        """Note a change to the message at hand."""
+        self.notes.append(Note(code, message, self.offset))
+
+    def unique(self) -> str:
+        """A seed for an id: the same on every request, and another each time within one."""
+        self._ids_made += 1
+        return f"{self.number} {self._ids_made}"
+
+    def arguments(self, call: ToolCall) -> Any:
+        """A call's arguments, for a format that wants an object."""
+        arguments = jsonio.object_fragment(call.arguments)
+        if arguments is None:
+            self.note("call.invalid_arguments", f"The arguments of {call.name!r} are sent inside an object.")
+            return {"invalid_json": call.arguments}
+        return arguments
+
+    def unsupported(self, part: Image | File, why: str = "") -> Text:
+        """What to send for media that the target does not take."""
+        kind = part.media_type or type(part).__name__.lower()
+        self.note(
+            "media.unsupported",
+            f"{why or f'The target takes no {label(kind)} in this form'}; it is left out.",
+        )
+        return Text(f"[attachment left out: {defang(kind)}]", cache=part.cache)
+
+    def as_text(self, part: Native) -> list[Text]:
+        """What to send for a native part that the target cannot take: its readable text, if it has any."""
+        kind, text = label(part.kind), part.text
+        if not text.strip():
+            self.note("part.dropped", f"The target cannot read the {kind!r} part, which has no text.")
+            return []
+        self.note("part.as_text", f"The target cannot read the {kind!r} part, so it gets its text.")
+        return [Text(defang(f"[{kind}]\n{text}\n\n"), cache=part.cache)]

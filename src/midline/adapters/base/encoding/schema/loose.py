@@ -1,0 +1,116 @@
+"""Mending what a vendor refuses even in a schema that it does not enforce."""
+
+import re
+import warnings
+from typing import Any
+
+from midline.adapters.base.encoding.schema.dialects import Dialect
+from midline.adapters.base.encoding.schema.nodes import (
+    Losses,
+    describe,
+    literals_of,
+    mapped,
+    type_for,
+    types_of,
+)
+from midline.adapters.base.encoding.schema.spelling import respelled
+from midline.basics.jsonio import Json
+
+_TAKE_BOOLEANS = ("additionalProperties", "unevaluatedProperties", "unevaluatedItems", "additionalItems")
+_IMPLIED_TYPES = {"properties": "object", "required": "object", "items": "array", "prefixItems": "array"}
+_EVERY_TYPE = ("string", "number", "boolean", "object", "array", "null")
+_LONGEST_PATTERN = 4096
+_LONGEST_LISTS = {"enum": 1000, "anyOf": 500}  # Kimi's
+
+
+def mended(given: Any, dialect: Dialect, losses: Losses, depth: int) -> Any:
+    """A copy that the vendor takes, and that allows what `given` does. It is cut off below `depth` levels."""
+    if isinstance(given, bool):
+        if dialect.booleans:
+            return given
+        given = {} if given else {"not": {}}
+    elif not isinstance(given, dict):
+        given = {"type": given}  # as in {"path": "string"}
+    node, unsent = respelled(given)
+    if depth <= 0 and (
+        deeper := [key for key in node if isinstance(node[key], dict | list) or key == "$ref"]
+    ):
+        losses.append("what is nested too deeply")
+        node = {key: value for key, value in node.items() if key not in deeper}
+    if dialect.compiles_patterns:
+        unsent |= _take_foreign_patterns(node)
+    if dialect.plain_types:
+        unsent |= _simplify_types(node)
+    if dialect.declares_required and (missing := _undeclared(node)):
+        node["properties"] = node.get("properties", {}) | {name: {} for name in missing}
+
+    for keyword, value in list(node.items()):
+        if keyword in _TAKE_BOOLEANS and isinstance(value, bool):
+            continue
+        known = len(losses)
+        node[keyword] = mapped(keyword, value, lambda child: mended(child, dialect, losses, depth - 1))
+        if len(losses) > known:  # under these three, a subschema that allows more makes the whole allow less
+            if keyword == "oneOf" and "anyOf" not in node:
+                node["anyOf"] = node.pop(keyword)
+            elif keyword in ("oneOf", "not", "if"):
+                unsent[keyword] = value
+                del node[keyword]
+
+    if dialect.array_needs and "array" in types_of(node) and node.keys().isdisjoint(dialect.array_needs):
+        node["items"] = {}
+    describe(node, unsent, losses)
+    if dialect.beside_reference is not None and "$ref" in node:
+        _set_reference_apart(node, dialect.beside_reference, losses)
+    if dialect.plain_types and "anyOf" in node:
+        node.pop("type", None)
+    return node
+
+
+def _undeclared(node: Json) -> list[str]:
+    return [name for name in node.get("required", ()) if name not in node.get("properties", ())]
+
+
+def _set_reference_apart(node: Json, allowed: frozenset[str], losses: Losses) -> None:
+    if any(not keyword.startswith("$") and keyword not in allowed for keyword in node):
+        if "anyOf" in node:
+            describe(node, {"$ref": node.pop("$ref")}, losses)
+        else:
+            node["anyOf"] = [{"$ref": node.pop("$ref")}]
+
+
+def _take_foreign_patterns(node: Json) -> Json:
+    foreign = ["pattern"] if not _compiles(node.get("pattern", "")) else []
+    if not all(map(_compiles, node.get("patternProperties", ()))):
+        foreign += ("patternProperties", "additionalProperties", "unevaluatedProperties")
+    return {keyword: node.pop(keyword) for keyword in foreign if keyword in node}
+
+
+def _compiles(pattern: str) -> bool:
+    if not pattern or len(pattern) > _LONGEST_PATTERN:
+        return not pattern
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of what a later Python may read differently
+            re.compile(pattern)
+    except (re.error, OverflowError, RecursionError, ValueError):
+        return False
+    return True
+
+
+def _simplify_types(node: Json) -> Json:
+    """Give `node` a type, or each branch of its union one. Returns the lists that were too long to keep."""
+    if "oneOf" in node and "anyOf" not in node:
+        node["anyOf"] = node.pop("oneOf")
+    if "const" in node:
+        node["enum"] = [node.pop("const")]
+    if "type" not in node and "enum" in node:
+        node["type"] = type_for(literals_of(node))
+    unsent = {key: node.pop(key) for key, most in _LONGEST_LISTS.items() if len(node.get(key, ())) > most}
+    if node.keys().isdisjoint(("type", "$ref", "anyOf")):
+        implied = (kind for keyword, kind in _IMPLIED_TYPES.items() if keyword in node)
+        node["type"] = next(implied, list(_EVERY_TYPE))
+    if "type" in node and "anyOf" in node:
+        node["anyOf"] = [
+            {"type": node["type"]} | branch if isinstance(branch, dict) and "$ref" not in branch else branch
+            for branch in node["anyOf"]
+        ]
+    return unsent

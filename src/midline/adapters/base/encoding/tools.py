@@ -1,0 +1,169 @@
+"""Fitting a request's tools to what the target accepts, with a note for each change."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from midline.adapters.base.encoding.fitting import fitted_extras
+from midline.adapters.base.encoding.round import Round
+from midline.adapters.base.encoding.schema import Allowance, Use, fit_schema, is_as_written
+from midline.adapters.base.encoding.tag import DEFANGED, defang, defang_frozen, may_forge
+from midline.adapters.base.names import legal_name
+from midline.basics import jsonio
+from midline.basics.jsonio import Json
+from midline.ir import Note, ProviderTool, Request, Tool
+from midline.ir.changes import Changes
+from midline.ir.extras import written
+from midline.sensitive.excerpts import label
+from midline.targets import Profile, Route
+
+AnyTool = Tool | ProviderTool
+Tools = tuple[AnyTool, ...]
+
+CANNOT_ENFORCE = "the model cannot enforce one"
+OVER_THE_CAPS = "is not enforced, since the request is at the model's limits for strict schemas"
+
+
+def fit_tools(request: Request, notes: list[Note]) -> Tools:
+    """The tools as the target takes them. The work is done once for each list of tools."""
+    if not request.tools:
+        return request.tools
+    changed, found = _fitted(request.tools, request.target.route)
+    notes += found
+    return request.tools if changed is None else changed
+
+
+def fitted_changes(changes: Changes, round: Round) -> Changes:
+    """The changes with their tools as the target takes them."""
+    added, notes = _fitted(tuple(changes.added), round.route)
+    for note in notes:
+        round.note(note.code, note.message)
+    restored, removed = (
+        [legal_name(name, round.profile.tool_names) for name in names] for names in changes[1:3]
+    )
+    functions = [tool for tool in added or changes.added if isinstance(tool, Tool)]
+    return Changes(functions, restored, removed, changes.effort)
+
+
+def callable_names(request: Request) -> list[str]:
+    """The functions that may be called, by the names that the target has for them."""
+    names = request.context.callable_tools
+    given = (tool.name for tool in request.tools if isinstance(tool, Tool)) if names is None else names
+    return [legal_name(name, request.target.profile.tool_names) for name in given]
+
+
+@lru_cache(maxsize=64)
+def _fitted(given: Tools, route: Route) -> tuple[Tools | None, Sequence[Note]]:
+    """`None` stands for the given tools, which spares each request a comparison."""
+    profile, notes = route.profile, list[Note]()
+
+    def note(code: str, message: str) -> None:
+        notes.append(Note(code, message))
+
+    tools: list[AnyTool] = []
+    for tool in given:
+        if isinstance(tool, Tool):
+            if (name := legal_name(tool.name, profile.tool_names)) != tool.name:
+                note(
+                    "tool.renamed", f"{label(tool.name)!r} is sent as {name!r}, and its calls are named back."
+                )
+                tool = tool.replace(name=name)
+            tools.append(
+                tool.replace(extras=fitted_extras(tool.extras, route, note)) if tool.extras else tool
+            )
+        elif tool.api == route.api:
+            tools.append(tool)
+        else:
+            note("tool.dropped", f"{tool.name!r} is a tool of the {tool.api!r} format only.")
+
+    hidden = [tool for tool in tools if isinstance(tool, Tool) and tool.deferred]
+    if hidden and not _can_find_deferred(given, tools, profile):
+        note("tool.not_deferred", f"{route.model} could not find deferred tools, so they are sent in full.")
+        tools = [tool.replace(deferred=False) if isinstance(tool, Tool) else tool for tool in tools]
+    fitted = _with_fitted_schemas(_defanged(tools, notes), route, notes)
+    return None if fitted == given else fitted, notes
+
+
+def _with_fitted_schemas(tools: list[AnyTool], route: Route, notes: list[Note]) -> Tools:
+    allowance = Allowance(route.profile)
+    # Deferred tools come and go freely, so they may not take the room of those in the prompt.
+    for position, tool in sorted(enumerate(tools), key=lambda entry: entry[1].deferred):
+        if isinstance(tool, Tool):
+            tools[position] = _with_fitted_schema(tool, route, allowance, notes)
+    return tuple(tools)
+
+
+def _with_fitted_schema(tool: Tool, route: Route, allowance: Allowance, notes: list[Note]) -> Tool:
+    if is_as_written(tool.parameters, tool.extras):
+        if tool.strict:
+            allowance.take(tool.parameters)
+        return tool
+    loose = Use(route.profile.schema_dialect)
+    enforces = route.profile.structured_output == "schema"
+    schema, strict, changes = fit_schema(
+        tool.parameters, strict_use(route) if tool.strict and enforces else loose
+    )
+    if tool.strict and not enforces:
+        changes += (f"is not enforced, since {CANNOT_ENFORCE}",)
+    elif strict and not allowance.take(schema):
+        schema, strict, changes = fit_schema(tool.parameters, loose)
+        changes += (OVER_THE_CAPS,)
+    if changes:
+        notes.append(schema_note(repr(label(tool.name)), changes))
+    return tool.replace(parameters=schema, strict=strict)
+
+
+def strict_use(route: Route) -> Use:
+    return Use(route.profile.schema_dialect, strict=True, require_all=route.api != "anthropic")
+
+
+def schema_note(owner: str, changes: Sequence[str]) -> Note:
+    return Note("schema.changed", f"The schema of {owner} {', and '.join(changes)}.")
+
+
+def _can_find_deferred(given: Sequence[AnyTool], sent: Sequence[AnyTool], profile: Profile) -> bool:
+    if profile.deferred_tools == "none" or all(tool.deferred for tool in sent):
+        return False
+    # Without a search of its own, the caller's results refer to the tools.
+    return _has_search(sent) or (profile.deferred_tools == "referenced" and not _has_search(given))
+
+
+def _has_search(tools: Sequence[AnyTool]) -> bool:
+    return any(isinstance(tool, ProviderTool) and tool.name.startswith("tool_search") for tool in tools)
+
+
+def _defanged(tools: list[AnyTool], notes: list[Note]) -> list[AnyTool]:
+    sources: list[bytes] = []
+    for tool in tools:
+        sources += (
+            (tool.parameters.raw, jsonio.utf8(tool.description))
+            if isinstance(tool, Tool)
+            else (tool.spec.raw,)
+        )
+    if not may_forge(b"".join(sources).decode(errors="replace")):  # one look settles nearly every request
+        return tools
+    clean = [
+        tool.replace(description=defang(tool.description), parameters=defang_frozen(tool.parameters))
+        if isinstance(tool, Tool)
+        else tool.replace(spec=defang_frozen(tool.spec))
+        for tool in tools
+    ]
+    if clean != tools:
+        notes.append(DEFANGED)
+    return clean
+
+
+def function_fields(tool: Tool, schema_key: str) -> Json:
+    """The name, description and schema of a fitted tool."""
+    fields = jsonio.present(name=tool.name, description=tool.description or None)
+    stand_in = written(tool.extras, "no_schema") if is_as_written(tool.parameters, tool.extras) else None
+    return fields | (stand_in if stand_in is not None else {schema_key: jsonio.verbatim(tool.parameters)})
+
+
+def written_tools(request: Request, write: Callable[[Tools], list[Json]]) -> list[Json]:
+    """The entries that `write` makes of the tools, made once. Only their top level may be edited."""
+    return list(map(dict.copy, _written(request.tools, write))) if request.tools else []
+
+
+@lru_cache(maxsize=64)
+def _written(tools: Tools, write: Callable[[Tools], list[Json]]) -> list[Json]:
+    return write(tools)

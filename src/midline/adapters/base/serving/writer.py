@@ -1,0 +1,121 @@
+"""Writing a stream for a client, from the events that have passed the hooks."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from midline.basics import jsonio
+from midline.basics.jsonio import Json
+from midline.ir import (
+    AnyEvent,
+    Assistant,
+    Image,
+    PartEnd,
+    PartStart,
+    Reasoning,
+    ReasoningDelta,
+    Text,
+    TextDelta,
+    ToolCall,
+    ToolCallDelta,
+    ToolCallStart,
+    TurnPart,
+)
+
+OWN_MARK = "midline0"
+"""It is in every id and signature that no provider made."""
+
+
+def own_id(prefix: str) -> str:
+    return f"{prefix}{OWN_MARK}{os.urandom(12).hex()}"
+
+
+class WrittenPart:
+    """A part as far as the client has had it."""
+
+    def __init__(self, index: int, kind: type[TurnPart], id: str = "", name: str = "") -> None:
+        self.index, self.kind, self.id, self.name = index, kind, id, name
+        self.pieces: list[str] = []
+
+    @property
+    def has_whole_arguments(self) -> bool:
+        return jsonio.object_fragment("".join(self.pieces)) is not None
+
+    @property
+    def part(self) -> TurnPart:
+        text = jsonio.mend("".join(self.pieces), "surrogatepass")
+        if self.kind is ToolCall:
+            return ToolCall(self.id, self.name, text)
+        return Reasoning(text) if self.kind is Reasoning else Text(text)
+
+
+class StreamWriter(ABC):
+    """It adds events to `out`. With a provider that speaks the same format it has a *source* too: it then
+    gets each of the provider's events first, and keeps all of it but the text and the calls."""
+
+    def __init__(self, model: str, *, has_source: bool) -> None:
+        self.model, self.has_source = model, has_source
+        self.out: list[Json] = []
+        self.written: list[WrittenPart] = []
+        self._open: dict[int, WrittenPart] = {}
+
+    @abstractmethod
+    def original(self, event: Json, made: Sequence[AnyEvent]) -> None:
+        """Take one of the source's events. What it `made` follows through `write`, or not at all."""
+
+    @abstractmethod
+    def begin(self, part: WrittenPart) -> None:
+        """Open a part."""
+
+    @abstractmethod
+    def extend(self, part: WrittenPart, text: str) -> None:
+        """Add to an open part."""
+
+    @abstractmethod
+    def end(self, part: WrittenPart) -> None:
+        """Close a part."""
+
+    def image(self, image: Image) -> None:  # noqa: B027 (not every format has a place for one)
+        """Add an image from another format's reply."""
+
+    @abstractmethod
+    def conclude(self, reply: Assistant, *, keeps_stop: bool) -> None:
+        """Write the last events. With `keeps_stop`, the source's word for why it ended still holds."""
+
+    def write(self, event: AnyEvent) -> None:
+        """Take an event that has passed the hooks."""
+        match event:
+            case TextDelta() | ReasoningDelta() | ToolCallDelta():
+                part = self._open.get(event.index)
+                if part is None and type(event) is not ToolCallDelta:
+                    part = self._begun(
+                        WrittenPart(event.index, Text if type(event) is TextDelta else Reasoning)
+                    )
+                if part and event.text:
+                    part.pieces.append(event.text)
+                    self.extend(part, event.text)
+            case ToolCallStart():
+                self._begun(WrittenPart(event.index, ToolCall, event.id, event.name))
+            case PartStart() if event.kind is not ToolCall and (self.has_source or event.kind is Reasoning):
+                self._begun(WrittenPart(event.index, event.kind))
+            case PartEnd() if event.index in self._open:
+                self.end(self._open.pop(event.index))
+
+    def finish(self, reply: Assistant, *, keeps_stop: bool) -> None:
+        """End the stream."""
+        for index in list(self._open):
+            self.write(PartEnd(index))
+        for part in () if self.has_source else reply.parts:
+            if isinstance(part, Image) and part.data is not None:
+                self.image(part)
+        self.conclude(reply, keeps_stop=keeps_stop and self.has_source)
+
+    def _begun(self, part: WrittenPart) -> WrittenPart:
+        # Chat does not say where a part ends, and clients of other formats expect one part at a time.
+        for other in [] if self.has_source else list(self._open.values()):
+            if other.kind is not ToolCall or other.has_whole_arguments:
+                self.write(PartEnd(other.index))
+        self._open[part.index] = part
+        self.written.append(part)
+        self.begin(part)
+        return part

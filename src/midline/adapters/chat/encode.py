@@ -1,0 +1,138 @@
+"""Writing a request in this format."""
+
+from typing import Any, assert_never
+
+from midline.adapters.base.adapter import Draft
+from midline.adapters.base.encoding.answer import fit_answer
+from midline.adapters.base.encoding.blocks import attached, flagged, is_plain_text, marked, with_extras
+from midline.adapters.base.encoding.history import HISTORY
+from midline.adapters.base.encoding.round import Content, Round, Said
+from midline.adapters.base.encoding.settings import PLACEHOLDER_SIGNATURE, TOOL_MODES
+from midline.adapters.chat.content import block_of, content_of
+from midline.adapters.chat.settings import reasoning_fields
+from midline.adapters.chat.tools import response_format_of, tools_of
+from midline.basics import jsonio
+from midline.basics.jsonio import Json, present
+from midline.ir import Image, Native, Reasoning, Summary, Text, ToolCall
+from midline.ir.extras import written
+
+
+def encode_round(round: Round) -> list[Json]:
+    profile = round.profile
+    messages = round.replay or ([_assistant(round)] if round.parts else [])
+
+    # Tool messages hold only text, so their media follows them as a user message.
+    media: list[Content] = []
+    for result in round.results:
+        inside = flagged(result)
+        if not written(result.extras, "list"):
+            media += attached(result, [part for part in inside if not isinstance(part, Text)])
+            inside = [part for part in inside if isinstance(part, Text)]
+        content = content_of(inside, round, result.extras)
+        messages.append(
+            with_extras({"role": "tool", "tool_call_id": result.call.id, "content": content}, result.extras)
+        )
+
+    groups = [Said("user", media)] if media else []
+    for entry in round.inputs:
+        # Many chat templates refuse two user messages in a row.
+        if groups and groups[-1].role == entry.role and (entry.ambient or not profile.user_after_user):
+            groups[-1].parts.extend(entry.parts)
+            if not entry.ambient:
+                round.note(
+                    "message.joined", "The target takes no two such messages in a row, so it gets one."
+                )
+        else:
+            groups.append(entry._replace(parts=list(entry.parts)))
+    if groups and round.results and not profile.user_after_result:
+        messages.append({"role": "assistant", "content": "OK"})
+        round.note("message.inserted", "The target wants an assistant message after tool results.")
+    messages += (_message(group, round) for group in groups)
+
+    if profile.reasoning_field and messages and messages[0]["role"] == "assistant":
+        messages[0].setdefault(profile.reasoning_field, "")
+    return messages
+
+
+def encode_body(draft: Draft) -> Json:
+    request, profile = draft.request, draft.request.target.profile
+    answer = fit_answer(request, draft.notes)
+    prompt = [_message(entry, Round(request.target.route)) for entry in answer.system(draft.system_messages)]
+
+    choice: Any = request.tool_choice
+    if choice == "required":
+        choice = written(request.extras, "required") or choice
+    elif choice is not None and choice not in TOOL_MODES:
+        choice = {"type": "function", "function": {"name": choice}}
+    return present(
+        model=request.target.model,
+        tools=tools_of(request),
+        tool_choice=choice,
+        parallel_tool_calls=request.parallel_tool_calls,
+        messages=[*prompt, HISTORY],
+        **{written(request.extras, "max_tokens_field") or profile.max_tokens_field: request.max_tokens},
+        **reasoning_fields(request),
+        response_format=response_format_of(answer, request),
+        temperature=request.temperature,
+        top_p=request.top_p,
+        stop=request.stop or None,
+        stream=draft.stream or None,
+        stream_options={"include_usage": True} if draft.stream and profile.stream_usage else None,
+    )
+
+
+def _assistant(round: Round) -> Json:
+    message: Json = {"role": "assistant", "content": None}
+    blocks: list[Json] = []
+    for part in round.parts:
+        match part:
+            case Text() if written(part.extras, "refusal"):
+                message["refusal"] = part.text
+            case Text() | Native():
+                blocks.append(marked(block_of(part, round), part.cache, round.profile))
+            case ToolCall():
+                message.setdefault("tool_calls", []).append(_call(part))
+            case Reasoning() if (field := written(part.extras, "as")) != "thinking":
+                message[field] = part.text
+            case Reasoning():  # Mistral's chunks
+                if not blocks or blocks[-1]["type"] != "thinking":
+                    blocks.append({"type": "thinking", "thinking": []})
+                blocks[-1]["thinking"].append({"type": "text", "text": part.text})
+            case Image():
+                message.setdefault("images", []).append(block_of(part, round))
+            case Summary():
+                raise AssertionError("this format makes no summaries")
+            case _:
+                assert_never(part)
+    texts = [part for part in round.parts if isinstance(part, Text) and not written(part.extras, "refusal")]
+    if written(round.extras, "list") or len(texts) < len(blocks) or not is_plain_text(texts):
+        message["content"] = blocks or None
+    else:
+        message["content"] = "".join(part.text for part in texts) or None
+    if round.calls and round.profile.signs_calls:
+        message["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": PLACEHOLDER_SIGNATURE}}
+    return with_extras(message, round.extras)
+
+
+def _call(call: ToolCall) -> Json:
+    if call.kind == "custom" and (text := _free_text(call)) is not None:
+        entry = {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": text}}
+    else:
+        entry = {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments},
+        }
+    return with_extras(entry, call.extras)
+
+
+def _free_text(call: ToolCall) -> Any:
+    try:
+        return jsonio.parse(call.arguments)["input"]
+    except (LookupError, TypeError, ValueError):  # an edit has left it without
+        return None
+
+
+def _message(entry: Said, round: Round) -> Json:
+    role = "user" if entry.role == "user" else written(entry.extras, "role") or round.profile.system_role
+    return with_extras({"role": role, "content": content_of(entry.parts, round, entry.extras)}, entry.extras)

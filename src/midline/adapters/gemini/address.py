@@ -1,0 +1,45 @@
+"""Where a request in this format is posted."""
+
+import re
+from urllib.parse import quote
+
+from midline.adapters.base.adapter import Draft
+from midline.basics.jsonio import Json
+from midline.targets import Target
+from midline.targets.environment import setting
+from midline.targets.place import is_express
+
+
+def path(draft: Draft) -> str:
+    target = draft.request.target
+    on_vertex = target.route.entry.hosting == "vertex"
+    # `v1` lacks the `-latest` models, context caching and whatever is in preview.
+    version = target.profile.api_version or setting("GOOGLE_GENAI_API_VERSION") or "beta"
+    if version == "beta":
+        version = "v1beta1" if on_vertex else "v1beta"
+    model = _on_vertex(target) if on_vertex else f"models/{_quoted(target.model.removeprefix('models/'))}"
+    method = "streamGenerateContent?alt=sse" if draft.stream else "generateContent"
+    return f"/{_quoted(version)}/{model}:{method}"
+
+
+def counting(target: Target, path: str, body: Json) -> tuple[str, Json]:
+    """Where a body is counted, and in what form."""
+    if target.route.entry.hosting == "vertex":
+        taken = "contents", "systemInstruction", "tools", "generationConfig"
+        body = {name: body[name] for name in taken if name in body}
+    else:
+        body = {"generateContentRequest": {"model": f"models/{target.model.removeprefix('models/')}"} | body}
+    return f"{path.rpartition(':')[0]}:countTokens", body
+
+
+def _on_vertex(target: Target) -> str:
+    """The model's resource name. A tuned model is an endpoint."""
+    parent = "" if is_express(target) else "projects/{project}/locations/{region}/"
+    name = re.sub(r"^(projects/[^/]+/locations/[^/]+/)?(publishers/google/models/)?", "", target.model)
+    if name.startswith("endpoints/"):
+        return f"{parent}endpoints/{_quoted(name.removeprefix('endpoints/'))}"
+    return f"{parent}publishers/google/models/{_quoted(name)}"
+
+
+def _quoted(segment: str) -> str:
+    return quote(segment, safe="@")

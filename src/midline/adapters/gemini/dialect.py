@@ -1,0 +1,40 @@
+"""Gemini's own spellings: keys in two cases, and OpenAPI's dialect of JSON Schema."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from midline.adapters.base.reading import blocks_of
+from midline.basics.jsonio import Json
+
+SIGNATURE = "thoughtSignature"
+
+
+def camel(fields: Any) -> Json:
+    """The API takes its own keys in camelCase and snake_case alike."""
+    return {
+        re.sub(r"_(\w)", lambda match: match[1].upper(), key): value
+        for key, value in (fields or {}).items()
+        if value is not None
+    }
+
+
+def parts_of(content: Any) -> list[Json]:
+    parts = content.get("parts") if isinstance(content, dict) else content
+    return [{key: value for key, value in camel(part).items() if key != "type"} for part in blocks_of(parts)]
+
+
+def with_types(schema: Any, spell: Callable[[str], str]) -> Any:
+    """`schema` with the name of each type spelled anew. OpenAPI's dialect writes them in capitals."""
+    if isinstance(schema, list):
+        return [with_types(item, spell) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        k: spell(v) if k == "type" and isinstance(v, str) else with_types(v, spell) for k, v in schema.items()
+    }
+
+
+def is_generated_image(part: Json) -> bool:
+    """A model's drafts are marked as thoughts."""
+    return part.get("inlineData", {}).get("mimeType", "").startswith("image/") and not part.get("thought")

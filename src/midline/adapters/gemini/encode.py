@@ -1,0 +1,146 @@
+"""Writing a request in this format."""
+
+from typing import assert_never
+
+from midline.adapters.base.adapter import Draft
+from midline.adapters.base.encoding.answer import fit_answer
+from midline.adapters.base.encoding.blocks import joined, with_extras
+from midline.adapters.base.encoding.history import HISTORY
+from midline.adapters.base.encoding.round import Content, Result, Round
+from midline.adapters.base.encoding.settings import PLACEHOLDER_SIGNATURE, unsupported_setting
+from midline.adapters.base.media import base64_of
+from midline.adapters.gemini.dialect import SIGNATURE
+from midline.adapters.gemini.settings import thinking_of, tool_config_of
+from midline.adapters.gemini.tools import answer_fields_of, tools_of
+from midline.basics import jsonio
+from midline.basics.jsonio import Json, present
+from midline.ir import (
+    File,
+    Image,
+    Native,
+    Reasoning,
+    Summary,
+    Text,
+    ToolCall,
+    TurnPart,
+)
+from midline.ir.extras import written
+
+
+def encode_round(round: Round) -> list[Json]:
+    turn = round.replay or _unsigned_turn(round)
+    calls = [part for part in turn if "functionCall" in part]
+    opening = []
+    if calls and round.follows_turn:
+        opening = [{"text": "Continue."}]
+        round.note("message.inserted", "Gemini wants a user message before a turn that calls tools.")
+
+    # Responses go in the order of the calls, and name an id only if the call had one.
+    order = {call.id: number for number, call in enumerate(round.calls)}
+    with_id = {part["functionCall"].get("id") for part in calls}
+    responses: list[Json] = []
+    user: list[Json] = []
+    for result in sorted(round.results, key=lambda result: order.get(result.call.id, len(order))):
+        response, outside = _response(result, round, with_id=result.call.id in with_id)
+        responses.append(response)
+        user += outside
+    # Text may not share a content with function responses.
+    user += (_part(part, round) for entry in round.inputs for part in entry.parts)
+    said = next((entry.extras for entry in round.inputs if entry.extras), None)
+    contents = (
+        ("user", opening, None),
+        ("model", turn, round.extras),
+        ("user", responses, None),
+        ("user", user, said),
+    )
+    return [with_extras({"role": role, "parts": parts}, extras) for role, parts, extras in contents if parts]
+
+
+def _unsigned_turn(round: Round) -> list[Json]:
+    turn: list[Json] = []
+    for part in round.parts:
+        # A built-in tool's steps are taken back only with their signatures.
+        if isinstance(part, Native) and part.kind in ("toolCall", "toolResponse"):
+            turn += (_part(text, round) for text in round.as_text(part))
+        else:
+            turn.append(_part(part, round))
+    if round.profile.signs_calls:
+        calls = [block for block in turn if "functionCall" in block]
+        for block in *calls[:1], *(block for block in turn if "inlineData" in block):
+            block[SIGNATURE] = PLACEHOLDER_SIGNATURE
+    return turn
+
+
+def _response(result: Result, round: Round, *, with_id: bool) -> tuple[Json, list[Json]]:
+    """The response, and the media that has to follow it."""
+    inside: list[Json] = []
+    outside: list[Json] = []
+    for part in (_part(part, round) for part in result.parts if not isinstance(part, Text)):
+        fits = written(result.extras, "inside") or (
+            round.profile.media_in_results and _fits_in_response(part)
+        )
+        (inside if fits else outside).append(part)
+    text = joined(result.parts)
+    # Gemini would read a `$ref` key as a reference to a part.
+    whole = jsonio.object_fragment(text) if written(result.extras, "whole") and '"$ref"' not in text else None
+    response = present(
+        id=result.call.id if with_id and not written(result.extras, "no_id") else None,
+        name=written(result.extras, "name") or result.call.name,
+        response={"error" if result.is_error else "output": text} if whole is None else whole,
+        parts=inside or None,
+    )
+    return with_extras({"functionResponse": response}, result.extras), outside
+
+
+def encode_body(draft: Draft) -> Json:
+    request = draft.request
+    if request.parallel_tool_calls is False:
+        draft.notes.append(unsupported_setting("parallel_tool_calls", "gemini"))
+    answer = fit_answer(request, draft.notes)
+    system = [
+        _part(part, Round(request.target.route))
+        for entry in answer.system(draft.system_messages)
+        for part in entry.parts
+    ]
+    config = present(
+        maxOutputTokens=request.max_tokens,
+        temperature=request.temperature,
+        topP=request.top_p,
+        stopSequences=request.stop or None,
+        thinkingConfig=thinking_of(request),
+        **answer_fields_of(answer, request),
+    )
+    return present(
+        tools=tools_of(request),
+        toolConfig=tool_config_of(request),
+        systemInstruction={"parts": system} if system else None,
+        contents=[HISTORY],
+        generationConfig=config or None,
+    )
+
+
+def _part(part: Content | TurnPart, round: Round) -> Json:
+    block: Json
+    match part:
+        case Text():
+            block = {"text": part.text}
+        case ToolCall():
+            call_id = None if written(part.extras, "no_id") else part.id
+            block = {"functionCall": present(id=call_id, name=part.name, args=round.arguments(part))}
+        case Reasoning():
+            return {"text": part.text, "thought": True}
+        case Native():
+            return part.reveal()
+        case Image() | File() if part.data is not None:
+            block = {"inlineData": {"mimeType": part.media_type, "data": base64_of(part)}}
+        case Image() | File():
+            block = {"fileData": present(mimeType=part.media_type, fileUri=part.url or part.file_id)}
+        case Summary():
+            raise AssertionError("this format makes no summaries")
+        case _:
+            assert_never(part)
+    return with_extras(block, part.extras)
+
+
+def _fits_in_response(part: Json) -> bool:
+    return "inlineData" in part and part["inlineData"]["mimeType"].startswith(("image/", "application/pdf"))

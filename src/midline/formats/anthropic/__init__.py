@@ -1,5 +1,0 @@
-"""Anthropic Messages."""
-
-from midline.formats.anthropic.adapter import AnthropicAdapter
-
-__all__ = ["AnthropicAdapter"]

@@ -1,5 +1,0 @@
-"""OpenAI Responses."""
-
-from midline.formats.responses.adapter import ResponsesAdapter
-
-__all__ = ["ResponsesAdapter"]

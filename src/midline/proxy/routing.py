@@ -1,0 +1,96 @@
+"""Where each attempt of a client's call goes, and with whose credentials."""
+
+import re
+from collections.abc import Collection
+from urllib.parse import quote
+
+from midline.errors import AuthenticationError, MissingKey
+from midline.ir import Request
+from midline.proxy.http import Incoming, is_about_the_sdk
+from midline.targets import Target
+from midline.targets.credentials import BEARER, credentials_of
+from midline.targets.providers import LITELLM
+from midline.transports import Listener, Post
+
+
+class NotLent(AuthenticationError):
+    """A middleware chose a target that needs the gateway's credentials, for a caller with no token."""
+
+    status, code = 403, "token_needed"
+
+
+class Routing:
+    """`own` is the client's target, and `fields` are those of its body that midline has no name for."""
+
+    def __init__(self, incoming: Incoming, own: Target, fields: Collection[str]) -> None:
+        self._incoming, self._own, self._fields = incoming, own, fields
+
+    def aimed(self, request: Request) -> Request:
+        target, own = request.target, self._own
+        if target is own:
+            return request
+        if not (target.base_url or target.api_key or target.private_headers or target.api == LITELLM):
+            target = self._placed(target)
+        if not (self._incoming.may_borrow or self._is_the_callers(target) or _is_keyless(target)):
+            raise NotLent(f"{target.name} needs the gateway's credentials. Send a gateway token as your key.")
+        request = request.replace(target=target)
+        if target.api != own.api and (
+            foreign := [name for name in request.extra_body if name in self._fields]
+        ):
+            rest = {name: value for name, value in request.extra_body.thaw().items() if name not in foreign}
+            why = f"{len(foreign)} of the body's fields are left out: they were written for {own.name}."
+            return request.replace(extra_body=rest).with_note("setting.changed", why)
+        return request
+
+    def posted(self, post: Post, listener: Listener | None) -> Post:
+        incoming, target, own = self._incoming, post.target, self._own
+        url, headers = post.url, post.headers
+        if target.base_url == own.base_url:
+            headers = {name: value for name, value in incoming.headers.items() if is_about_the_sdk(name)}
+            headers.update(post.headers)
+            # A summary or a count has another path, and so may another model.
+            if (target is own or target.route == own.route) and _method(url) == _method(incoming.url.path):
+                url = str(incoming.url)
+        return post.replace(
+            url=url,
+            headers=headers,
+            timeout=incoming.timeout,
+            listener=listener,
+            is_served=incoming.is_remote,
+        )
+
+    def _placed(self, target: Target) -> Target:
+        """A target that names only a model goes where the client, or else the gateway, has that provider."""
+        own, is_placed = self._own, target.region or target.project or target.resource
+        if target.provider == own.provider and own.base_url and not is_placed:
+            deployment = f"/deployments/{quote(target.model)}" if target.api == own.api else "/v1"
+            base_url = re.sub(r"(?<=/openai)/deployments/[^/?]+", deployment, own.base_url)  # Azure's
+            if target.api == own.api and own.profile.api_version:
+                target = target.replace(profile=target.profile.replace(api_version=own.profile.api_version))
+            if target.route.entry.hosting == own.route.entry.hosting == "plain" or target.api == own.api:
+                headers = own.headers + target.headers
+                return target.replace(
+                    base_url=base_url, headers=headers, region=own.region, project=own.project
+                )
+        if target.provider in self._incoming.elsewhere and not is_placed:
+            base_url, key = self._incoming.elsewhere[target.provider]
+            return target.replace(base_url=base_url, api_key=key)
+        return target
+
+    def _is_the_callers(self, target: Target) -> bool:
+        return (
+            target.api_key is None
+            and target.base_url is not None
+            and (target.private_headers.items() <= self._own.private_headers.items())
+        )
+
+
+def _is_keyless(target: Target) -> bool:
+    try:
+        return not (target.route.entry.cloud or target.api == LITELLM or credentials_of(target, BEARER))
+    except MissingKey:
+        return False
+
+
+def _method(url: str) -> str:
+    return url.partition("?")[0].replace(":", "/").rpartition("/")[2]

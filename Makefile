@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: example test lint reference bench
+.PHONY: example test test-slow lint reference bench
 
 example: $(VENV)/.runtime
 	@$(BIN)/midline render examples/conversation.json --to anthropic/claude-sonnet-5-6 --steps
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4 tests/slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 """Saves the tools that an MCP server lists, for the schema tests.
 
     python .ci/mcp_tools.py tools/git.json mcp-server-git
-    MCP_TOOLS=tools pytest tests/test_schemas.py
+    MCP_TOOLS=tools pytest tests/adapters/test_schemas.py
 
 The server is asked only for `tools/list`, over stdio, in an empty folder and with no credentials.
 """

@@ -20,6 +20,7 @@ os.environ |= {
 }
 
 pytest_plugins = ["pytester"]
+collect_ignore = ["slow"]  # the long simulations run when they are named, as by `make test-slow`
 
 
 @pytest.fixture(autouse=True)

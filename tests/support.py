@@ -6,6 +6,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
+from pathlib import Path
 
 import anyio
 import httpx2
@@ -16,6 +17,7 @@ from midline import Request, System, Target, Tool, ToolResult, User
 from midline.middlewares import Retry
 from midline.testing import Call, FakeProvider, Say, connect
 
+SAMPLES = Path(__file__).with_name("samples")
 CLAUDE = "anthropic/claude-sonnet-5-6"
 OLDER_CLAUDE = "anthropic/claude-sonnet-4-6"
 GPT = "openai/gpt-5.6"

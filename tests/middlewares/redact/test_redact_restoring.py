@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -21,6 +20,7 @@ from support import (
     GPT,
     LONG_OPENING,
     ONE_PER_FORMAT,
+    SAMPLES,
     STEP,
     answered,
     ask,
@@ -224,7 +224,7 @@ def test_an_edit_inside_a_restored_password_is_an_edit():
 
 
 def test_a_turn_that_the_first_release_restored_values_into_still_replays():
-    history = midline.loads((Path(__file__).parent / "samples/archive-v1-restored.json").read_text())
+    history = midline.loads((SAMPLES / "archive-v1-restored.json").read_text())
     pipeline, fake = faked()
     assert set(codes(pipeline.call(Request(CLAUDE, history)))) == {"secret.redacted"}
     assert (fake.exchanges[0].reasoning_kept, history[1].tool_calls[0].restored) == (
@@ -234,7 +234,7 @@ def test_a_turn_that_the_first_release_restored_values_into_still_replays():
 
 
 def test_a_turn_with_a_quoted_value_in_an_archive_of_version_2_replays():
-    history = midline.loads((Path(__file__).parent / "samples/archive-v2-restored.json").read_text())
+    history = midline.loads((SAMPLES / "archive-v2-restored.json").read_text())
     pipeline, fake = faked()
     assert set(codes(pipeline.call(Request(CLAUDE, history)))) == {"secret.redacted"}
     assert (fake.exchanges[0].reasoning_kept, b"Kq7x" in fake.exchanges[0].content) == (1, False)

@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 from typing import get_args
 
 import attrs
@@ -36,6 +35,7 @@ from support import (
     OLDER_CLAUDE,
     ONE_PER_FORMAT,
     OPENING,
+    SAMPLES,
     STEP,
     TOOLS,
     ask,
@@ -45,8 +45,6 @@ from support import (
     history_from,
     tool_loop,
 )
-
-SAMPLES = Path(__file__).parent / "samples"
 
 
 def varied_history(target):

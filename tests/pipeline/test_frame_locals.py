@@ -27,7 +27,7 @@ from support import (
 )
 
 KEY, QUERY_KEY, PRIVATE = "canary-of-the-key", "canary-of-the-query", "canary-of-the-text"
-OURS = {str(Path(__file__).with_name(name)) for name in ("support.py", Path(__file__).name)}
+OURS = {str(Path(__file__).parents[1] / "support.py"), __file__}
 
 
 def frames_of(error):

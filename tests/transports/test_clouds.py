@@ -6,7 +6,6 @@ import re
 import time
 from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
-from pathlib import Path
 
 import httpx2
 import pytest
@@ -21,6 +20,7 @@ from support import (
     CLAUDE,
     GPT,
     LONG_OPENING,
+    SAMPLES,
     STEP,
     WAYS,
     answered,
@@ -316,7 +316,7 @@ def test_a_streamed_turn_from_bedrocks_frames_replays():
     ],
 )
 def test_a_version_1_conversation_goes_on_with_its_reasoning_through_litellm(sample, name):
-    text = (Path(__file__).parent / "samples" / f"archive-v1-{sample}.json").read_text("utf-8")
+    text = (SAMPLES / f"archive-v1-{sample}.json").read_text("utf-8")
     history = midline.loads(text)
     assert midline.dumps(history) == text.replace('"version":1,"messages"', '"version":2,"messages"')
     carried = midline.standard(strict=True).render(ask(Target(name, api="litellm"), history))

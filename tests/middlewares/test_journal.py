@@ -17,6 +17,7 @@ from support import (
     GPT,
     LONG_OPENING,
     OLDER_CLAUDE,
+    SAMPLES,
     STEP,
     ask,
     blobs,
@@ -155,6 +156,6 @@ def test_an_attempt_that_fails_after_it_was_billed_has_its_usage_and_cost(path):
 
 
 def test_a_journal_of_version_1_can_be_audited(capsys):
-    assert main(["audit", str(Path(__file__).parent / "samples/journal-v1.jsonl"), "--json"]) == 0
+    assert main(["audit", str(SAMPLES / "journal-v1.jsonl"), "--json"]) == 0
     totals = json.loads(capsys.readouterr().out)["totals"]
     assert totals.items() >= {"requests": 4, "failed": 1, "unreadable": 0, "read": 2681}.items()

@@ -4,7 +4,6 @@ import json
 import shutil
 import stat
 import time
-from pathlib import Path
 from unittest.mock import patch
 
 import httpx2
@@ -22,10 +21,9 @@ from midline.toolkit import Secret
 from deployment import PASSWORD, policy
 from plain_client import LABELLED, MESSAGES, turn, user
 from sdks import client_on
-from support import CREDENTIAL
+from support import CREDENTIAL, SAMPLES
 
 CHAT = "https://api.openai.com/v1/chat/completions"
-SAMPLES = Path(__file__).with_name("samples")
 
 
 def results(reply):

@@ -2,7 +2,6 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import time_machine
@@ -12,8 +11,7 @@ from midline import Kept, PostgresStore, SQLiteStore, StoreError, User
 from midline.testing import MemoryStore, assert_store_conforms
 
 from postgres import free_port, needs_postgres, running
-
-SAMPLES = Path(__file__).with_name("samples")
+from support import SAMPLES
 
 
 @pytest.fixture(scope="module")

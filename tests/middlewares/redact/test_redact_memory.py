@@ -9,7 +9,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import pairwise
-from pathlib import Path
 
 import anyio
 import httpx2
@@ -26,9 +25,8 @@ from deployment import PASSWORD
 from placing import PLACEHOLDER
 from plain_client import LABELLED, turn, user
 from sdks import client_on
-from support import CREDENTIAL, GPT, keyed, sse
+from support import CREDENTIAL, GPT, SAMPLES, keyed, sse
 
-SAMPLES = Path(__file__).with_name("samples")
 GUESSABLE = "Summer2026!"
 
 

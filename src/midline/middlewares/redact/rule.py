@@ -27,14 +27,18 @@ class ModelText:
         self.text, self.tool, self._landings = text, tool, landings
 
     @cached_property
+    def _strings(self) -> list[tuple[str, str]]:
+        return acting_strings(self.text)
+
+    @cached_property
     def hosts(self) -> set[str]:
-        lines = (f'"{key}": "{readings(text)[-1]}"' for key, text in acting_strings(self.text))
+        lines = (f'"{key}": "{readings(text)[-1]}"' for key, text in self._strings)
         return hosts_in(_COMMENT.sub("", ", ".join(lines) or self.text)) | self.addresses
 
     @cached_property
     def addresses(self) -> set[str]:
         """The hosts of the arguments that say where the call goes."""
-        given = (text for key, text in acting_strings(self.text) if _ADDRESS_KEY.fullmatch(key))
+        given = (text for key, text in self._strings if _ADDRESS_KEY.fullmatch(key))
         return {host for text in given for host in hosts_in(text if "://" in text else f"://{text}")}
 
     @cached_property

@@ -27,23 +27,23 @@ _HINTS = (
     "whoami",
 )
 
-Secret = tuple[str, Label]
+Labelled = tuple[str, Label]
 """A secret's name, and what that says of it."""
 
 
 class Printed(NamedTuple):
     """One line that a call is expected to print."""
 
-    values: list[Secret | None]
+    values: list[Labelled | None]
     """Each thing that is filled in, or `None` if that is no secret."""
     around: Sequence[str] = ("", "")
     """The fixed text before, between and after them."""
 
     @property
-    def secrets(self) -> list[Secret]:
+    def secrets(self) -> list[Labelled]:
         return [value for value in self.values if value]
 
-    def secrets_in(self, line: str) -> list[tuple[Span, Secret]]:
+    def secrets_in(self, line: str) -> list[tuple[Span, Labelled]]:
         """Where the secrets stand in a line of output, if that is this line."""
         first, *following = self.around
         if not line.startswith(first) or not line.endswith(self.around[-1]):
@@ -162,7 +162,7 @@ def _by_arguments(tool: str, arguments: dict[str, object]) -> Iterator[Printed]:
             yield from _by_script(command)
 
 
-def _named(path: str) -> Secret | None:
+def _named(path: str) -> Labelled | None:
     """The label of a variable, a field or a file. `token.ts` is about a secret, and `token.txt` holds one."""
     folder, _, name = path.strip("'\"").replace("\\", "/").rpartition("/")
     stem, _, ending = name.rpartition(".")
@@ -233,7 +233,7 @@ def _by_template(template: str) -> Printed:
     return Printed(values, [*around, template[position:]])
 
 
-def _in_variable(variable: re.Match[str]) -> Secret | None:
+def _in_variable(variable: re.Match[str]) -> Labelled | None:
     if variable["command"]:
         return next((secret for item in _by_script(variable["command"]) for secret in item.secrets), None)
     return _named(variable["braced"] or variable["plain"] or variable["dos"] or "")

@@ -45,7 +45,7 @@ _ENDS_A_CLAUSE = r"[.,;!?)]*+(?:\s(?![=:(])|[^!-~]|\Z)"
 _HAS_ITS_LINE = r"\S++(?<![:,;)])[ \t]*+(?:[\r\n]|\Z)"
 
 
-class Mention(NamedTuple):
+class SentenceClaim(NamedTuple):
     """A run of text that a sentence may be giving as a secret."""
 
     text: str
@@ -74,7 +74,7 @@ class Mention(NamedTuple):
         return just_before(rf"(?i:\b(?:{words}))[ -]?", self.text, self.name.start(), 40) is not None
 
 
-def claims(text: str, name: re.Match[str], limit: int) -> Iterator[Mention]:
+def claims(text: str, name: re.Match[str], limit: int) -> Iterator[SentenceClaim]:
     """The first few runs that are tied to the name, and start before `limit`."""
     sentence = compiled(_SENTENCE).match(text, name.end(), limit)
     end = sentence.end() if sentence else name.end()
@@ -105,7 +105,7 @@ def _is_a_whole_word(candidate: re.Match[str]) -> bool:
     )
 
 
-def claim_after(text: str, name: re.Match[str], position: int) -> Mention | None:
+def claim_after(text: str, name: re.Match[str], position: int) -> SentenceClaim | None:
     """The run that is pointed at from the end of a value or a sentence, or that answers a question."""
     lead = _lead().match(text, position)
     candidate = lead and compiled(_CANDIDATE).match(text, lead.end())
@@ -121,11 +121,13 @@ def claim_after(text: str, name: re.Match[str], position: int) -> Mention | None
     return claim if verb or sign or not re.fullmatch(r"[a-z._-]+\d+", claim.value) else None  # `and server01`
 
 
-def _claim(name: re.Match[str], candidate: re.Match[str], verb: str, sign: bool, is_next: bool) -> Mention:
+def _claim(
+    name: re.Match[str], candidate: re.Match[str], verb: str, sign: bool, is_next: bool
+) -> SentenceClaim:
     quoted = candidate.lastgroup == "quoted"
     value = candidate["quoted"] or candidate["bare"].rstrip(_PUNCTUATION)
     start = candidate.start("quoted" if quoted else "bare")
-    return Mention(candidate.string, name, value, start, quoted, verb, sign, is_next)
+    return SentenceClaim(candidate.string, name, value, start, quoted, verb, sign, is_next)
 
 
 def _is_unspaced(word: str) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain, pairwise
 
 from midline.sensitive.credentials import languages
-from midline.sensitive.credentials.claims import LETTER, QUOTES, Mention, claim_after, claims
+from midline.sensitive.credentials.claims import LETTER, QUOTES, SentenceClaim, claim_after, claims
 from midline.sensitive.credentials.code import Source
 from midline.sensitive.credentials.hints import Hits, in_any_case, just_before
 from midline.sensitive.credentials.labels import is_harmless_pair
@@ -58,7 +58,7 @@ _NAMES_A_PLACE = (
 class Subject:
     """What a sentence can be about, and which values count for it."""
 
-    def __init__(self, kind: str, names: list[str], accepts: Callable[[Mention], bool]) -> None:
+    def __init__(self, kind: str, names: list[str], accepts: Callable[[SentenceClaim], bool]) -> None:
         self._kind, self._accepts = kind, accepts
         names = sorted(names, key=len, reverse=True)
         self._english = [name for name in names if name in languages.ENGLISH]
@@ -92,7 +92,7 @@ class Subject:
                 another = claim_after(text, name, done + claim.quoted)
                 claim = another if another and self._counts(another) else None
 
-    def _counts(self, claim: Mention) -> bool:
+    def _counts(self, claim: SentenceClaim) -> bool:
         if claim.is_loose:
             is_secret = _stands_out(claim) and (self._kind == "password" or _is_token(claim))
         else:
@@ -104,7 +104,7 @@ class Subject:
         return not is_stand_in(claim.value[:256])
 
 
-def _stands_out(claim: Mention) -> bool:
+def _stands_out(claim: SentenceClaim) -> bool:
     """Whether a run can hardly be anything but the secret that its sentence speaks of."""
     value, name = claim.value, claim.name[0].lower()
     if name in ("pass", "pin") or claim.follows(_PUBLIC) or names_a_thing(value):
@@ -115,7 +115,7 @@ def _stands_out(claim: Mention) -> bool:
     return (is_mixed and looks_generated(value)) or _WORD_AND_NUMBER.fullmatch(value) is not None
 
 
-def _is_password(claim: Mention) -> bool:
+def _is_password(claim: SentenceClaim) -> bool:
     value = claim.value
     is_doing = not claim.is_next or claim.verb in ("to", "a", "as") or (claim.quoted and not claim.verb)
     if claim.name[0].lower() == "pass" and (value.isupper() or is_doing):  # also a ticket, and a verb
@@ -130,7 +130,7 @@ def _is_password(claim: Mention) -> bool:
     return (looks_chosen(value) and not names_a_thing(value)) or _is_token(claim)
 
 
-def _are_given_words(claim: Mention) -> bool:
+def _are_given_words(claim: SentenceClaim) -> bool:
     """Plain words count in quotes, when they are no way to say what is wrong, and in a form."""
     value, end = claim.value, claim.start + len(claim.value)
     is_a_phrase = claim.name[0].lower().endswith("phrase")
@@ -148,11 +148,11 @@ def _are_given_words(claim: Mention) -> bool:
     return claim.sign and claim.text[end : end + 1] in "\r\n" and user_above is not None
 
 
-def _is_token(claim: Mention) -> bool:
+def _is_token(claim: SentenceClaim) -> bool:
     return len(claim.value) >= 16 and looks_generated(claim.value) and not names_a_thing(claim.value)
 
 
-def _is_key(claim: Mention) -> bool:
+def _is_key(claim: SentenceClaim) -> bool:
     """Any map or table has keys, so after a bare "key" the value has to be long, and no id."""
     if not _is_token(claim):  # a shorter one has to stand out, right after a name that leaves no doubt
         is_given = claim.is_next and claim.follows("api|secret|access")
@@ -167,7 +167,7 @@ def _is_key(claim: Mention) -> bool:
     return is_said and len(claim.value) >= 20 and not is_uuid(claim.value)
 
 
-def _is_pin(claim: Mention) -> bool:
+def _is_pin(claim: SentenceClaim) -> bool:
     """A pin is also a contact of a chip, and an Indian postal code."""
     is_said = bool(claim.verb) or claim.follows("my|card|sim|atm|door|phone")
     between = claim.text[claim.name.end() : claim.start].lower()

@@ -46,6 +46,7 @@ _EDIT_KEY = re.compile(
     r"(?i)(?:old|new|insert)_?(?:str(?:ing)?|text|source|content)|replace(?:ment)?|search|old|new"
 )
 _NAME_KEY = re.compile("name|uri|target|dest(?:ination)?")
+_LANGUAGE_KEY = re.compile("lang(?:uage)?")
 _NO_PROSE_KEY = re.compile(r"(?i)ur[li]|headers|cmd|command|pattern")
 _PATCH_KEY = re.compile(r"(?i)(?:diff|patch)(?:_?text)?")
 _CODE_KEY = re.compile(r"(?i)code|source|input|script|expression|function|program|js|chars|query|q")
@@ -62,7 +63,7 @@ def read_arguments(tool: str, arguments: str) -> Iterator[Inner]:
     yield from others
     for container in containers:
         if any(has_mark(text) for _, text in container.strings):
-            path, language = _argument(container, PATH_KEY), _argument(container, re.compile("lang(?:uage)?"))
+            path, language = _argument(container, PATH_KEY), _argument(container, _LANGUAGE_KEY)
             path = path or (_argument(container, _NAME_KEY) if kind == "file" else None)
             for (key, text), usual in zip(container.strings, container.roles(TEXT), strict=True):
                 if has_mark(text):

@@ -108,6 +108,7 @@ _PLAIN_SCALAR = {
 }
 """By whether it is inside brackets."""
 _NOT_A_STRING = re.compile(r"(?i)[-+.\d][\w.:+ -]*|y|n|yes|no|on|off|true|false|null|~|=|<<")
+_NO_SPACE = re.compile(r"\S")
 _IN_YAML_QUOTES = in_string('"')
 
 
@@ -115,7 +116,7 @@ def read_yaml(text: str) -> Iterator[Inner]:
     position = depth = 0
     key = scalar = earlier = ""
     is_value = False  # whether a scalar that comes next begins a value, and does not go on with one
-    while start := re.compile(r"\S").search(text, position):
+    while start := _NO_SPACE.search(text, position):
         token = _YAML_TOKEN.match(text, start.start()) or _PLAIN_SCALAR[depth > 0].match(text, start.start())
         kind, position = token and token.lastgroup, token.end() if token else start.end()
         flag = earlier if scalar == "args" else scalar  # Kubernetes goes on with a command there

@@ -72,17 +72,17 @@ _MOST_FLAGS = 8
 
 def _program_in(words: Sequence[str]) -> tuple[int, Program] | None:
     """The first program among the words that takes code or prose, and its position."""
+    is_launcher = words and _LAUNCHERS.fullmatch(words[0].rpartition("/")[2])
     for position, word in enumerate(words):
         name = word.rpartition("/")[2]
         if (pair := " ".join([name, *words[position + 1 : position + 2]])) in _SUBCOMMANDS:
             return (position, program) if (program := _SUBCOMMANDS[pair]) else None
         # `docker exec mysql mysql -e ...`: a container is often named after a program too.
         is_last = not any(re.fullmatch(r"(?:ba)?sh", later) for later in words[position + 1 : position + 2])
-        is_run = position == 0 or _LAUNCHERS.fullmatch(words[0].rpartition("/")[2])
         for program in _PROGRAMS:
             if is_last and re.fullmatch(program.names, name):
                 later = words[position + 1 : position + _MOST_FLAGS]
-                if is_run or any(program.is_flag(word) for word in later):
+                if position == 0 or is_launcher or any(program.is_flag(word) for word in later):
                     return position, program
     return None
 

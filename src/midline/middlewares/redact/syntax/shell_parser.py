@@ -7,7 +7,6 @@ from attrs import Factory, define
 
 from midline.middlewares.redact.syntax.base import (
     Escape,
-    as_it_is,
     backslashed,
     in_string,
     marks_in,
@@ -204,6 +203,6 @@ class _Parser:
             self._at = end.end() + 1 if end else len(self._text)
             command.inputs.append(word := Word())
             if is_quoted:
-                word.add(body, unless(last_line, as_it_is))
+                word.add(body, unless(last_line))
             else:
                 _Parser(body, self._depth + 1)._quoted(word, "", unless(last_line, _IN_HERE_DOCUMENT))

@@ -37,6 +37,7 @@ from midline.proxy.responder import Responder, refuse
 from midline.proxy.routing import Routing
 from midline.proxy.side_store import Entries, StoreOption, store_of
 from midline.proxy.streams import Asked
+from midline.proxy.watched_store import WatchedStore
 from midline.sensitive.scrub import label
 from midline.targets.profile import names_stored_history
 
@@ -58,6 +59,11 @@ class Outcome:
     def wire(self) -> Wire | None:
         """What the latest attempt sent."""
         return self.responder.streams[-1].attempt.wire if self.responder and self.responder.streams else None
+
+    def is_paid(self) -> bool:
+        """Whether a provider has been sent the request and has not refused it."""
+        answers = [stream.attempt.answer for stream in self.responder.streams] if self.responder else []
+        return any(answer is None or answer.status < 300 for answer in answers)
 
     def turn_so_far(self) -> Assistant | None:
         """The reply or, of a stream that ended early, as much as has come. That is billed too."""
@@ -89,7 +95,7 @@ class Proxy:
         redacts = any(isinstance(middleware, Redact) for middleware in self._plan.middlewares)
         self._memories = (memories or Memories()) if redacts else None
         self._passthrough = Passthrough(transport, allow)
-        self.store, self._seconds = store_of(store), days * 24 * 3600
+        self.store, self._seconds = WatchedStore(store_of(store)), days * 24 * 3600
 
     async def answer(
         self, incoming: Incoming, emit: Emit[Head | bytes], outcome: Outcome, *, blocking: bool
@@ -124,7 +130,8 @@ class Proxy:
         body = body_of(incoming.content, address.front, address.action)
         _check_that_it_can_pass(incoming, address, body.fields)
         target = target_of(incoming, address, body.fields.get("model"))
-        entries = Entries(self.store, self._seconds, incoming.identity, blocking=blocking)
+        entries = Entries(self.store, self._seconds, incoming.identity, outcome.is_paid, blocking=blocking)
+        await entries.check_writable()
         mending = Mending(entries, target)
         memory = await self._memories.open(entries) if self._memories else None
         history = await self._histories.read(body, address, target, entries)

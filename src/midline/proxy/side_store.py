@@ -6,7 +6,7 @@ derived from the tenant and the clue, so the store can be read only by whoever h
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from cryptography.exceptions import InvalidTag
@@ -18,6 +18,7 @@ from midline.archive import Kept, PostgresStore, SideStore, SQLiteStore
 from midline.basics import jsonio
 from midline.errors import ConfigurationError, StoreError
 from midline.proxy.tenants import Identity
+from midline.proxy.watched_store import WatchedStore
 from midline.sensitive.frames import hides_locals
 
 VERSION = 1
@@ -53,11 +54,24 @@ def store_of(given: StoreOption) -> SideStore:
 class Entries:
     """The entries of one tenant, by their clues."""
 
-    def __init__(self, store: SideStore, seconds: float, identity: Identity, *, blocking: bool) -> None:
-        self._store, self.seconds, self.blocking = store, seconds, blocking
+    def __init__(
+        self,
+        store: WatchedStore,
+        seconds: float,
+        identity: Identity,
+        is_paid: Callable[[], bool],
+        *,
+        blocking: bool,
+    ) -> None:
+        self._watched, self._is_paid = store, is_paid
+        self._store, self.seconds, self.blocking = store.store, seconds, blocking
         self._keyed, *self._former = (HMAC(jsonio.utf8(name.reveal()), SHA512()) for name in identity)
         self._early: dict[bytes, Kept | None] = {}
         self._pending: list[bytes] = []
+
+    async def check_writable(self) -> None:
+        """Raise a `StoreError` if the store is down. It is called before a provider is paid."""
+        await self._watched.check(blocking=self.blocking)
 
     def also_ask(self, clue: bytes) -> None:
         """Look a clue up along with the next ones, so that asking for it later takes no query of its own."""

@@ -6,15 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-import anyio
-
-from midline.archive import SideStore
-from midline.errors import ConfigurationError, StoreError
+from midline.errors import ConfigurationError
 from midline.pipeline import Pipeline
 from midline.proxy.core import DAYS_KEPT, Proxy
-from midline.proxy.gateway.call_log import logger
 from midline.proxy.gateway.endpoint import Endpoint
 from midline.proxy.gateway.guards import Tokens
+from midline.proxy.gateway.health import health
 from midline.proxy.gateway.upstreams import upstreams_of
 from midline.proxy.side_store import StoreOption
 from midline.proxy.tenants import Tenant, checked_tenant
@@ -22,12 +19,9 @@ from midline.sensitive.frames import hides_locals
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
-    from starlette.requests import Request
-    from starlette.responses import Response
     from starlette.websockets import WebSocket
 
 MAX_BODY = 64 * 2**20
-_HEALTH_SECONDS = 2
 
 
 @hides_locals
@@ -46,7 +40,7 @@ def gateway(
 ) -> Starlette:
     """An ASGI application that takes each model call through a pipeline. It needs the `serve` extra.
 
-    An upstream is served under `/NAME`, and `/health` says whether the side store answers. Each request gets
+    An upstream is served under `/NAME`, and `/health` says whether the side store works. Each request gets
     a line in the `midline.gateway` log. `store`, `tenant`, `allow` and `days` are as for `http_client`.
 
     Args:
@@ -70,9 +64,9 @@ def gateway(
     served, names = upstreams_of(upstreams, keys or {}), [hosts] if isinstance(hosts, str) else hosts
     callers, proxy = Tokens(tokens or {}), Proxy(pipeline, store, allow, days)
     endpoint = Endpoint(served, callers, checked_tenant(tenant), max_body, names, proxy)
-    health = Route("/health", partial(_health, proxy.store))
+    status = Route("/health", partial(health, proxy.store))
     app = Starlette(
-        routes=[health, Route("/{path:path}", endpoint), WebSocketRoute("/{path:path}", _no_websocket)]
+        routes=[status, Route("/{path:path}", endpoint), WebSocketRoute("/{path:path}", _no_websocket)]
     )
     app.state.upstreams = served
     return app
@@ -85,15 +79,3 @@ async def _no_websocket(websocket: WebSocket) -> None:
     await websocket.send_denial_response(
         PlainTextResponse("WebSockets do not pass the pipeline. Use HTTP.", 426)
     )
-
-
-async def _health(store: SideStore, request: Request) -> Response:
-    from starlette.responses import JSONResponse
-
-    with anyio.move_on_after(_HEALTH_SECONDS):
-        try:
-            await store.arecall([b"health"], seconds=1)
-            return JSONResponse({"status": "ok"})
-        except StoreError as error:
-            logger.warning("%s", error)
-    return JSONResponse({"status": "the side store is down"}, 503)

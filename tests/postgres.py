@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -37,9 +38,57 @@ class Server:
     def crash(self):
         self._run("pg_ctl", "stop", "--mode=immediate")
 
+    @contextmanager
+    def read_only(self):
+        def set_to(value):
+            with self.session() as admin:
+                admin.execute(f"ALTER SYSTEM SET default_transaction_read_only = {value}")
+                admin.execute("SELECT pg_reload_conf()")
+                while admin.execute("SHOW default_transaction_read_only").fetchone() != (value,):
+                    pass
+
+        set_to("on")
+        try:
+            yield
+        finally:
+            set_to("off")
+
+    @contextmanager
+    def locked(self, table="midline_side"):
+        with self.session() as admin, admin.transaction():
+            admin.execute(f"LOCK TABLE {table}")
+            yield
+
+    @contextmanager
+    def frozen(self):
+        """Stop the backend of each open session, as a hung disk does. New sessions still work."""
+        backends = self.sessions()
+        try:
+            _signal_all(backends, signal.SIGSTOP)
+            yield
+        finally:
+            _signal_all(backends, signal.SIGCONT)
+
+    def sessions(self, condition="true"):
+        others = "backend_type = 'client backend' AND pid <> pg_backend_pid()"
+        with self.session() as admin:
+            rows = admin.execute(f"SELECT pid FROM pg_stat_activity WHERE {others} AND {condition}")
+            return [pid for (pid,) in rows]
+
+    def session(self):
+        import psycopg
+
+        return psycopg.connect(self.url, autocommit=True)
+
     def _run(self, program, *arguments):
         command = [f"{os.environ['POSTGRES_BIN']}/{program}", "-D", f"{self._folder}/data", *arguments]
         subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+
+
+def _signal_all(processes, number):
+    for process in processes:
+        with suppress(ProcessLookupError):
+            os.kill(process, number)
 
 
 @contextmanager

@@ -130,9 +130,7 @@ def test_the_file_is_private_however_it_came_to_be(path, origin):
     store = SQLiteStore(name)
     if origin == "deleted":
         path.unlink()
-        with pytest.raises(midline.StoreError):
-            store.load("c")
-        store = SQLiteStore(name)
+        assert store.load("c") == []
     elif origin == "loosened":
         path.chmod(0o666)
     store.append("c", OPENING, after=0)

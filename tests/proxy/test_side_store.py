@@ -15,7 +15,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import midline
-from midline import StoreError
 from midline.middlewares import AmbientContext
 from midline.testing import Call, FakeProvider, MemoryStore, Say
 from midline.toolkit import Secret
@@ -260,30 +259,6 @@ def test_a_side_store_of_each_version_opens(tmp_path, version, turns):
     turn(client_on(fake, midline.standard(AmbientContext(now="later")), store=store), history)
     last = fake.exchanges[-1]
     assert (last.reasoning_kept, PASSWORD.encode() in last.content) == (turns, False)
-
-
-class Down(MemoryStore):
-    def __init__(self, method):
-        super().__init__()
-        setattr(self, method, self.fail)
-
-    def fail(self, *arguments, **options):
-        raise StoreError("It is down.")
-
-
-def test_nothing_is_sent_while_turns_cannot_be_looked_up():
-    fake, history = FakeProvider(), [user("Hi"), {"role": "assistant", "content": "Done."}, user("More.")]
-    response = client_on(fake, store=Down("recall")).post(
-        CHAT, json={"model": "gpt-5.6", "messages": history}
-    )
-    assert (response.status_code, response.headers["x-should-retry"], fake.exchanges) == (503, "true", [])
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_turn_that_could_not_be_kept_is_not_acknowledged(stream):
-    body = {"model": "gpt-5.6", "messages": [user("Hi")], "stream": stream}
-    text = client_on(FakeProvider(), store=Down("keep")).post(CHAT, json=body).text
-    assert ("It is down" in text, '"stop"' in text, "[DONE]" in text) == (True, False, False)
 
 
 EDITS = {

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import threading
+import time
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,6 +20,8 @@ if TYPE_CHECKING:
     from psycopg import Connection
     from psycopg_pool import ConnectionPool
 
+    from midline.archive.postgres_deadline import TimedConnection
+
 VERSION = 1
 _SCHEMA = f"""
     CREATE TABLE midline_version AS SELECT {VERSION} AS version;
@@ -32,6 +33,9 @@ _SCHEMA = f"""
     );
     CREATE INDEX ON midline_side (expires);
 """
+_OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
+"""`TimedConnection.begin` starts each transaction. Nothing is prepared, since PgBouncer shares sessions."""
+_PAUSE_SECONDS = 0.05
 
 
 class _Transaction:
@@ -67,7 +71,7 @@ class PostgresStore(SqlStore):
     Args:
         url: A connection URL or string. libpq's `PG*` variables fill in the rest.
         connections: The most that each process holds.
-        timeout: How many seconds to wait for a connection, or for a network that has gone silent.
+        timeout: How many seconds an operation may wait, whether for a connection, a lock or a silent server.
         recent: The cache of conversations that were loaded lately. By default the store has its own.
     """
 
@@ -75,7 +79,7 @@ class PostgresStore(SqlStore):
     def __init__(
         self, url: str, *, connections: int = 10, timeout: float = 10, recent: Recent | None = None
     ) -> None:
-        super().__init__(recent)
+        super().__init__(recent, timeout)
         try:
             import psycopg
             import psycopg_pool  # noqa: F401 (so that its absence shows now)
@@ -89,10 +93,9 @@ class PostgresStore(SqlStore):
             raise ConfigurationError("The store's URL should be like postgresql://user@host/name.") from None
         patience = {"connect_timeout": max(2, int(timeout)), "tcp_user_timeout": int(timeout * 1000)}
         self._url = Secret(psycopg.conninfo.make_conninfo("", **(patience | given)))
-        self._connections, self._timeout = connections, timeout
-        self._pools: dict[int, ConnectionPool] = {}
+        self._connections = connections
+        self._pools: dict[int, ConnectionPool[TimedConnection]] = {}
         """The pool of each process, since a forked child must not talk on its parent's sockets."""
-        self._opening = threading.Lock()
         weakref.finalize(self, _close, self._pools)
 
     def close(self) -> None:
@@ -109,34 +112,56 @@ class PostgresStore(SqlStore):
     def _transaction(self, *, writes: bool = False) -> Iterator[_Transaction]:
         import psycopg
 
+        deadline = time.monotonic() + self._timeout
         try:
-            with (self._pools.get(os.getpid()) or self._opened()).connection() as connection:
+            with _begun(self._pools.get(os.getpid()) or self._opened(deadline), deadline) as connection:
                 yield _Transaction(connection)
         except (psycopg.Error, UnicodeEncodeError) as error:
             reason = str(error).partition("\n")[0].rstrip(".")  # later lines can quote a row
             raise StoreError(f"The PostgreSQL store failed: {reason}.") from None
 
     @hides_locals
-    def _opened(self) -> ConnectionPool:
-        import psycopg
+    def _opened(self, deadline: float) -> ConnectionPool[TimedConnection]:
         from psycopg_pool import ConnectionPool
 
+        from midline.archive.postgres_deadline import TimedConnection
+
         # On a connection of its own, because a pool would hide why it cannot connect.
-        with psycopg.connect(self._url.reveal()) as connection:
+        with TimedConnection.connect(self._url.reveal(), **_OPTIONS) as connection:
+            connection.begin(deadline)
             _prepare(connection)
-        with self._opening:
-            if os.getpid() not in self._pools:
-                self._pools[os.getpid()] = ConnectionPool(
-                    self._url.reveal(),
-                    min_size=1,
-                    max_size=self._connections,
-                    timeout=self._timeout,
-                    reconnect_timeout=self._timeout,  # or its waits between tries would grow to minutes
-                    kwargs={"prepare_threshold": None},  # behind PgBouncer, sessions are shared
-                    check=partial(_check, self._pools),
-                    open=True,
-                )
-            return self._pools[os.getpid()]
+        pool = ConnectionPool(
+            self._url.reveal(),
+            connection_class=TimedConnection,
+            kwargs=_OPTIONS,
+            min_size=1,
+            max_size=self._connections,
+            reconnect_timeout=self._timeout,  # or its waits between tries would grow to minutes
+            open=False,
+        )
+        pool = self._pools.setdefault(os.getpid(), pool)  # another thread may have been first
+        pool.open()
+        return pool
+
+
+@contextmanager
+def _begun(pool: ConnectionPool[TimedConnection], deadline: float) -> Iterator[TimedConnection]:
+    """A connection in a transaction. One that turns out to be dead is replaced while there is time."""
+    import psycopg
+
+    while True:
+        with pool.connection(max(0, deadline - time.monotonic())) as connection:
+            try:
+                connection.begin(deadline)
+            except psycopg.OperationalError:
+                connection.close()
+                pool.drain()  # after a restart the others are dead too, and trying each would take long
+                if time.monotonic() + _PAUSE_SECONDS > deadline:
+                    raise
+            else:
+                yield connection
+                return
+        time.sleep(_PAUSE_SECONDS)
 
 
 def _prepare(connection: Connection[Any]) -> None:
@@ -148,16 +173,6 @@ def _prepare(connection: Connection[Any]) -> None:
         raise StoreError(f"The store is version {version}, and this midline reads {VERSION}. Upgrade it.")
 
 
-def _check(pools: dict[int, ConnectionPool], connection: Connection[Any]) -> None:
-    """Test a connection, and drop all if it is dead: after a restart, trying each would take long."""
-    pool = pools[os.getpid()]
-    try:
-        pool.check_connection(connection)
-    except Exception:
-        pool.drain()
-        raise
-
-
-def _close(pools: dict[int, ConnectionPool]) -> None:
+def _close(pools: dict[int, ConnectionPool[TimedConnection]]) -> None:
     if pool := pools.pop(os.getpid(), None):
         pool.close()

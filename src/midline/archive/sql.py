@@ -2,22 +2,26 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from midline.archive.entries import from_entries, to_entry
 from midline.archive.recent import Recent
 from midline.archive.store import Kept
 from midline.basics import jsonio
-from midline.concurrency import run_blocking
+from midline.concurrency.threads import run_on_threads_of
 from midline.errors import ArchiveError, ConfigurationError, Conflict, StoreError
 from midline.ir import Message
 from midline.ir.history import checked_messages
 from midline.sensitive.frames import hides_locals
 
+T = TypeVar("T")
+
 _KEYS_PER_QUERY = 500
+_KEYS_AT_ONCE = 64
+"""The most keys that are read on an event loop's own thread."""
 _SWEEP_SECONDS = 60
 _SWEPT_AT_ONCE = 10_000
 _KEEP = """
@@ -39,13 +43,18 @@ class Transaction(Protocol):
         """Keep other writers of the conversation waiting."""
 
 
-class SqlStore(ABC):
-    """A `Store` and a `SideStore`. The async methods run the blocking ones on a worker thread."""
+class WouldWait(Exception):
+    """The side store cannot be read without waiting, so that has to be done on a thread."""
 
-    def __init__(self, recent: Recent | None) -> None:
+
+class SqlStore(ABC):
+    """A `Store` and a `SideStore`. The async methods run the blocking ones on threads of the store's own."""
+
+    def __init__(self, recent: Recent | None, timeout: float) -> None:
         if not isinstance(recent, Recent | None):
             raise ConfigurationError(f"A store's recent is a Recent or None, not {type(recent).__name__}.")
         self._recent, self._swept = recent or Recent(), 0.0
+        self._timeout = self._side_timeout = timeout
         self._written = 0
         """How many entries have been kept since expired ones were last deleted."""
 
@@ -55,10 +64,9 @@ class SqlStore(ABC):
     def _side_transaction(self, *, writes: bool = False) -> AbstractContextManager[Transaction]:
         return self._transaction(writes=writes)
 
-    @property
-    def _reads_at_once(self) -> bool:
-        """Whether reading the side store takes less time than handing that to a thread."""
-        return False
+    def _side_transaction_at_once(self) -> AbstractContextManager[Transaction]:
+        """A read of the side store that takes less time than handing it to a thread, or else `WouldWait`."""
+        raise WouldWait
 
     @hides_locals
     def load(self, conversation: str, *, after: int = 0) -> list[Message]:
@@ -126,15 +134,20 @@ class SqlStore(ABC):
 
     def recall(self, keys: Sequence[bytes], *, seconds: float) -> Mapping[bytes, Kept]:
         """As `SideStore.recall`."""
-        found, ageing = self._entries(keys, seconds)
+        found, ageing = self._entries(self._side_transaction, keys, seconds)
         if ageing:
             self._renew(ageing, seconds)
         return found
 
-    def _entries(self, keys: Sequence[bytes], seconds: float) -> tuple[dict[bytes, Kept], list[bytes]]:
+    def _entries(
+        self,
+        transaction: Callable[[], AbstractContextManager[Transaction]],
+        keys: Sequence[bytes],
+        seconds: float,
+    ) -> tuple[dict[bytes, Kept], list[bytes]]:
         """The entries that exist, and the keys of those that have less than half of `seconds` left."""
         now, rows = time.time(), []
-        with self._side_transaction() as database:
+        with transaction() as database:
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 some = keys[start : start + _KEYS_PER_QUERY]
                 marks = ",".join("?" * len(some))
@@ -167,37 +180,48 @@ class SqlStore(ABC):
     @hides_locals
     async def aload(self, conversation: str, *, after: int = 0) -> list[Message]:
         """`load`, for asyncio or trio."""
-        return await run_blocking(False, partial(self.load, conversation, after=after))
+        return await self._on_thread(partial(self.load, conversation, after=after))
 
     @hides_locals
     async def aappend(self, conversation: str, messages: Iterable[Message], *, after: int) -> int:
         """`append`, for asyncio or trio. One that is cancelled may still take effect."""
-        return await run_blocking(
-            False, partial(self.append, conversation, checked_messages(messages), after=after)
+        return await self._on_thread(
+            partial(self.append, conversation, checked_messages(messages), after=after)
         )
 
     async def afork(self, conversation: str, name: str, *, at: int | None = None) -> int:
         """`fork`, for asyncio or trio."""
-        return await run_blocking(False, partial(self.fork, conversation, name, at=at))
+        return await self._on_thread(partial(self.fork, conversation, name, at=at))
 
     async def aconversations(self) -> list[str]:
         """`conversations`, for asyncio or trio."""
-        return await run_blocking(False, self.conversations)
+        return await self._on_thread(self.conversations)
 
     async def adelete(self, conversation: str) -> None:
         """`delete`, for asyncio or trio."""
-        await run_blocking(False, partial(self.delete, conversation))
+        await self._on_thread(partial(self.delete, conversation))
 
     async def arecall(self, keys: Sequence[bytes], *, seconds: float) -> Mapping[bytes, Kept]:
         """`recall`, for asyncio or trio."""
-        found, ageing = await run_blocking(self._reads_at_once, partial(self._entries, keys, seconds))
-        if ageing:
-            await run_blocking(False, partial(self._renew, ageing, seconds))
-        return found
+        if len(keys) <= _KEYS_AT_ONCE:
+            with suppress(WouldWait):
+                found, ageing = self._entries(self._side_transaction_at_once, keys, seconds)
+                if not ageing:
+                    return found
+        return await self._on_thread(partial(self.recall, keys, seconds=seconds), self._side_timeout)
 
     async def akeep(self, entries: Mapping[bytes, bytes], *, owner: bytes, seconds: float) -> None:
         """`keep`, for asyncio or trio."""
-        await run_blocking(False, partial(self.keep, entries, owner=owner, seconds=seconds))
+        await self._on_thread(partial(self.keep, entries, owner=owner, seconds=seconds), self._side_timeout)
+
+    @hides_locals
+    async def _on_thread(self, operation: Callable[[], T], timeout: float | None = None) -> T:
+        """Run an operation, unless it has to wait longer than `timeout` for those before it."""
+        seconds = self._timeout if timeout is None else timeout
+        try:
+            return await run_on_threads_of(self, operation, seconds)
+        except TimeoutError:
+            raise StoreError(f"The store was busy with other calls for {seconds:g} seconds.") from None
 
 
 def _length(database: Transaction, conversation: str) -> int:

@@ -27,7 +27,11 @@ class Kept(NamedTuple):
 
 
 class SideStore(Protocol):
-    """Where midline keeps what another client cannot. Values are encrypted. A failure is a `StoreError`."""
+    """Where midline keeps what another client cannot. Values are encrypted.
+
+    A failure is a `StoreError`, and so is a wait that is too long for a request. A write that has failed may
+    be repeated later.
+    """
 
     def recall(self, keys: Sequence[bytes], *, seconds: float) -> Mapping[bytes, Kept]:
         """The entries that have not expired. Those with less than half of `seconds` left get it anew."""

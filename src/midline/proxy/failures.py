@@ -5,8 +5,25 @@ from typing import NamedTuple
 from midline import errors
 from midline.sensitive.scrub import printable, scrub
 
+
+class Refusal(errors.MidlineError):
+    """A request that is answered without asking any provider."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+class ReplyLost(errors.StoreError):
+    """The side store failed after a provider was paid, and the reply is not safe to deliver without it."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"The reply was dropped, since its masked values need the side store. {cause}")
+
+
 _STATUSES: list[tuple[type[errors.MidlineError], int]] = [
     (errors.LimitExceeded, 413),
+    (ReplyLost, 424),  # Gemini's SDK retries a 503, whatever the headers say
     (errors.StoreError, 503),
     (errors.MiddlewareError, 500),
     (errors.MissingKey, 500),
@@ -16,14 +33,6 @@ _STATUSES: list[tuple[type[errors.MidlineError], int]] = [
     (errors.BadRequest, 400),
     (errors.CallError, 502),
 ]
-
-
-class Refusal(errors.MidlineError):
-    """A request that is answered without asking any provider."""
-
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
-        self.status, self.code = status, code
 
 
 class Failure(NamedTuple):
@@ -42,7 +51,7 @@ def failure_of(error: errors.MidlineError) -> Failure:
         code = "context_length_exceeded"
     elif isinstance(error, errors.ProviderError) and error.blocked:
         status = 400
-    may_pass = isinstance(error, errors.StoreError) or (
+    may_pass = (isinstance(error, errors.StoreError) and not isinstance(error, ReplyLost)) or (
         isinstance(error, errors.CallError) and error.retryable
     )
     headers = [("x-should-retry", str(may_pass).lower())]  # OpenAI's and Anthropic's SDKs obey it

@@ -40,7 +40,7 @@ class Mending:
 
     async def remember(self) -> None:
         """Record that the fitted request was answered."""
-        await self._entries.keep(dict.fromkeys((self._of_model, self._of_request), b""), b"")
+        await self._entries.keep(dict.fromkeys((self._of_model, self._of_request), b""), b"", may_wait=True)
 
     def _clue(self, adapter: Adapter, history: History) -> bytes:
         """What stands for all that fitting changes in a request. Empty if that is nothing."""

@@ -6,8 +6,8 @@ derived from the tenant and the clue, so the store can be read only by whoever h
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -17,13 +17,16 @@ from cryptography.hazmat.primitives.hmac import HMAC
 from midline.archive import Kept, PostgresStore, SideStore, SQLiteStore
 from midline.basics import jsonio
 from midline.errors import ConfigurationError, StoreError
+from midline.proxy.failures import ReplyLost
 from midline.proxy.tenants import Identity
-from midline.proxy.watched_store import WatchedStore
+from midline.proxy.watched_store import WatchedStore, Write
 from midline.sensitive.frames import hides_locals
 
 VERSION = 1
 _POSTGRES = re.compile(r"postgres(ql)?://|\s*(host|hostaddr|port|dbname|user|password|service|sslmode)\s*=")
 _NONCE_BYTES, _KEY_BYTES = 12, 20
+_CLUES_AT_ONCE = 2000
+"""A long history is looked up in parts, so that each meets its deadline and other requests run between."""
 
 StoreOption = SideStore | str | os.PathLike[str] | None
 """A store, a PostgreSQL URL or a file. By default, a file in the user's state folder."""
@@ -52,7 +55,7 @@ def store_of(given: StoreOption) -> SideStore:
 
 
 class Entries:
-    """The entries of one tenant, by their clues."""
+    """The entries of one tenant, by their clues, for one request. `is_paid` says if that has a reply."""
 
     def __init__(
         self,
@@ -63,15 +66,16 @@ class Entries:
         *,
         blocking: bool,
     ) -> None:
-        self._watched, self._is_paid = store, is_paid
-        self._store, self.seconds, self.blocking = store.store, seconds, blocking
+        self._store, self.seconds, self.is_paid, self.blocking = store, seconds, is_paid, blocking
+        self._failure: str | None = None
+        """How the store has failed in this request, which then does not wait for the store again."""
         self._keyed, *self._former = (HMAC(jsonio.utf8(name.reveal()), SHA512()) for name in identity)
         self._early: dict[bytes, Kept | None] = {}
         self._pending: list[bytes] = []
 
     async def check_writable(self) -> None:
-        """Raise a `StoreError` if the store is down. It is called before a provider is paid."""
-        await self._watched.check(blocking=self.blocking)
+        """Raise a `StoreError` if the store cannot be written. It is called before a provider is paid."""
+        await self._store.check_writable(blocking=self.blocking)
 
     def also_ask(self, clue: bytes) -> None:
         """Look a clue up along with the next ones, so that asking for it later takes no query of its own."""
@@ -83,38 +87,64 @@ class Entries:
         if wanted.keys() <= self._early.keys():
             return {clue: kept for clue in wanted if (kept := self._early[clue])}
         early, self._pending = self._pending, []
-        asked = wanted | dict.fromkeys(early)
-        derived = [(clue, _digest(keyed, clue)) for keyed in (*self._former, self._keyed) for clue in asked]
+        asked = list(wanted | dict.fromkeys(early))
+        found: dict[bytes, Kept] = {}
+        for start in range(0, len(asked), _CLUES_AT_ONCE):
+            found |= await self._read(asked[start : start + _CLUES_AT_ONCE])
+        self._early |= {clue: found.get(clue) for clue in early}
+        return {clue: kept for clue, kept in found.items() if clue in wanted}
+
+    async def _read(self, clues: Sequence[bytes]) -> dict[bytes, Kept]:
+        derived = [(clue, _digest(keyed, clue)) for keyed in (*self._former, self._keyed) for clue in clues]
         keys = [digest[:_KEY_BYTES] for _, digest in derived]
-        if self.blocking:
-            stored = self._store.recall(keys, seconds=self.seconds)
-        else:
-            stored = await self._store.arecall(keys, seconds=self.seconds)
+        with self._asking():
+            stored = await self._store.recall(keys, self.seconds, blocking=self.blocking)
         found = {}
         for clue, digest in derived:
             if kept := stored.get(digest[:_KEY_BYTES]):
                 with suppress(InvalidTag, ValueError):
                     found[clue] = Kept(_opened(kept.value, digest), kept.is_shared)
-        self._early |= {clue: found.get(clue) for clue in early}
-        return {clue: kept for clue, kept in found.items() if clue in wanted}
+        return found
 
     async def values(self, clues: Iterable[bytes]) -> dict[bytes, bytes]:
         """`recall`, for entries whose owner does not matter."""
         return {clue: kept.value for clue, kept in (await self.recall(clues)).items()}
 
-    async def keep(self, values: Mapping[bytes, bytes], owner: bytes, *, lifetimes: float = 1) -> None:
-        """Store a value under each clue. `owner` is the same for replies that may stand for each other."""
+    async def keep(
+        self, values: Mapping[bytes, bytes], owner: bytes, *, lifetimes: float = 1, may_wait: bool = False
+    ) -> None:
+        """Store a value under each clue. `owner` is the same for replies that may stand for each other.
+
+        A write that fails after a reply was bought is made later. With `may_wait`, the request goes on.
+        """
         entries = {}
         for clue, value in values.items():
             digest, nonce = self.digest(clue), os.urandom(_NONCE_BYTES)
             entries[digest[:_KEY_BYTES]] = (
                 bytes([VERSION]) + nonce + _cipher(digest).encrypt(nonce, value, None)
             )
-        owner, seconds = self.digest(b"owner " + owner)[:_KEY_BYTES], self.seconds * lifetimes
-        if self.blocking:
-            self._store.keep(entries, owner=owner, seconds=seconds)
-        else:
-            await self._store.akeep(entries, owner=owner, seconds=seconds)
+        write = Write(entries, self.digest(b"owner " + owner)[:_KEY_BYTES], self.seconds * lifetimes)
+        try:
+            with self._asking():
+                await self._store.keep(write, blocking=self.blocking)
+        except ReplyLost:
+            self._store.keep_later(write)
+            if not may_wait:
+                raise
+
+    def error_for(self, failure: str) -> StoreError:
+        """The error that the client gets. It must not be told to retry for a reply that has been bought."""
+        return ReplyLost(failure) if self.is_paid() else StoreError(failure)
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        if self._failure is None:
+            try:
+                yield
+                return
+            except StoreError as error:
+                self._failure = str(error)
+        raise self.error_for(self._failure)
 
     def digest(self, clue: bytes) -> bytes:
         return _digest(self._keyed, clue)

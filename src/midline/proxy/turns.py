@@ -14,8 +14,10 @@ from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import Assistant, TurnPart
 from midline.ir.turn import calls_in
+from midline.middlewares.redact.records import DOUBTFUL, MASKED
 from midline.proxy.side_store import Entries
 from midline.proxy.turn_keys import Before, Clues, arguments_of, outline_of, reasoning_of, signatures_of
+from midline.sensitive.placeholders import PLACEHOLDER, RESTORED
 
 AFTER = "after"
 """The record on a stored turn that holds its `Link`. It is empty if no turn before it was known."""
@@ -69,8 +71,19 @@ async def remember(
     marks = clues.by_mark()
     del marks[1:-1]  # OpenAI's streams give one item two ciphertexts, and its id does as well
     pointers = dict.fromkeys([*marks, clues.exact_place()] if marks else clues.by_place(), name)
-    await entries.keep(pointers | {name: dumps([reply]).encode()}, name)
+    await entries.keep(pointers | {name: dumps([reply]).encode()}, name, may_wait=not _guards_a_value(reply))
     return Stored(name, reply)
+
+
+def _guards_a_value(reply: Assistant) -> bool:
+    """Whether a value could reach the provider unmasked, if a worker got the turn back and did not find it.
+
+    The tenant's memory is told of each value before that is put back, and then finds it anywhere. But only
+    the turn knows where an ordinary word such as `postgres` stands, and a value whose label was volatile.
+    """
+    records = reply.records
+    restored = {match[0] for row in records.get(RESTORED, ()) for match in PLACEHOLDER.finditer(row[3])}
+    return DOUBTFUL in records or restored != set(records.get(MASKED, ()))
 
 
 def items_of(turn: Assistant) -> list[Json]:

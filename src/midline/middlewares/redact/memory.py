@@ -16,7 +16,7 @@ import struct
 import threading
 import time
 from base64 import b64encode
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from hashlib import pbkdf2_hmac
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
@@ -24,6 +24,7 @@ from zlib import crc32
 
 from cachetools import LRUCache
 
+from midline.concurrency.forks import delays_fork
 from midline.errors import StoreError
 from midline.middlewares.redact.destination import Origin
 from midline.middlewares.redact.known import Known, from_row, relatives_of, skeleton, to_row
@@ -50,12 +51,15 @@ class TenantEntries(Protocol):
 
     seconds: float
     blocking: bool
+    is_paid: Callable[[], bool]
 
     async def values(self, clues: Iterable[bytes]) -> Mapping[bytes, bytes]: ...
 
     async def keep(self, values: Mapping[bytes, bytes], owner: bytes, *, lifetimes: float = 1) -> None: ...
 
     def digest(self, clue: bytes) -> bytes: ...
+
+    def error_for(self, failure: str) -> StoreError: ...
 
 
 class Remembered(NamedTuple):
@@ -83,6 +87,10 @@ class Log:
         """The entries that this process has stored in this period."""
         self.pages: dict[str, list[Known]] = {}
         """The pages of conversations' lists that this process has read lately, by name."""
+        self.origins: dict[str, list[Any]] = {}
+        """The entries of the placeholders in `written`, for a reply that comes while the store is down."""
+        self.last_page: dict[bytes, bytes] = {}
+        """The page that was read last, by its clue. A store that lacks it has lost entries."""
 
     @property
     def version(self) -> int:
@@ -106,7 +114,7 @@ class Log:
                     self.hints[word] = self.hints.get(word, frozenset()) | {(place[0], place[1], place[2])}
                 if period == self.period:
                     self.current.update(page[at : at + _HINT.size] for at in range(0, len(page), _HINT.size))
-                number += 1
+                self.last_page, number = {self.clue(period, number): page}, number + 1
             self.lengths[period] = max(number, self.lengths[period])
 
     def phrases_in(self, text: str) -> Iterator[str]:
@@ -150,9 +158,12 @@ class Memories:
     async def open(self, entries: TenantEntries) -> "Memory":
         """Open a tenant's memory as it is now. As a rule that takes one read."""
         tenant, period = entries.digest(_HEAD), int(time.time() // (entries.seconds / 2))
-        with self._lock:
+        with delays_fork(), self._lock:
             log = self._logs.get(tenant)
-        found = await entries.values([_HEAD, *(log.next_clues(1) if log else ())])
+        last_page = log.last_page if log else {}
+        found = dict(await entries.values([_HEAD, *last_page, *(log.next_clues(1) if log else ())]))
+        if _HEAD not in found or any(found.pop(clue, None) != page for clue, page in last_page.items()):
+            log = None  # the store is new or has been set back, so what this process wrote may be gone
         if _HEAD not in found:
             made = jsonio.dump({"version": VERSION, "salt": os.urandom(self._salt_bytes).hex()})
             await entries.keep({_HEAD: made}, b"")
@@ -162,10 +173,10 @@ class Memories:
             raise StoreError(f"The side store has a memory of version {head['version']}. Upgrade midline.")
         if log is None or (log.salt, log.period) != (head["salt"].encode(), period):
             log = Log(head["salt"].encode(), period)
-            found = await entries.values(log.next_clues(1))
+            found = dict(await entries.values(log.next_clues(1)))
         memory = Memory(entries, log)
         await memory.catch_up(found)
-        with self._lock:
+        with delays_fork(), self._lock:
             self._logs[tenant] = log
         return memory
 
@@ -186,11 +197,15 @@ class Memory:
 
     async def recall(self, placeholders: Iterable[str]) -> dict[str, Remembered]:
         """What these placeholders stand for, each with the files and hosts of all its origins."""
-        return {
-            name: _merged(entries)
-            for name, entries in (await self._origins_of(placeholders)).items()
-            if entries
-        }
+        names = list(placeholders)
+        try:
+            origins = await self._origins_of(names)
+        except StoreError:
+            # Origins are only added, so with those read earlier a value goes to no place where it should not.
+            origins = {name: self.log.origins.get(name, []) for name in names}
+            if not (self.entries.is_paid() and all(origins.values())):
+                raise
+        return {name: _merged(entries) for name, entries in origins.items() if entries}
 
     async def _origins_of(self, placeholders: Iterable[str]) -> dict[str, list[Any]]:
         """The stored entries of each placeholder: one for each origin, since an entry is never changed."""
@@ -213,6 +228,7 @@ class Memory:
         """Store each value under its placeholder and, if it is searched for, under its phrases."""
         entries: dict[bytes, bytes] = {}
         written: set[Hashable] = set()
+        origins: dict[str, list[Any]] = {}
         hints = {_NO_HINT}
         news = {value.known.claim: value for value in values if _origin_key(value) not in self.log.written}
         stored = await self._origins_of(claim.placeholder for claim in news)
@@ -225,6 +241,8 @@ class Memory:
             if not has_all and len(earlier) < _MOST_ORIGINS:
                 clue = self._clue(claim.placeholder) + bytes([len(earlier)])
                 entries[clue] = jsonio.dump([to_row(known), source, files, hosts, meaning.reveal()])
+                earlier = [*earlier, jsonio.parse(entries[clue])]
+            origins[claim.placeholder] = earlier
             written |= {claim, _origin_key(value)}
         for known in (value.known for value in values if value.is_searched_for):
             encoded = [b64encode(jsonio.utf8(known.claim.value.reveal())).decode()] if known.spreads else []
@@ -240,7 +258,9 @@ class Memory:
             await self._add_to_log(hints)
             if len(self.log.written) > _MOST_WRITTEN:
                 self.log.written.clear()
+                self.log.origins.clear()
             self.log.written |= written
+            self.log.origins |= origins
 
     async def keep_list(self, values: Sequence[Known]) -> list[str]:
         """Store the values of one conversation, and give the names of the pages that they are on.
@@ -278,7 +298,7 @@ class Memory:
             clue = log.clue(log.period, log.lengths[log.period])
             await self.entries.keep({clue: page or _NO_HINT}, b"", lifetimes=_PERIODS / 2)
             await self.catch_up(await self.entries.values([clue]))
-        raise StoreError("The side store did not take the hints of newly masked values.")
+        raise self.entries.error_for("The side store did not take the hints of newly masked values.")
 
     def _clue(self, key: str) -> bytes:
         return b"value " + pbkdf2_hmac("sha256", jsonio.utf8(key), self.log.salt, _ROUNDS)

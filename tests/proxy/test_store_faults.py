@@ -160,11 +160,12 @@ def test_a_stream_does_not_get_a_value_that_the_memory_could_not_be_told_of():
 
 
 def test_a_value_from_the_memory_is_put_back_although_the_store_went_down_during_the_call():
-    worker = client_on(breaking(store := Sick(), "keep", "recall", at=2), store=store)
+    worker = client_on(breaking(store := Sick(), "keep", "recall", at=3), store=store)
     turn(worker, [user(f"DB_PASSWORD={UNGUESSABLE}")])
     opening = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "b", "input": {}}]}
     result = user([{"type": "tool_result", "tool_use_id": "a", "content": f"Try {UNGUESSABLE}"}])
-    reply, _ = turn(worker, [user("Go."), opening, result])
+    reply, _ = turn(worker, history := [user("Go."), opening, result])
+    reply, _ = turn(worker, [*history, reply, result_of(reply)])
     assert (reply["content"][-1]["input"], store.failures) == ({"with": UNGUESSABLE}, 1)
 
 

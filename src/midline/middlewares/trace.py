@@ -53,10 +53,10 @@ class Trace(Middleware):
             finally:
                 if call_next.wire and span.is_recording():
                     span.update_name(f"chat {call_next.wire.request.target.model}")
-                    span.set_attributes(self._attempt_attributes(call_next.wire, reply))
+                    span.set_attributes(self._attempt_attributes(call_next.wire, reply, call_next.usage))
             return reply
 
-    def _attempt_attributes(self, wire: Wire, reply: ir.Assistant | None) -> Json:
+    def _attempt_attributes(self, wire: Wire, reply: ir.Assistant | None, used: ir.Usage | None) -> Json:
         from urllib.parse import urlsplit
 
         address = urlsplit(wire.url)
@@ -67,25 +67,25 @@ class Trace(Middleware):
             "server.address": address.hostname,
             "server.port": address.port or {"http": 80, "https": 443}.get(address.scheme),
             "midline.notes": list(dict.fromkeys(note.code for note in (reply or wire).notes)) or None,
+            "gen_ai.response.finish_reasons": [(reply.stop_reason or "unknown") if reply else "error"],
         }
         if reply:
             attributes |= {
                 "gen_ai.response.id": reply.details.id,
                 "gen_ai.response.model": reply.details.model,
-                "gen_ai.response.finish_reasons": [reply.stop_reason or "unknown"],
-                "gen_ai.usage.input_tokens": reply.usage.input_tokens,
-                "gen_ai.usage.output_tokens": reply.usage.output_tokens,
-                "gen_ai.usage.cache_read.input_tokens": reply.usage.cache_read_tokens,
-                "gen_ai.usage.cache_write.input_tokens": reply.usage.cache_write_tokens,
-                "gen_ai.usage.reasoning.output_tokens": reply.usage.reasoning_tokens,
             }
+        if usage := reply.usage if reply else used:  # an attempt that failed may have been billed too
+            attributes |= _usage_attributes(usage)
+        if any(note.code == "history.summarized" for note in wire.notes):
+            attributes["gen_ai.conversation.compacted"] = True
         if self._content:
+            attributes["gen_ai.request.stop_sequences"] = wire.scrubber()(list(wire.request.stop)) or None
             sent = [_piece(message, None) for message in wire.request.messages]
             attributes["gen_ai.input.messages"] = _messages(sent, wire)
             if reply:
                 # A password that is an ordinary word cannot be told from other text once it is put back.
                 reply = with_placeholders(reply)
-                attributes["gen_ai.output.messages"] = _messages([_piece(reply, reply.stop_reason)], wire)
+                attributes["gen_ai.output.messages"] = _messages([_piece(reply, None)], wire)
         return present(**attributes)
 
 
@@ -97,6 +97,7 @@ def _request_attributes(request: ir.Request, scrub: Scrubber) -> Json:
         "gen_ai.request.max_tokens": request.max_tokens,
         "gen_ai.request.temperature": request.temperature,
         "gen_ai.request.top_p": request.top_p,
+        "gen_ai.request.reasoning.level": request.reasoning if isinstance(request.reasoning, str) else None,
         "gen_ai.output.type": request.output and "json",
     }
     for name, value in scrub(request.metadata.thaw()).items():
@@ -105,18 +106,34 @@ def _request_attributes(request: ir.Request, scrub: Scrubber) -> Json:
     return present(**attributes)
 
 
+def _usage_attributes(usage: ir.Usage) -> Json:
+    """The totals, and those of their shares that are not zero."""
+    shares = {
+        "cache_read.input_tokens": usage.cache_read_tokens,
+        "cache_write.input_tokens": usage.cache_write_tokens,
+        "reasoning.output_tokens": usage.reasoning_tokens,
+        "audio.input_tokens": usage.audio_input_tokens,
+        "audio.cache_read.input_tokens": usage.audio_cache_read_tokens,
+        "audio.output_tokens": usage.audio_output_tokens,
+        "image.output_tokens": usage.image_output_tokens,
+    }
+    counts = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+    counts |= {name: count for name, count in shares.items() if count}
+    return {f"gen_ai.usage.{name}": count for name, count in counts.items()}
+
+
 def _messages(pieces: Sequence[Piece], wire: Wire) -> str:
     return f"[{b','.join(scrub_each(pieces, wire.secrets)).decode()}]"
 
 
 @ir.per_message
-def _piece(message: ir.Message, finish_reason: str | None) -> Piece:
+def _piece(message: ir.Message, _: None) -> Piece:
     if isinstance(message, ir.ToolResult):
         parts = [{"type": "tool_call_response", "id": message.call_id, "response": message.text}]
         parts += (_part(part) for part in message.parts if not isinstance(part, ir.Text | ir.Ambient))
     else:
         parts = [_part(part) for part in message.parts]
-    exported = present(role=_ROLES[type(message)], parts=parts, finish_reason=finish_reason)
+    exported = {"role": _ROLES[type(message)], "parts": parts}
     # Copying frees the spare room in orjson's buffer.
     return Piece(bytes(memoryview(jsonio.dump(exported))))
 
@@ -129,11 +146,15 @@ def _part(part: ir.Part) -> Json:
             return present(type="text", content=part.text, citations=len(part.citations) or None)
         case ir.Ambient():
             return {"type": "text", "content": part.text}
-        case ir.Reasoning() | ir.Summary():
-            return {"type": type(part).__name__.lower(), "content": part.text}
+        case ir.Reasoning():
+            return {"type": "reasoning", "content": part.text}
+        case ir.Summary():
+            return {"type": "compaction", "content": part.text}
         case ir.Native():
             return {"type": part.kind, "content": part.text}
-        case ir.Image() | ir.File():
-            return present(type=type(part).__name__.lower(), mime_type=part.media_type)
+        case ir.Image():
+            return present(type="image", mime_type=part.media_type)
+        case ir.File():  # the conventions keep the type "file" for one that the provider stores
+            return present(type="document", mime_type=part.media_type)
         case _:
             assert_never(part)

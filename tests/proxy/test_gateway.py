@@ -25,7 +25,7 @@ from midline.testing.fake.server import serve
 import apps
 from deployment import PASSWORD, Deployment
 from sdks import HI
-from serving import needs_serve, served
+from serving import needs_serve, samples, served
 from support import CREDENTIAL, GPT, server
 
 pytestmark = needs_serve
@@ -36,12 +36,12 @@ MESSAGES = "/anthropic/v1/messages"
 
 
 class Gateway:
-    def __init__(self, pipeline=None, script=(), answer=None, **options):
+    def __init__(self, pipeline=None, script=(), answer=None, address="127.0.0.1", **options):
         self.fake, self.requests, self._canned = FakeProvider(script), [], answer
         upstream = httpx2.AsyncClient(transport=httpx2.MockTransport(self._answer))
         pipeline = (pipeline or midline.standard()).replace(client=upstream)
         app = midline.gateway(pipeline, **{"store": MemoryStore(), "tokens": {"blue": TOKEN}} | options)
-        self.client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://127.0.0.1")
+        self.client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url=f"http://{address}")
 
     def _answer(self, request):
         self.requests.append(request)
@@ -294,6 +294,10 @@ async def test_a_fallback_goes_to_the_upstream_that_was_given_for_its_provider()
         {"upstreams": {"openai": "localhost"}},
         {"keys": {"opneai": "key"}},
         {"max_body": 0},
+        {"max_calls": 0},
+        {"max_body": 100, "max_bytes": 199},
+        {"upstreams": {"metrics": "http://localhost"}},
+        {"open_upstreams": ["opneai"]},
     ],
 )
 def test_wrong_arguments_are_refused(options):
@@ -409,6 +413,11 @@ def test_a_stream_that_its_caller_stops_is_logged_with_its_tokens_and_cost():
         ("DELETE", "files/1", TOKEN, False),
         ("DELETE", "models/tuned", TOKEN, False),
         ("POST", "oauth/token", TOKEN, False),
+        ("GET", "vector_stores/1/models", TOKEN, False),
+        ("GET", "files/models/content", TOKEN, False),
+        ("POST", "threads/1/v1/messages", TOKEN, False),
+        ("POST", "evals/1/responses", TOKEN, False),
+        ("POST", "files/1/v1/models/a:generateContent", TOKEN, False),
     ],
 )
 async def test_a_token_permits_only_the_list_of_models_and_what_is_allowed(method, path, key, passes):
@@ -416,6 +425,141 @@ async def test_a_token_permits_only_the_list_of_models_and_what_is_allowed(metho
     content, headers = b"a=b" if method == "POST" else None, {"authorization": f"Bearer {key}"}
     response = await gateway.client.request(method, f"/openai/v1/{path}", content=content, headers=headers)
     assert (response.status_code, len(gateway.requests)) == ((200, 1) if passes else (403, 0))
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    "path",
+    [
+        "openai/deployments/production/chat/completions",
+        "openai/v1/responses",
+        "anthropic/v1/messages",
+        "v1beta/openai/chat/completions",
+        "v1beta/models/gemini-3.5-flash:generateContent",
+        "v1/projects/acme/locations/global/endpoints/123:generateContent",
+        "v1/projects/acme/locations/global/endpoints/openapi/chat/completions",
+        "v1/projects/acme/locations/global/publishers/anthropic/models/claude-sonnet-5-6:rawPredict",
+        "model/us.anthropic.claude-sonnet-5-6/invoke",
+    ],
+)
+async def test_a_token_permits_the_model_calls_of_each_cloud(path):
+    gateway = Gateway(answer=httpx2.Response(401, json={}), upstreams={"acme": "https://example.com/team"})
+    question = {"contents": [{"parts": [{"text": "Hi"}]}]} if "generate" in path else ASKED
+    question = {"model": "small", "input": "Hi"} if "responses" in path else question
+    await gateway.client.post(f"/acme/{path}", json=question, headers={"x-api-key": TOKEN})
+    assert [request.url.path for request in gateway.requests] == [f"/team/{path}"]
+
+
+@pytest.mark.anyio
+async def test_a_token_cannot_have_a_get_taken_for_a_delete():
+    gateway, headers = Gateway(), {"x-goog-api-key": TOKEN, "x-http-method-override": "DELETE"}
+    await gateway.client.get("/gemini/v1beta/models/tuned?$httpMethod=DELETE&pageSize=1", headers=headers)
+    sent = gateway.requests[0]
+    assert (sent.url.query, "x-http-method-override" in sent.headers) == (b"pageSize=1", False)
+
+
+UPSTREAMS = {
+    "anthropic": None,
+    "openai": "http://localhost:8000/v1",
+    "checking": "https://llm.example.com/checking/v1",
+    "gemini": "https://generativelanguage.googleapis.com/?key=the-operators",
+}
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("address", "headers", "is_outside"),
+    [
+        ("127.0.0.1", {}, False),
+        ("[::1]", {}, False),
+        ("testserver", {}, False),
+        ("192.0.2.1", {}, True),
+        ("192.0.2.1", {"host": "localhost"}, True),
+        ("127.0.0.1", {"x-forwarded-for": "192.0.2.9"}, True),
+        ("127.0.0.1", {"host": "gateway.example.com"}, True),
+    ],
+)
+async def test_from_outside_an_upstream_that_may_check_no_key_needs_a_token(address, headers, is_outside):
+    gateway = Gateway(
+        address=address, upstreams=UPSTREAMS, open_upstreams=["checking"], hosts=["gateway.example.com"]
+    )
+
+    async def passes(name, key):
+        response = await gateway.client.get(f"/{name}/v1/models", headers=headers | {"x-api-key": key})
+        return {200: True, 403: False}[response.status_code]
+
+    assert [await passes(name, "dummy") for name in UPSTREAMS] == [True, not is_outside] * 2
+    assert [await passes(name, TOKEN) for name in UPSTREAMS] == [True] * 4
+    assert len(gateway.requests) == (6 if is_outside else 8)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("model", "url", "is_open"),
+    [
+        ("ollama/small", None, False),
+        (GPT, None, False),
+        (GPT, "https://llm.example.com/checking-nothing/v1", False),
+        (GPT, "https://llm.example.com/checking/v1", True),
+        ("anthropic/claude-haiku-4-5", None, True),
+    ],
+)
+async def test_from_outside_a_fallback_to_a_server_without_a_key_needs_a_token(model, url, is_open):
+    for key, passes in ("dummy", is_open), (TOKEN, True):
+        gateway = Gateway(
+            midline.standard(Fallback(midline.Target(model, base_url=url))),
+            answer=httpx2.Response(401, json={"error": {"message": "Wrong key."}}),
+            address="192.0.2.1",
+            upstreams=UPSTREAMS,
+            open_upstreams=["checking"],
+        )
+        await gateway.client.post(MESSAGES, json=ASKED, headers={"x-api-key": key})
+        assert len(gateway.requests) == 1 + passes
+
+
+@pytest.mark.anyio
+async def test_the_metrics_count_what_was_billed_missed_and_masked_with_the_log_off(caplog):
+    caplog.set_level(logging.ERROR, "midline.gateway")
+    gateway, other, usages = Gateway(), Gateway(), []
+    history = [{"role": "user", "content": f"Use {CREDENTIAL}."}]
+    for system in apps.RULES, apps.RULES, f"Changed. {apps.RULES}":
+        body = ASKED | {"messages": history, "system": system}
+        reply = (await gateway.client.post(MESSAGES, json=body, headers={"x-api-key": TOKEN})).json()
+        history += {"role": "assistant", "content": reply["content"]}, {"role": "user", "content": "More."}
+        usages.append(reply["usage"])
+    counted = samples((await gateway.client.get("/metrics")).text)
+    plain, read, written, output = (
+        sum(usage[f"{name}_tokens"] for usage in usages)
+        for name in ("input", "cache_read_input", "cache_creation_input", "output")
+    )
+    of_the_model = '{model="claude-sonnet-5-6",upstream="anthropic"}'
+    expected = {
+        'midline_requests_total{status="200",upstream="anthropic"}': 3,
+        'midline_request_seconds_count{upstream="anthropic"}': 3,
+        'midline_first_byte_seconds_count{upstream="anthropic"}': 3,
+        f"midline_input_tokens_total{of_the_model}": plain + read + written,
+        f"midline_cache_read_tokens_total{of_the_model}": read,
+        f"midline_cache_write_tokens_total{of_the_model}": written,
+        f"midline_output_tokens_total{of_the_model}": output,
+        'midline_cache_misses_total{cause="system_changed",upstream="anthropic"}': 1,
+        'midline_masked_requests_total{kind="api_key",upstream="anthropic"}': 3,
+        "midline_calls": 0,
+    }
+    assert {name: counted.get(name) for name in expected} == expected
+    assert min(read, written, counted[f"midline_cost_dollars_total{of_the_model}"]) > 0
+    assert samples((await other.client.get("/metrics")).text) == {"midline_calls": 0}
+
+
+@pytest.mark.anyio
+async def test_no_caller_can_add_series_to_the_metrics():
+    gateway, pages = Gateway(upstreams={"acme": "http://localhost/v1"}), []
+    for word in "canary-one", "canary-two":
+        body, headers = {"model": word, "messages": HI}, {"authorization": f"Bearer {word}"}
+        for path in "/acme/v1/chat/completions", f"/acme/{word}", f"/{word}/v1/messages":
+            await gateway.client.post(path, json=body, headers=headers)
+        pages.append((await gateway.client.get("/metrics")).text)
+    assert samples(pages[0]).keys() == samples(pages[1]).keys()
+    assert ('model="other"' in pages[1], "canary" in pages[1]) == (True, False)
 
 
 def test_a_gateway_that_is_its_own_upstream_says_so():

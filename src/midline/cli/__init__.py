@@ -35,7 +35,9 @@ def _add_serve(serve: argparse.ArgumentParser) -> None:
     add("--pipeline", metavar="MODULE:NAME", help="your pipeline (default: the standard one)")
     add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     add("--port", type=int, default=8787, help="0 picks a free one (default: %(default)s)")
+    add("--workers", type=int, default=1, metavar="N", help="processes on the port (default: %(default)s)")
     add("--upstream", action="append", default=[], metavar="NAME[=URL]", help="serve only those given")
+    add("--open-upstream", action="append", default=[], metavar="NAME", help="let it be used with no token")
     add("--store", metavar="PATH|URL", help="the side store (default: $MIDLINE_STORE, or a file of yours)")
     add("--days", type=int, default=30, help="that an unused entry lasts there (default: %(default)s)")
     either = serve.add_mutually_exclusive_group().add_argument
@@ -44,6 +46,8 @@ def _add_serve(serve: argparse.ArgumentParser) -> None:
     add("--allow", action="append", default=[], metavar="PATH", help="let requests to it pass unread")
     add("--host-name", action="append", default=[], metavar="NAME", help="a name that reaches it on loopback")
     add("--max-body", type=int, default=64, metavar="MIB", help="for a request (default: %(default)s)")
+    add("--max-calls", type=int, default=2000, metavar="N", help="at once in a worker (default: %(default)s)")
+    add("--max-bytes", type=int, metavar="MIB", help="of all the bodies in a worker (default: 1024)")
     add(
         "--drain", type=int, default=600, metavar="SECONDS", help="for calls at a stop (default: %(default)s)"
     )

@@ -1,32 +1,80 @@
 """`midline serve`: the gateway, on uvicorn."""
 
+from __future__ import annotations
+
 import asyncio
 import gc
 import logging
 import os
 import socket
+import sys
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
 from operator import itemgetter
+from typing import TYPE_CHECKING
 
+from midline.archive import SideStore
 from midline.billing.prices import listing_of
 from midline.cli import pipeline_named
-from midline.errors import ConfigurationError
+from midline.errors import ConfigurationError, MidlineError
 from midline.proxy.gateway import gateway
 from midline.proxy.gateway.call_log import logger
 from midline.proxy.gateway.upstreams import Upstream
 from midline.proxy.side_store import store_of
+from midline.sensitive.scrub import printable, scrub
 from midline.targets.providers import PROVIDERS
+
+try:
+    import uvicorn
+
+    from midline.cli.connections import fit_to_open_files, protocol_for
+    from midline.cli.workers import end_with_the_supervisor, supervise, tidy_if_orphaned
+except ImportError:
+    raise ConfigurationError("The gateway needs an extra: pip install 'midline[serve]'.") from None
+
+if TYPE_CHECKING:
+    from starlette.applications import Starlette
+    from starlette.types import ASGIApp
+
+IDLE_SECONDS = 75  # a load balancer reuses a connection for 60
 
 
 def run(options: Namespace) -> int:
-    try:
-        import uvicorn
-    except ImportError:
-        raise ConfigurationError("The gateway needs an extra: pip install 'midline[serve]'.") from None
-    store = store_of(options.store or os.environ.get("MIDLINE_STORE") or None)
+    if options.workers < 1:
+        raise ConfigurationError("--workers must be 1 or more.")
+    room = fit_to_open_files(options.max_calls)
+    wanted, options.max_calls = options.max_calls, room.calls
+    store = _store(options)
     store.recall([b"health"], seconds=1)
-    app = gateway(
+    app = _gateway(options, store)  # also for several workers, so that a mistake is shown once, and now
+    with _listening(options.host, options.port) as listener:
+        _start_the_log()
+        if room.calls < wanted:
+            logger.warning(
+                f"A worker takes {room.calls:,} calls at once, and not {wanted:,}, because it may open only "
+                f"{room.files:,} files. Raise the hard limit, as with ulimit -Hn or LimitNOFILE."
+            )
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
+        _announce(
+            f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", app.state.upstreams
+        )
+        if options.workers == 1:
+            uvicorn.Server(_config(partial(_tuned, app), options, room.connections)).run([listener])
+        else:
+            if close := getattr(store, "close", None):  # each worker has connections of its own
+                close()
+            supervise(_config(partial(_worker, options), options, room.connections), listener)
+    return 0
+
+
+def _store(options: Namespace) -> SideStore:
+    return store_of(options.store or os.environ.get("MIDLINE_STORE") or None)
+
+
+def _gateway(options: Namespace, store: SideStore) -> Starlette:
+    return gateway(
         pipeline_named(options.pipeline) if options.pipeline else None,
         upstreams={name: url or None for name, _, url in (u.partition("=") for u in options.upstream)}
         or None,
@@ -37,40 +85,59 @@ def run(options: Namespace) -> int:
         days=options.days,
         allow=options.allow,
         max_body=options.max_body * 2**20,
+        max_calls=options.max_calls,
+        max_bytes=None if options.max_bytes is None else options.max_bytes * 2**20,
         hosts=options.host_name,
+        open_upstreams=options.open_upstream,
     )
 
-    class Server(uvicorn.Server):
-        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            await super().shutdown(sockets)
-            if cut_off := self.server_state.tasks:  # or the process would end before they log their lines
-                await asyncio.wait(cut_off, timeout=1)
 
-    # uvicorn's own line for each request would show a key in a query. Its faster parser, httptools, loses the
-    # body of a request that offers an upgrade to HTTP/2, as Java's client does.
-    config = uvicorn.Config(
-        app.router,  # Starlette's own layers would see each delta, for errors that uvicorn handles too
-        access_log=False,
+def _config(make_app: Callable[[], ASGIApp], options: Namespace, max_connections: int) -> uvicorn.Config:
+    return uvicorn.Config(
+        make_app,
+        factory=True,
+        workers=options.workers,
+        access_log=False,  # uvicorn's own line for each request would show a key in a query
         log_level="warning",
         timeout_graceful_shutdown=options.drain,
-        timeout_keep_alive=75,  # a load balancer reuses a connection for 60 seconds
-        http="h11",
+        timeout_keep_alive=IDLE_SECONDS,
+        timeout_worker_healthcheck=30,  # a worker that is only busy must not be taken for dead
+        http=protocol_for(max_connections),
         ws="none",
         proxy_headers=False,
         server_header=False,
-        lifespan="off",
+        lifespan="on",
     )
-    with _listening(options.host, options.port) as listener:
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
-        _start_the_log()
-        _announce(
-            f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", app.state.upstreams
-        )
-        listing_of("openai/gpt-5")  # loading the prices for the first line of the log would stall all calls
-        gc.freeze()  # so that collections pass over all that has been imported
-        gc.set_threshold(20_000)  # few objects are in cycles, and a request makes more than the default
-        Server(config).run([listener])
-    return 0
+
+
+def _worker(options: Namespace) -> ASGIApp:
+    """The application of one of several workers, made in that worker's process."""
+    _start_the_log()
+    end_with_the_supervisor()
+    try:
+        return _tuned(_gateway(options, _store(options)), at_end=tidy_if_orphaned)
+    except MidlineError as error:  # the supervisor tries again, while the other workers serve
+        sys.exit(f"midline: {printable(scrub(str(error)))}")
+
+
+def _tuned(app: Starlette, at_end: Callable[[], None] | None = None) -> ASGIApp:
+    """Set this process up for serving, and give the application that uvicorn is to run."""
+    listing_of("openai/gpt-5")  # loading the prices for the first line of the log would stall all calls
+    gc.freeze()  # so that collections pass over all that has been imported
+    gc.set_threshold(20_000)  # few objects are in cycles, and a request makes more than the default
+    sys.setswitchinterval(0.001)  # so that long work on a thread soon gives way to the event loop
+    app.router.lifespan_context = partial(_lifespan, at_end)
+    return app.router  # Starlette's own layers would see each delta, for errors that uvicorn handles too
+
+
+@asynccontextmanager
+async def _lifespan(at_end: Callable[[], None] | None, app: object) -> AsyncIterator[None]:
+    yield
+    # The process would otherwise end before the calls that uvicorn has cut off could log their lines.
+    if cut_off := [task for task in asyncio.all_tasks() if task.cancelling()]:
+        await asyncio.wait(cut_off, timeout=1)
+    if at_end:
+        at_end()
 
 
 def _start_the_log() -> None:
@@ -84,8 +151,10 @@ def _start_the_log() -> None:
 
 
 def _is_no_cancellation(record: logging.LogRecord) -> bool:
-    """uvicorn reports a call that it has cut off as a fault of the application."""
-    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
+    """uvicorn reports a task that it has cut off as a fault of the application, in one of two forms."""
+    if record.exc_info:
+        return record.exc_info[0] is not asyncio.CancelledError
+    return not record.getMessage().rstrip().endswith("CancelledError")
 
 
 def _pairs(variable: str) -> dict[str, list[str]]:

@@ -103,11 +103,12 @@ def target_of(incoming: Incoming, address: Address, model: object) -> Target:
 
 def _provider(host: str, address: Address, model: str) -> str:
     """An unknown host that serves a vendor's model in that vendor's format stands in front of the vendor."""
-    return _by_host(host) or _by_model(address.adapter.provider, model, address.adapter.api)
+    return provider_at(host) or _by_model(address.adapter.provider, model, address.adapter.api)
 
 
 @lru_cache(maxsize=256)
-def _by_host(host: str) -> str | None:
+def provider_at(host: str) -> str | None:
+    """The hosted provider or the cloud that a host belongs to, if midline knows it."""
     return _HOSTS.get(host) or next(
         (name for at, name in _CLOUD_HOSTS.items() if re.fullmatch(at, host)), None
     )

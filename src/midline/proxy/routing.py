@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection
 from urllib.parse import quote
 
+from attrs import frozen
+
 from midline.errors import AuthenticationError, MissingKey
 from midline.ir import Extras, Request
 from midline.ir.extras import written
@@ -15,9 +17,17 @@ from midline.transports import Post
 
 
 class NotLent(AuthenticationError):
-    """A middleware chose a target that needs the gateway's credentials, for a caller with no token."""
+    """A middleware chose a target that only a caller with a gateway token may use."""
 
     status, code = 403, "token_needed"
+
+
+@frozen(repr=False)
+class FromOutside(Incoming):
+    """A request to a gateway that has no token, and may have come from another machine."""
+
+    open_urls: Collection[str] = ()
+    """The base URLs of the upstreams that it may use. Any other server might not check its key."""
 
 
 class Routing:
@@ -34,6 +44,8 @@ class Routing:
             target = self._placed(target)
         if not (self._incoming.may_borrow or self._is_the_callers(target) or _is_keyless(target)):
             raise NotLent(f"{target.name} needs the gateway's credentials. Send a gateway token as your key.")
+        if isinstance(self._incoming, FromOutside) and not self._is_open(target, self._incoming.open_urls):
+            raise NotLent(f"{target.name} is not open to all callers. Send a gateway token as your key.")
         request = request.replace(target=target)
         if target.api == own.api:
             request = self._in_the_same_format(request)
@@ -108,9 +120,22 @@ class Routing:
     def _is_the_callers(self, target: Target) -> bool:
         return (
             target.api_key is None
+            and target.api != LITELLM  # which would take a key from the environment
             and target.base_url is not None
             and (target.private_headers.items() <= self._own.private_headers.items())
         )
+
+    def _is_open(self, target: Target, open_urls: Collection[str]) -> bool:
+        """Whether a target is where the client sent its request, or at another upstream that is open."""
+        url = target.base_url
+        return url is not None and (
+            url == self._own.base_url or _root(url).startswith(tuple(map(_root, open_urls)))
+        )
+
+
+def _root(url: str) -> str:
+    """A base URL with a slash at its end, and without a query or the `/v1` that only some formats have."""
+    return url.partition("?")[0].rstrip("/").removesuffix("/v1") + "/"
 
 
 def _is_keyless(target: Target) -> bool:

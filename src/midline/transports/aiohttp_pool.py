@@ -22,7 +22,7 @@ class _Connector(aiohttp.TCPConnector):
     def __init__(self) -> None:
         super().__init__(
             ssl=pool.ssl_context(),
-            limit=pool.MAX_CONNECTIONS,
+            limit=0,  # the gateway limits its calls, and one that it has admitted must not wait
             keepalive_timeout=_IDLE_SECONDS,
             socket_factory=kept_alive_socket,
             resolver=aiohttp.ThreadedResolver(),  # the system's, even where aiodns is installed

@@ -80,7 +80,7 @@ class HttpTransport:
                 watched = WatchedAuth(auth, target, request)
                 if service := target.route.entry.aws_service:
                     request.extensions[AWS_SCOPE] = service, place_of(target).get("region")
-                download = await self.download(request, watched, blocking)
+                download = await self.download(request, watched, blocking, is_served=post.is_served)
             async with download:
                 opening, content = await download.start(), None
                 if on_data and (decoder := _decoder_for(opening, frames)):
@@ -117,7 +117,7 @@ class HttpTransport:
             if aiohttp.can_carry():
                 headers, timeout = self._headers(post, private), post.timeout or self._timeout
                 return aiohttp.AiohttpDownload(post.url, headers, post.content, timeout)
-        return await self.download(self._request(post, private), None, blocking)
+        return await self.download(self._request(post, private), None, blocking, is_served=post.is_served)
 
     def _headers(self, post: Post, private: dict[str, str]) -> dict[str, str]:
         headers = {**_HEADERS, **post.headers, **private}
@@ -133,9 +133,12 @@ class HttpTransport:
             "POST", _parsed_url(post.url), headers=headers, content=post.content, extensions=extensions
         )
 
-    async def download(self, request: httpx2.Request, auth: httpx2.Auth | None, blocking: bool) -> Download:
-        """Any request, on the client that the pipeline uses."""
-        client = self._client or (pool.blocking_client() if blocking else await pool.async_client())
+    async def download(
+        self, request: httpx2.Request, auth: httpx2.Auth | None, blocking: bool, *, is_served: bool
+    ) -> Download:
+        """Any request, on the client that the pipeline uses. `is_served` says that it is a gateway's."""
+        async_client = pool.gateway_client if is_served else pool.async_client
+        client = self._client or (pool.blocking_client() if blocking else await async_client())
         if client is not self._client:
             request.extensions["trace"] = keep_alive if blocking else keep_alive_async
         if isinstance(client, httpx2.Client):

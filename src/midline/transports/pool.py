@@ -33,10 +33,12 @@ def ssl_context() -> SSLContext:
     return httpx2.create_ssl_context()
 
 
-def _options() -> dict[str, Any]:
+def _options(*, is_limited: bool = True) -> dict[str, Any]:
     return {
         "verify": ssl_context(),
-        "limits": httpx2.Limits(max_connections=MAX_CONNECTIONS, max_keepalive_connections=100),
+        "limits": httpx2.Limits(
+            max_connections=MAX_CONNECTIONS if is_limited else None, max_keepalive_connections=100
+        ),
     }
 
 
@@ -91,12 +93,22 @@ class PerLoop(Generic[Client]):
 
 
 _async_clients = PerLoop(lambda: httpx2.AsyncClient(**_options()), httpx2.AsyncClient.aclose)
+_gateway_clients = PerLoop(
+    lambda: httpx2.AsyncClient(**_options(is_limited=False)), httpx2.AsyncClient.aclose
+)
 
 
 async def async_client() -> httpx2.AsyncClient:
     from midline.concurrency.tasks import running_loop
 
     return await _async_clients.get(running_loop())
+
+
+async def gateway_client() -> httpx2.AsyncClient:
+    """A client that never makes a call wait for a connection, since a gateway has limits of its own."""
+    from midline.concurrency.tasks import running_loop
+
+    return await _gateway_clients.get(running_loop())
 
 
 def keep_alive(event: str, info: dict[str, Any]) -> None:

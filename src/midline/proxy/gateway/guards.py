@@ -2,7 +2,7 @@
 
 import hmac
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from ipaddress import ip_address
@@ -10,13 +10,30 @@ from ipaddress import ip_address
 import httpx2
 
 from midline.errors import ConfigurationError
+from midline.proxy.addresses import Address
 from midline.proxy.failures import Refusal
 from midline.proxy.gateway.upstreams import Upstream
 from midline.proxy.http import KEY_HEADERS, keys_of
+from midline.proxy.passthrough import NotAllowed, ends_in
 from midline.sensitive.secret import Secret
 
 _SHORTEST_TOKEN = 16
 _OF_AN_ACCOUNT = ("openai-organization", "openai-project", "x-goog-user-project", "anthropic-workspace-id")
+_OF_A_METHOD = ("x-http-method-override", "x-http-method", "x-method-override")
+"""The headers with which some servers take a GET for a DELETE."""
+_NOT_LENT = frozenset((*KEY_HEADERS, *_OF_AN_ACCOUNT, *_OF_A_METHOD))
+_OF_A_PROXY = frozenset(
+    {"forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"}
+)
+_API_ROOT = re.compile(
+    r"""(/(v\d\w*|api|paas|openai|anthropic))*
+    (   /deployments/[^/]+ | /models | /projects/[^/]+/openai(/v1)?  # Azure's
+    |   (/projects/[^/]+/locations/[^/]+(/endpoints/[^/]+)?)? (/publishers/[^/]+)?  # Vertex's
+    )""",
+    re.VERBOSE,
+)
+"""What may stand between an upstream's base URL and a format's own path. It names no stored object."""
+_LIST_OF_MODELS = re.compile(r"(?P<root>.*?)/models(/[^/]+)?/?")
 
 
 def refuse_web_pages(
@@ -33,8 +50,25 @@ def refuse_web_pages(
 
 @lru_cache(maxsize=64)
 def _is_known(host: str, local_address: str, hosts: frozenset[str]) -> bool:
-    name = re.sub(r":\d*$", "", host).strip("[]").lower()
+    name = _name_in(host)
     return not _is_loopback(local_address) or name in ("localhost", *hosts) or _is_address(name)
+
+
+def is_from_outside(headers: Mapping[str, str], host: str, local_address: str) -> bool:
+    """Whether a request may have come from another machine, directly or through a reverse proxy."""
+    return not _OF_A_PROXY.isdisjoint(headers) or not _is_local(host, local_address)
+
+
+@lru_cache(maxsize=64)
+def _is_local(host: str, local_address: str) -> bool:
+    if _is_loopback(local_address):
+        return _name_in(host) in ("localhost", "0.0.0.0") or _is_loopback(_name_in(host))
+    # A test client in this process gives a name. A Unix socket, as behind a proxy, gives a path or nothing.
+    return bool(re.fullmatch(r"[\w-]+", local_address))
+
+
+def _name_in(host: str) -> str:
+    return re.sub(r":\d*$", "", host).strip("[]").lower()
 
 
 def _is_loopback(address: str) -> bool:
@@ -74,13 +108,30 @@ class Tokens:
         return None
 
 
+def refuse_stored_objects(
+    method: str, url: httpx2.URL, address: Address | None, upstream: Upstream, allowed: Iterable[str]
+) -> None:
+    """Let a token make only model calls and read the list of models. Its key reaches all tenants' files."""
+    if method == "POST" and address:
+        root = address.parts["root"] or ""
+    elif method in ("GET", "HEAD") and (listing := _LIST_OF_MODELS.fullmatch(url.path)):
+        root = listing["root"]
+    else:
+        root = None
+    is_permitted = root is not None and _API_ROOT.fullmatch(root[len(upstream.base.path.rstrip("/")) :])
+    if not (is_permitted or ends_in(url.path, allowed)):
+        raise NotAllowed("A gateway token does not permit", url.path)
+
+
 def with_lent_key(
     url: httpx2.URL, headers: Mapping[str, str], upstream: Upstream
 ) -> tuple[httpx2.URL, dict[str, str]]:
     """The request with the gateway's key where the token was, or with none if the gateway has none."""
-    lent = {name: value for name, value in headers.items() if name not in (*KEY_HEADERS, *_OF_AN_ACCOUNT)}
+    lent = {name: value for name, value in headers.items() if name not in _NOT_LENT}
     if upstream.key:
         where = next((name for name in KEY_HEADERS if headers.get(name)), "x-goog-api-key")
         where = "x-api-key" if "anthropic-version" in headers and upstream.provider == "anthropic" else where
         lent[where] = ("Bearer " if where == "authorization" else "") + upstream.key.reveal()
-    return url.copy_remove_param("key") if "key" in url.params else url, lent
+    for name in ("key", "$httpMethod") if url.query else ():  # the second is Google's way to change a method
+        url = url.copy_remove_param(name) if name in url.params else url
+    return url, lent

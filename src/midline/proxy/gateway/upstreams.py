@@ -1,7 +1,7 @@
 """The providers behind a gateway. They are fixed at its start, so no request can choose a host."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from urllib.parse import quote
 
@@ -9,8 +9,9 @@ import httpx2
 from attrs import frozen
 
 from midline.errors import ConfigurationError
+from midline.proxy.addresses import provider_at
 from midline.proxy.failures import Refusal
-from midline.sensitive.secret import Secret
+from midline.sensitive.secret import Secret, names_credential
 from midline.targets.endpoint import first_setting
 from midline.targets.providers import ALIASES, PROVIDERS
 from midline.targets.target import checked_url, header_value
@@ -30,6 +31,8 @@ class Upstream:
     """The gateway's own, to lend."""
     is_given: bool
     """Whether its URL or key is the gateway's own setting, and not the environment's."""
+    is_open: bool
+    """Whether a caller on another machine may use it without a token, as when it checks keys itself."""
 
     @property
     def path(self) -> str:
@@ -56,7 +59,9 @@ def _url(upstream: Upstream, path: str, query: bytes) -> httpx2.URL:
     return base.copy_with(path=path, query=queries or None)
 
 
-def upstreams_of(urls: Mapping[str, str | None] | None, keys: Mapping[str, str]) -> dict[str, Upstream]:
+def upstreams_of(
+    urls: Mapping[str, str | None] | None, keys: Mapping[str, str], opened: Collection[str]
+) -> dict[str, Upstream]:
     """By default: each hosted provider that has one URL, and any other whose variable gives it one."""
     if urls is None:
         urls = dict.fromkeys(name for name in PROVIDERS if _has_own_url(name))
@@ -64,9 +69,10 @@ def upstreams_of(urls: Mapping[str, str | None] | None, keys: Mapping[str, str])
         raise ConfigurationError(
             "upstreams must be a dict from names to base URLs, or to None for the usual one."
         )
-    if strays := keys.keys() - urls.keys():
-        raise ConfigurationError(f"keys names {min(strays)!r}, which is no upstream.")
-    return {name: _upstream(name, url, keys.get(name)) for name, url in urls.items()}
+    for option, names in ("keys", keys), ("open_upstreams", opened):
+        if strays := set(names) - urls.keys():
+            raise ConfigurationError(f"{option} names {min(strays)!r}, which is no upstream.")
+    return {name: _upstream(name, url, keys.get(name), name in opened) for name, url in urls.items()}
 
 
 def _has_own_url(name: str) -> bool:
@@ -74,9 +80,11 @@ def _has_own_url(name: str) -> bool:
     return bool(first_setting(provider.url_env)) or (provider.needs_key and not provider.cloud)
 
 
-def _upstream(name: str, url: str | None, key: str | None) -> Upstream:
-    if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name, re.ASCII)) or name == "health":
+def _upstream(name: str, url: str | None, key: str | None, is_opened: bool) -> Upstream:
+    if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name, re.ASCII)):
         raise ConfigurationError(f"{name!r} cannot be an upstream's name. Use letters, digits, '-' and '_'.")
+    if name in ("health", "metrics"):
+        raise ConfigurationError(f"{name!r} cannot be an upstream's name, since /{name} is the gateway's.")
     is_given = bool(url or key)
     provider = ALIASES.get(name, name)
     entry = PROVIDERS.get(provider)
@@ -88,4 +96,11 @@ def _upstream(name: str, url: str | None, key: str | None) -> Upstream:
         raise ConfigurationError(f"The upstream {name!r} needs a base URL.")
     checked_url(url, f"The URL of {name!r}")
     lent = header_value(key, f"The key for {name!r}") if key else None
-    return Upstream(name, httpx2.URL(url), provider if entry else None, lent, is_given)
+    base = httpx2.URL(url)
+    return Upstream(name, base, provider if entry else None, lent, is_given, is_opened or _checks_keys(base))
+
+
+def _checks_keys(base: httpx2.URL) -> bool:
+    """Whether a server is known to serve only callers with a key. One in its URL would do for them all."""
+    has_key = any(name == "key" or names_credential(name) for name in base.params)
+    return provider_at(base.host) is not None and not has_key

@@ -1,0 +1,57 @@
+"""Finding out why a call through the gateway missed the prompt cache."""
+
+import threading
+from functools import partial
+
+from cachetools import LRUCache
+
+from midline.concurrency import run_blocking
+from midline.diagnostics import explain
+from midline.errors import MidlineError
+from midline.ir import Assistant
+from midline.ir.history import latest_turn
+from midline.pipeline import Wire
+from midline.proxy.core import Outcome
+
+_WIRE_BYTES = 32 * 2**20
+_OVERHEAD = 16_384
+_LARGEST_BODY = 4 * 2**20  # the JSON parser lets no other thread run, so its input has to be bounded
+_AT_ONCE = 4
+_MOSTLY = 0.9
+_BLOCK = 256  # providers cache in blocks of tokens, and not the newest message
+
+
+class Misses:
+    """Keeps the latest request of each conversation, to compare it with the next if that one misses."""
+
+    def __init__(self) -> None:
+        self._wires: LRUCache[str, Wire] = LRUCache(_WIRE_BYTES, lambda wire: len(wire.content) + _OVERHEAD)
+        """By the state of each reply, the request that it answered."""
+        self._lock, self._threads = threading.Lock(), threading.Semaphore(_AT_ONCE)
+
+    async def cause(self, outcome: Outcome) -> str | None:
+        """Why a call read much less from the cache than the one before it had sent, or `None` if it did not.
+
+        The cause is `unknown` if this worker does not have both bodies, or has no time to compare them.
+        """
+        request, wire, reply = outcome.request, outcome.wire, outcome.reply
+        if not (request and wire and reply):
+            return None
+        before, is_small = latest_turn(request.messages) or Assistant(), len(wire.content) <= _LARGEST_BODY
+        with self._lock:
+            previous = self._wires.pop(before.state.checksum, None) if before.state else None
+            if reply.state and is_small:
+                self._wires[reply.state.checksum] = wire
+        expected = before.usage.context_tokens
+        if expected < wire.request.target.profile.min_cache_tokens:
+            return None
+        if reply.usage.cache_read_tokens >= expected * _MOSTLY - _BLOCK:
+            return None
+        if not (previous and is_small and self._threads.acquire(blocking=False)):
+            return "unknown"
+        try:
+            return (await run_blocking(False, partial(explain, previous, wire))).cause or "expired"
+        except MidlineError:
+            return "unknown"
+        finally:
+            self._threads.release()

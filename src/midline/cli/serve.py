@@ -143,9 +143,10 @@ async def _lifespan(at_end: Callable[[], None] | None, app: object) -> AsyncIter
 def _start_the_log() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
+    for own in logger, logging.getLogger("midline.store"):
+        own.addHandler(handler)
+        own.setLevel(logging.INFO)
+        own.propagate = False
     logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # each failed request says that it is down
     logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
 

@@ -86,7 +86,8 @@ class Server:
         stack.callback(self._process.kill)
         self._prefixes, self._headers = prefixes or {}, headers or {}
         common = {"authorization": f"Bearer {KEY}", "anthropic-version": "2026-10-21"}
-        self._http = httpx2.Client(base_url=f"http://127.0.0.1:{port}", headers=common, timeout=120)
+        self.url = f"http://127.0.0.1:{port}"
+        self._http = httpx2.Client(base_url=self.url, headers=common, timeout=120)
         while self._process.poll() is None:
             with suppress(httpx2.TransportError):
                 self._http.get("/")
@@ -97,6 +98,11 @@ class Server:
     def cpu_ms(self) -> float:
         """The CPU time of all its threads, by Linux's clock for a process."""
         return time.clock_gettime(~self._process.pid << 3 | 2) * 1000
+
+    def peak_mib(self) -> float:
+        return (
+            int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{self._process.pid}/status").read_text())[1]) / 1024
+        )
 
     def post(self, api: str, history: list, **fields) -> str:
         limit = {"max_tokens": 1000, "messages": history} if api == "anthropic" else {"input": history}

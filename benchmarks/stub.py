@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from functools import cache
+from http.client import responses
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import orjson
@@ -60,7 +61,10 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["content-length"]))
         api = "anthropic" if "/messages" in self.path else "responses"
         Handler.states_seen = states = body.count(STATE_MARK.encode())
-        if b"slowly" in body:
+        if b"Refuse this." in body:
+            error = {"type": "invalid_request_error", "message": "prompt is too long: 5000000 tokens"}
+            self.answer("application/json", orjson.dumps({"type": "error", "error": error}), status=400)
+        elif b"slowly" in body:
             self.trickle(stream_of(api, SLOW_DELTAS))
         elif b'"stream":true' in body or b'"stream": true' in body:
             self.answer("text/event-stream", b"".join(stream_of(api, DELTAS)))
@@ -75,9 +79,9 @@ class Handler(BaseHTTPRequestHandler):
         """How many blobs of state the last request held."""
         self.answer("application/json", b"%d" % Handler.states_seen)
 
-    def answer(self, content_type: str, content: bytes) -> None:
-        head = f"HTTP/1.1 200 OK\r\ncontent-type: {content_type}\r\ncontent-length: {len(content)}\r\n\r\n"
-        self.wfile.write(head.encode() + content)
+    def answer(self, content_type: str, content: bytes, status: int = 200) -> None:
+        headers = f"content-type: {content_type}\r\ncontent-length: {len(content)}"
+        self.wfile.write(f"HTTP/1.1 {status} {responses[status]}\r\n{headers}\r\n\r\n".encode() + content)
 
     def trickle(self, stream: list[bytes]) -> None:
         """Send each event on its own, as a model does that is still writing."""
@@ -90,6 +94,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
+    ThreadingHTTPServer.request_queue_size = 1024
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print(server.server_port, flush=True)

@@ -7,6 +7,7 @@ from midline.basics.jsonio import FrozenJson as FrozenJson
 from midline.basics.jsonio import Json as Json
 from midline.basics.jsonio import present as present
 from midline.basics.private_files import append_line as append_line
+from midline.concurrency.lanes import result_of as result_of
 from midline.ir.envelope import AS_SENT as AS_SENT
 from midline.ir.envelope import ENCODING_VERSION as ENCODING_VERSION
 from midline.ir.envelope import Unreadable as Unreadable
@@ -27,6 +28,7 @@ from midline.ir.tools import holds_changes as holds_changes
 from midline.ir.tools import tool_from_json as tool_from_json
 from midline.ir.tools import tool_to_json as tool_to_json
 from midline.ir.tools import tools_marker as tools_marker
+from midline.pipeline.entering import workload_of as workload_of
 from midline.pipeline.hooks import hooks_of as hooks_of
 from midline.pipeline.hooks import put_in_order as put_in_order
 from midline.pipeline.middleware import AnyMiddleware as AnyMiddleware
@@ -50,6 +52,7 @@ from midline.sensitive.findings import Literals as Literals
 from midline.sensitive.findings import Shape as Shape
 from midline.sensitive.findings import joined as joined
 from midline.sensitive.findings import of_kind as of_kind
+from midline.sensitive.findings import short_matches as short_matches
 from midline.sensitive.frames import hides_locals as hides_locals
 from midline.sensitive.personal import PERSONAL as PERSONAL
 from midline.sensitive.placeholders import PLACEHOLDER as PLACEHOLDER

@@ -6,7 +6,7 @@ import attrs
 from midline.errors import CallError, ConfigurationError, LimitExceeded
 from midline.ir import Assistant, Cost, Prices, Request, Usage
 from midline.pipeline import CallNext, Middleware
-from midline.toolkit import Json, Scrubber, append_line, jsonio, present
+from midline.toolkit import Json, Scrubber, append_line, jsonio, present, workload_of
 
 VERSION = 1
 _FAILED = "The journal could not be written."
@@ -47,18 +47,19 @@ class Journal(Middleware):
         # Kept for the whole call, since a retry discards the error that a failure was noted on.
         written: list[bool] = request.once(self, list)
 
-        def record(outcome: Assistant | BaseException) -> None:
+        async def record(outcome: Assistant | BaseException) -> None:
             timing = {"time": round(started, 3), "seconds": round(time.perf_counter() - clock, 4)}
-            written.append(self._write(request, call_next, timing, outcome))
+            run = workload_of(request).run
+            written.append(await run(self._write, request, call_next, timing, outcome, shield=True))
 
         try:
             reply = await call_next(request)
         except BaseException as error:
-            record(error)
+            await record(error)
             if not all(written):
                 error.add_note(_FAILED)
             raise
-        record(reply)
+        await record(reply)
         # The reply has been paid for, so a full disk must not cost it.
         return reply if all(written) else reply.with_note("journal.failed", _FAILED)
 

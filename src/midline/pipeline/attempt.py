@@ -19,6 +19,7 @@ from midline.errors import (
     TransportError,
 )
 from midline.ir import AnyEvent, Assistant, Request, ToolCallStart, Usage
+from midline.pipeline.entering import workload_of
 from midline.pipeline.hooks import wrong_return
 from midline.pipeline.relay import Relay
 from midline.pipeline.wire import StepLog, Wire
@@ -130,7 +131,7 @@ class Attempt:
                 await self._pass_on(frame.events)
 
         if not 200 <= answer.status < 300:
-            raise self._error(answer, answer.content)
+            raise await self._error(answer, answer.content)
         try:
             reply = self._decode(answer)
         except ReportedFailure as failure:
@@ -138,13 +139,13 @@ class Attempt:
         else:
             self.decoded = reply if answer.scope_known else _without_scope(reply)
             return self.decoded
-        raise self._error(answer, report)
+        raise await self._error(answer, report)
 
     async def fetch(self, transport: Transport, *, blocking: bool) -> Answer:
         """Post a request whose answer is no turn, such as a count, or raise the provider's error."""
         self.answer = answer = await transport.send(self.post, None, blocking=blocking)
         if not 200 <= answer.status < 300:
-            raise self._error(answer, answer.content)
+            raise await self._error(answer, answer.content)
         return answer
 
     def count_in(self, answer: Answer) -> int:
@@ -248,13 +249,20 @@ class Attempt:
             raise wrong_return(type(adapter).__name__, "decode", "an Assistant", reply)
         return reply
 
-    def _error(self, answer: Answer, report: Any) -> ProviderError:
+    async def _error(self, answer: Answer, report: Any) -> ProviderError:
         from midline.adapters.base.decoding.failures import provider_error
 
         target, words = self.post.target, self.wire.adapter.failure_words
         secrets = [*answer.secrets, *(secret.reveal() for secret in self.wire.request.context.secrets)]
-        error = provider_error(
-            target.name, answer.status, answer.headers, report, self.post.content, secrets, words
+        error = await workload_of(self.wire.request).run(
+            provider_error,
+            target.name,
+            answer.status,
+            answer.headers,
+            report,
+            self.post.content,
+            secrets,
+            words,
         )
         if answer.status == 401 and target.base_url and not target.api_key:
             error.add_note(

@@ -13,7 +13,7 @@ from midline.errors import CallError, MiddlewareError, MidlineError, Timeout
 from midline.ir import AnyEvent, Assistant, Request, Usage
 from midline.pipeline.attempt import Attempt, Client
 from midline.pipeline.drivers import Emit, wait_for
-from midline.pipeline.entering import continuing, entered
+from midline.pipeline.entering import continuing, entered, workload_of
 from midline.pipeline.hooks import Hooks, blame, check_step, wrong_return
 from midline.pipeline.notes import (
     Strict,
@@ -26,7 +26,7 @@ from midline.pipeline.notes import (
     with_repeats_marked,
 )
 from midline.pipeline.relay import Channel, Relay
-from midline.pipeline.wire import Wire
+from midline.pipeline.wire import StepLog, Wire
 from midline.sensitive.frames import calls_hooks, clear_locals
 from midline.targets import Target
 from midline.targets.endpoint import public_headers, url_of
@@ -185,7 +185,7 @@ class PipelineCall:
     @calls_hooks
     async def _hook(self, hooks: Hooks, hook: str, returns: type[T], *args: Any) -> T:
         try:
-            result = getattr(hooks, hook)(*args)
+            result = await workload_of(args[-1]).run(getattr(hooks, hook), *args)
             if type(result) is not returns and isinstance(result, Awaitable):
                 result = wait_for(result) if self.blocking else await result
         except MidlineError as error:
@@ -209,7 +209,10 @@ class PipelineCall:
                     request = self.signed(continuing(request, before), hooks.name)
                     check_step(hooks, before, request)
             steps.append((hooks, before, request))
+        return await workload_of(request).run(self._encoded, request, steps)
 
+    def _encoded(self, request: Request, steps: StepLog) -> Attempt:
+        """The attempt for a request as the last of the `steps` has left it."""
         if client := self.plan.client:
             request = self.signed(client.aimed(request), "midline")
         target, stream = request.target, self._channel is not None

@@ -1,7 +1,10 @@
 """Giving a request the context of its call, when it enters a pipeline and when a hook returns a new one."""
 
 from midline.basics.value import wrong_type
+from midline.concurrency.lanes import Workload
 from midline.ir import Context, Request, Workings
+
+_ALL_AT_ONCE = Workload()
 
 
 def entered(request: Request, middlewares: tuple[object, ...], *, under_a_client: bool) -> Request:
@@ -33,3 +36,8 @@ def continuing(request: Request, earlier: Request) -> Request:
     )
     notes = tuple(dict.fromkeys(earlier.notes + request.notes))
     return request.replace(context=context, notes=notes, metadata=request.metadata or earlier.metadata)
+
+
+def workload_of(request: Request) -> Workload:
+    """What runs a call's CPU work. A gateway does that of a large request on a thread."""
+    return request.kept(Workload) or _ALL_AT_ONCE

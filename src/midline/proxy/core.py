@@ -11,6 +11,7 @@ from midline.adapters import Adapter
 from midline.adapters.base.adapter import Encoded
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
+from midline.concurrency.lanes import Lanes, Workload
 from midline.errors import BadRequest, ConfigurationError, MidlineError, TransportError
 from midline.ir import Assistant, Note, Request
 from midline.middlewares import Journal, Redact, RestoreReplay, Retry, Trace, ValidateCarriers
@@ -25,7 +26,7 @@ from midline.pipeline.pipeline import innards_of
 from midline.proxy.addresses import UNKNOWN, Address, Addresses, target_of
 from midline.proxy.bodies import body_of, decompressed
 from midline.proxy.failures import Refusal
-from midline.proxy.histories import PASSED_FIELDS, Histories, History
+from midline.proxy.histories import PASSED_FIELDS, SEEN_BYTES_PER_NEW, Histories, History
 from midline.proxy.http import Head, Incoming
 from midline.proxy.mending import Mending
 from midline.proxy.merging import texts_in
@@ -94,7 +95,7 @@ class Proxy:
         self._addresses, self._histories = Addresses(self._plan.adapters), Histories()
         redacts = any(isinstance(middleware, Redact) for middleware in self._plan.middlewares)
         self._memories = (memories or Memories()) if redacts else None
-        self._passthrough = Passthrough(transport, allow)
+        self._passthrough, self._lanes = Passthrough(transport, allow), Lanes()
         self.store, self._seconds = WatchedStore(store_of(store)), days * 24 * 3600
 
     async def answer(
@@ -127,16 +128,19 @@ class Proxy:
             headers = {name: value for name, value in incoming.headers.items() if name != "content-encoding"}
             content = decompressed(incoming.content, encoding, incoming.max_body)
             incoming = attrs.evolve(incoming, headers=headers, content=content)
-        body = body_of(incoming.content, address.front, address.action)
+        workload = Workload(self._lanes, incoming.identity[0]) if incoming.is_remote else Workload()
+        workload.expect(len(incoming.content) // SEEN_BYTES_PER_NEW)
+        body = await workload.run(body_of, incoming.content, address.front, address.action)
         _check_that_it_can_pass(incoming, address, body.fields)
         target = target_of(incoming, address, body.fields.get("model"))
         entries = Entries(self.store, self._seconds, incoming.identity, outcome.is_paid, blocking=blocking)
         await entries.check_writable()
         mending = Mending(entries, target)
         memory = await self._memories.open(entries) if self._memories else None
-        history = await self._histories.read(body, address, target, entries)
-        await mending.recall(address.adapter, history)
-        request = history.request.keep(Memory, memory) if memory else history.request
+        history = await self._histories.read(body, address, target, entries, workload)
+        await workload.finish(mending.recall, address.adapter, history)
+        request = history.request.keep(Workload, workload)
+        request = request.keep(Memory, memory) if memory else request
         outcome.request = request = (
             request.replace(metadata={"tenant": incoming.tenant}) if incoming.tenant else request
         )
@@ -161,7 +165,9 @@ class Proxy:
         try:
             await run(request)
         except BadRequest as error:
-            if not (encoder.has_patched and mending.begins(error, address.adapter, history)):
+            if not (
+                encoder.has_patched and await workload.run(mending.begins, error, address.adapter, history)
+            ):
                 raise
             await run(request)
             await mending.remember()

@@ -11,13 +11,13 @@ from operator import attrgetter, ne
 from typing import Any, NamedTuple
 
 import attrs
-from cachetools import LRUCache
 
 from midline.adapters import Reading
 from midline.adapters.base.reading import Gap
 from midline.adapters.read_request import request_of
 from midline.basics import jsonio
 from midline.basics.jsonio import Json, without
+from midline.concurrency.lanes import Workload
 from midline.errors import InvalidRequest
 from midline.ir import (
     Assistant,
@@ -38,6 +38,7 @@ from midline.proxy import turns
 from midline.proxy.addresses import Address
 from midline.proxy.annotations import Annotated, annotated, json_can_pass, text_can_pass
 from midline.proxy.bodies import Body, Raw, parsed
+from midline.proxy.live_cache import LiveCache, Use
 from midline.proxy.side_store import Entries
 from midline.proxy.turn_keys import Before, Clues, digest_of, prefix_with
 from midline.proxy.turns import Returned, Stored
@@ -48,8 +49,12 @@ from midline.targets.profile import TTL_MINUTES
 PASSED_FIELDS = ("fallbacks", "models", "continuationToken", "continuation_token")
 """Fields that no `Request` may have. They hold no text, so the model that the client chose gets them."""
 
-_HISTORY_BYTES, _PREAMBLE_BYTES, _OVERHEAD = 32 * 2**20, 8 * 2**20, 8192
-"""How much is kept of recent bodies and of their tools and first messages, and each one's extra cost."""
+SEEN_BYTES_PER_NEW = 32
+"""How many bytes that have been read before are as much work as one that is new."""
+_ENTRY_WORK = 16
+"""As how many new bytes an entry counts, however short it is and whether or not it has been read before."""
+_HISTORY_BYTES, _PREAMBLE_BYTES = 128 * 2**20, 24 * 2**20
+"""About how much memory is given to recent histories, and to their tools and first messages."""
 _SEARCHED_ENTRIES, _LONG_MESSAGE = 256, 2048
 _FRESH_SECONDS = 3600
 """After this a history is looked up anew, which keeps its entries from expiring."""
@@ -126,45 +131,51 @@ class Histories:
     """Reads bodies, and keeps the latest of each conversation. Any worker can work all of that out again."""
 
     def __init__(self) -> None:
-        self._recent: LRUCache[Hashable, History] = LRUCache(
-            _HISTORY_BYTES, lambda history: min(len(history.body.content) + _OVERHEAD, _HISTORY_BYTES)
-        )
-        self._preambles: LRUCache[Hashable, tuple[Any, int]] = LRUCache(
-            _PREAMBLE_BYTES, lambda entry: min(entry[1] + _OVERHEAD, _PREAMBLE_BYTES)
-        )
+        self._recent: LiveCache[History] = LiveCache(_HISTORY_BYTES)
+        self._preambles: LiveCache[Any] = LiveCache(_PREAMBLE_BYTES)
         self._lock = threading.Lock()
 
-    async def read(self, body: Body, address: Address, target: Target, entries: Entries) -> History:
+    async def read(
+        self, body: Body, address: Address, target: Target, entries: Entries, workload: Workload
+    ) -> History:
         reader = entries.digest(b"reader"), target.route  # so that nothing is shared with another tenant
-        job = _Reader(self, reader, body, address, target, entries)
-        earlier = self._take_earlier(reader, body.entries)
+        job = _Reader(self, reader, body, address, target, entries, workload)
+        last_use = self._take_earlier(reader, body.entries)
+        earlier = last_use and last_use.value
+        if earlier and time.monotonic() > earlier.since + _FRESH_SECONDS:
+            earlier = None
         history = (earlier and await job.read_on(earlier)) or await job.read(None, 0)
         assert history is not None
         if len(history.rounds) > 1:
             # Clients move their cache markers along the last messages, so the key is from before those.
             place = history.rounds[max(1, len(history.rounds) - 2)].start
+            key, size = _key(reader, body.entries, place), _memory(len(body.content), len(body.entries))
             with self._lock:
-                self._recent[_key(reader, body.entries, place)] = history
+                self._recent.put(key, history, size, last_use)
         return history
 
     def preamble(self, key: Hashable) -> Any:
         """The system prompt, first message or tools that are kept under `key`, or `None`."""
         with self._lock:
-            return self._preambles.get(key, (None,))[0]
+            return self._preambles.get(key)
 
     def keep_preamble(self, key: Hashable, value: object, size: int) -> None:
         with self._lock:
-            self._preambles[key] = value, size
+            self._preambles.put(key, value, _memory(size, 1), None)
 
-    def _take_earlier(self, reader: Hashable, entries: Sequence[Raw]) -> History | None:
-        """The latest history of the conversation that these entries seem to go on with."""
+    def _take_earlier(self, reader: Hashable, entries: Sequence[Raw]) -> Use[History] | None:
+        """The latest request of the conversation that these entries seem to go on with."""
         for place in range(len(entries) - 1, max(-1, len(entries) - _SEARCHED_ENTRIES), -1):
             key = _key(reader, entries, place)
             with self._lock:
-                history = self._recent.pop(key, None)
-            if history:
-                return history if time.monotonic() < history.since + _FRESH_SECONDS else None
+                if last_use := self._recent.take(key):
+                    return last_use
         return None
+
+
+def _memory(size: int, entries: int) -> int:
+    """About how many bytes it takes to keep JSON of this `size`, with all that is worked out for it."""
+    return 3 * size + 2400 * entries + 20_000
 
 
 def _key(reader: Hashable, entries: Sequence[Raw], place: int) -> Hashable:
@@ -180,6 +191,7 @@ class _Reader(NamedTuple):
     address: Address
     target: Target
     entries: Entries
+    workload: Workload
 
     async def read_on(self, earlier: History) -> History | None:
         """Read what follows the rounds that `earlier` has too. `None` if it is of no use."""
@@ -195,6 +207,23 @@ class _Reader(NamedTuple):
     async def read(self, earlier: History | None, count_kept: int) -> History | None:
         """Read the body, but for the first rounds, which are `earlier`'s. `None` if that proves wrong."""
         kept = earlier.rounds[:count_kept] if earlier else []
+        self.workload.expect(max(self._new_bytes(earlier, kept), len(self.body.entries) * _ENTRY_WORK))
+        return await self.workload.finish(self._read, earlier, kept)
+
+    def _new_bytes(self, earlier: History | None, kept: list[SentRound]) -> int:
+        """How much of the body has not been read before."""
+        body, raw = self.body, self.body.raw
+        if earlier is None or not kept:
+            tools = bytes(raw.get("tools", b""))
+            return len(body.content) - (len(tools) if self.histories.preamble((self.reader, tools)) else 0)
+        start, history_field = kept[0].start, self.address.front.history_field
+        fields = (
+            new for name, new in raw.items() if name != history_field and new != earlier.body.raw.get(name)
+        )
+        first = body.entries[:start] if body.entries[:start] != earlier.body.entries[:start] else ()
+        return sum(map(len, chain(fields, first, body.entries[kept[-1].end :])))
+
+    async def _read(self, earlier: History | None, kept: list[SentRound]) -> History | None:
         request, reading, tools = self._parse(kept, bool(earlier and earlier.has_references))
         system = [self._known(message) for message in request.messages[: leading_system(request.messages)]]
         opening = digest_of(system)

@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.hmac import HMAC
 
 from midline.archive import Kept, PostgresStore, SideStore, SQLiteStore
 from midline.basics import jsonio
+from midline.concurrency.lanes import in_a_lane
 from midline.errors import ConfigurationError, StoreError
 from midline.proxy.failures import ReplyLost
 from midline.proxy.tenants import Identity
@@ -66,12 +67,17 @@ class Entries:
         *,
         blocking: bool,
     ) -> None:
-        self._store, self.seconds, self.is_paid, self.blocking = store, seconds, is_paid, blocking
+        self._store, self.seconds, self.is_paid, self._blocking = store, seconds, is_paid, blocking
         self._failure: str | None = None
         """How the store has failed in this request, which then does not wait for the store again."""
         self._keyed, *self._former = (HMAC(jsonio.utf8(name.reveal()), SHA512()) for name in identity)
         self._early: dict[bytes, Kept | None] = {}
         self._pending: list[bytes] = []
+
+    @property
+    def blocking(self) -> bool:
+        """Whether the store is waited for by blocking this thread."""
+        return self._blocking or in_a_lane()
 
     async def check_writable(self) -> None:
         """Raise a `StoreError` if the store cannot be written. It is called before a provider is paid."""

@@ -12,6 +12,8 @@ Detector = Callable[[str], Iterable[Span]]
 _UNMISTAKABLE = 16
 # Only ASCII makes a word here, since Chinese and other scripts put no space around a value.
 _WORD_EDGE = re.compile(r"(?<![A-Za-z0-9])|(?![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
+_WINDOW, _REACH = 2**17, 2**13
+"""Python runs no other thread during one search, so a long text is searched a window at a time."""
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -38,8 +40,32 @@ class Finding(NamedTuple):
 Finder = Callable[[str], Iterable[Finding]]
 
 
+def short_matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """`pattern.finditer(text)`, for a pattern that a match's first few thousand characters match too."""
+    return pattern.finditer(text) if len(text) <= _WINDOW else _matches_by_window(pattern, text)
+
+
+def _matches_by_window(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    start = 0
+    while start < len(text):
+        end = start + _WINDOW
+        for match in pattern.finditer(text, start, end + 2 * _REACH):
+            if match.start() >= end:
+                break
+            if match.end() > end + _REACH:  # it may go on, or fail, beyond what the search saw
+                whole = pattern.match(text, match.start())
+                yield from filter(None, [whole])
+                start = end = whole.end() if whole else match.start() + 1
+                break
+            yield match
+            start = match.end()
+        start = max(start, end)
+
+
 class Shape:
     """A detector made of a pattern. A group named `value` narrows the span, and `check` can veto it."""
+
+    _matches: Callable[[re.Pattern[str], str], Iterator[re.Match[str]]] = staticmethod(re.finditer)
 
     def __init__(self, pattern: str | re.Pattern[str], check: Callable[[str], object] | None = None) -> None:
         self._source, self._check = pattern, check
@@ -50,9 +76,15 @@ class Shape:
 
     def __call__(self, text: str) -> Iterator[Span]:
         group = self._pattern.groupindex.get("value", 0)
-        for match in self._pattern.finditer(text):
+        for match in self._matches(self._pattern, text):
             if match[group] and (self._check is None or self._check(match[group])):
                 yield match.span(group)
+
+
+class ShortShape(Shape):
+    """A `Shape` whose pattern suits `short_matches`."""
+
+    _matches = staticmethod(short_matches)
 
 
 def of_kind(kind: str, detect: Detector) -> Finder:
@@ -98,8 +130,9 @@ class Literals:
 
     def __init__(self, values: Iterable[str], *, as_words: bool = False) -> None:
         self._as_words = as_words
-        self._matcher = None
-        if wanted := [encodable(value) for value in values if value]:
+        wanted = [encodable(value) for value in values if value]
+        self._matcher, self._longest = None, max(map(len, wanted), default=0)
+        if wanted:
             from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
             self._matcher = AhoCorasick(
@@ -108,11 +141,20 @@ class Literals:
 
     def matches(self, text: str) -> Iterator[tuple[int, int, int]]:
         """The index of the string, and the start and end, of each match."""
-        found = self._matcher.find_matches_as_indexes(encodable(text)) if self._matcher else ()
-        for index, start, end in found:
-            anywhere = not self._as_words or end - start >= _UNMISTAKABLE
-            if anywhere or (_WORD_EDGE.match(text, start) and _WORD_EDGE.match(text, end)):
-                yield index, start, end
+        offset = 0
+        while self._matcher and offset < len(text):
+            window, done = encodable(text[offset : offset + _WINDOW + self._longest]), _WINDOW
+            for index, start, end in self._matcher.find_matches_as_indexes(window):
+                if start < _WINDOW:
+                    done = max(done, end)
+                    if not self._as_words or _stands_alone(text, offset + start, offset + end):
+                        yield index, offset + start, offset + end
+            offset += done
 
     def __call__(self, text: str) -> Iterator[Span]:
         return ((start, end) for _, start, end in self.matches(text))
+
+
+def _stands_alone(text: str, start: int, end: int) -> bool:
+    """Whether a span is too long to be there by chance, or else is not inside a word."""
+    return end - start >= _UNMISTAKABLE or bool(_WORD_EDGE.match(text, start) and _WORD_EDGE.match(text, end))

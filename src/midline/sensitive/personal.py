@@ -1,18 +1,18 @@
 """Personal data: kinds with so few possible values that only a keyed digest hides them.
 
-Every pattern runs in linear time: a match may start only at the edge of a run, or is bounded in length.
+Every pattern is bounded in length, so it runs in linear time.
 """
 
 import re
 from collections.abc import Iterator
 
-from midline.sensitive.findings import Detector, Shape, Span
+from midline.sensitive.findings import Detector, ShortShape, Span
 
-_EMAIL = Shape(
+_EMAIL = ShortShape(
     r"(?a)(?:(?<![\w.%+\\-])|(?<=\\[nrt]))(?!git@)[\w.%+\xc0-\u024f-]{1,64}+@(?!\dx\.)"
     r"(?:[\w\xc0-\u024f-]{1,63}+\.){1,8}[A-Za-z]{2,24}+(?![\w(])"
 )
-_IBAN = Shape(r"\b[A-Z]{2}[0-9]{2}(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b")
+_IBAN = ShortShape(r"\b[A-Z]{2}[0-9]{2}(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b")
 
 
 def _luhn(value: str) -> bool:
@@ -40,11 +40,11 @@ def _emails(text: str) -> Iterator[Span]:
 PERSONAL: dict[str, Detector] = {
     "email": _emails,
     "iban": _ibans,
-    "card": Shape(
+    "card": ShortShape(
         r"(?a)(?<![\w.-])[2-6]\d{3}(?:\d{10,12}|([ -])\d{4}\1\d{4}\1\d{4}|([ -])\d{6}\2\d{4,5})(?!\w|[.-]\d)",
         check=_luhn,
     ),
-    "phone": Shape(
+    "phone": ShortShape(
         r"(?a)(?<![\w.+-])(?:\+[1-9]\d{0,2}(?:[ -]?\(\d{1,4}\))?(?:[ -]?\d){7,12}"
         r"|(?:\+?1[ .-])?(?:\([2-9]\d\d\) ?\d{3}[ .-]|[2-9]\d\d([.-])\d{3}\1)\d{4})(?!\w|[.-]\d)",
     ),

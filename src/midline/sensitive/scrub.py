@@ -18,7 +18,7 @@ from midline.basics import jsonio
 from midline.sensitive.credentials import find_credentials
 from midline.sensitive.credentials.labels import VAGUE, label_of
 from midline.sensitive.escapes import search
-from midline.sensitive.findings import Finder, Finding, Literals, Shape, joined, of_kind, replaced
+from midline.sensitive.findings import Finder, Finding, Literals, ShortShape, joined, of_kind, replaced
 from midline.sensitive.placeholders import PLACEHOLDER
 from midline.sensitive.secret import Secret
 
@@ -47,16 +47,16 @@ def _is_blob(run: str) -> bool:
     return run.startswith("gAAAAA") or len(re.findall(r"[A-Z]\d|\d[A-Z]", run[:200])) > 3
 
 
-_STATE_BY_LABEL = Shape(  # as a dict's repr, a header line, a query or broken JSON has it
+_STATE_BY_LABEL = ShortShape(  # as a dict's repr, a header line, a query or broken JSON has it
     rf"(?i)(?:{_STATE_KEYS})(?:(?P<quoted>{_QUOTED_VALUE})|: (?=\S{{12}})|=(?=[\w%+/-]{{8}}))"
     r"""(?!\[hidden)(?P<value>(?(quoted)[^"'\\\n]++|[^\s"'&,;\\]++))"""
 )
-_STATE_BY_TYPE = Shape(r"""['"]data\\*['"]: ?\\*['"](?P<value>[\w+/=-]++)""")
-_STATE_IN_CALL_ID = Shape(r"__thought__(?P<value>[\w+/=-]+)")  # LiteLLM's, for Gemini
-_STATE_BY_SHAPE = Shape(r"(?a)(?<![\w+/-])(?:gAAAAA[\w-]{20,}+|[\w+/-]{100,}+)=*", _is_blob)
+_STATE_BY_TYPE = ShortShape(r"""['"]data\\*['"]: ?\\*['"](?P<value>[\w+/=-]++)""")
+_STATE_IN_CALL_ID = ShortShape(r"__thought__(?P<value>[\w+/=-]+)")  # LiteLLM's, for Gemini
+_STATE_BY_SHAPE = ShortShape(r"(?a)(?<![\w+/-])(?:gAAAAA[\w-]{20,}+|[\w+/-]{100,}+)=*", _is_blob)
 _HEADER_PAIR = of_kind(  # how HTTP libraries log headers
     "credential",
-    Shape(r"""(?i)(?:authorization|key|token|cookie)['"], b['"](?!\[hidden)(?P<value>[^'"\n]++)"""),
+    ShortShape(r"""(?i)(?:authorization|key|token|cookie)['"], b['"](?!\[hidden)(?P<value>[^'"\n]++)"""),
 )
 
 

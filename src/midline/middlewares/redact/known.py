@@ -1,16 +1,17 @@
 """Finding known values in text: as they are, quoted in another way, or inside base64 or hex."""
 
 import re
+from array import array
 from base64 import b64encode
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from midline.middlewares.redact.records import Claim
-from midline.toolkit import Finding, Literals, Secret, is_distinctive, jsonio, kind_of
+from midline.toolkit import Finding, Literals, Secret, is_distinctive, jsonio, kind_of, short_matches
 
 ENCODED = "encoded "
 """The start of the label of a finding that is base64 or hex. The known value's placeholder follows."""
@@ -18,6 +19,7 @@ ENCODED = "encoded "
 _NOISE = " \t\r\n\\'\"`$%{}>*"
 _SOLID = re.compile(f"[^{re.escape(_NOISE)}]+")
 _SHORTEST, _LONGEST, _SAMPLE = 6, 256, 32
+_BLOCK = 512
 _IN_A_WORD = re.compile(r"(?<=[A-Za-z0-9])(?<!\\[nrt])[A-Za-z0-9]")
 _RUN = re.compile(r"[\w+/=-]*", re.ASCII)
 _RUN_BACKWARDS = re.compile(r"[\w+/-]*+(?:\n\r?[A-Za-z0-9+/]{60,76}+(?![^\r\n]))*+", re.ASCII)
@@ -80,22 +82,30 @@ class Searched:
 
     def __init__(self, text: str) -> None:
         self.text, self.skeleton = text, skeleton(text)
+        self._solid: dict[int, Sequence[int]] = {}
+        """By block of the text, where the characters of its skeleton are."""
 
     @cached_property
-    def _runs(self) -> tuple[list[int], list[int]]:
-        spans = [run.span() for run in _SOLID.finditer(self.text)]
-        return [*accumulate((end - start for start, end in spans), initial=0)], [start for start, _ in spans]
+    def _offsets(self) -> list[int]:
+        """Where each block of the text begins in the skeleton."""
+        blocks = (self.text[start : start + _BLOCK] for start in range(0, len(self.text), _BLOCK))
+        return [*accumulate((len(skeleton(block)) for block in blocks), initial=0)]
 
     def span(self, start: int, end: int) -> tuple[int, int]:
         """Where a span of the skeleton is in the text."""
-        offsets, starts = self._runs
-        first, last = bisect_right(offsets, start) - 1, bisect_right(offsets, end - 1) - 1
-        return starts[first] + start - offsets[first], starts[last] + end - offsets[last]
+        return self._position(start), self._position(end - 1) + 1
+
+    def _position(self, index: int) -> int:
+        block = bisect_right(self._offsets, index) - 1
+        if block not in self._solid:
+            runs = _SOLID.finditer(self.text, block * _BLOCK, (block + 1) * _BLOCK)
+            self._solid[block] = array("I", chain.from_iterable(range(*run.span()) for run in runs))
+        return self._solid[block][index - self._offsets[block]]
 
     @cached_property
     def dump(self) -> tuple[str, list[int], list[re.Match[str]]]:
         """The digits of the lines that xxd or hexdump printed, where each line's begin, and the lines."""
-        lines = list(_DUMP_LINE.finditer(self.text)) if "0000" in self.text else []
+        lines = list(short_matches(_DUMP_LINE, self.text)) if "0000" in self.text else []
         digits = [(line["xxd"] or line["hexdump"]).replace(" ", "") for line in lines]
         return "".join(digits), [*accumulate(map(len, digits), initial=0)], lines
 

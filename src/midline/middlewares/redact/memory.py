@@ -37,6 +37,7 @@ _HINT = struct.Struct(">HBBH")
 _NO_HINT = bytes(_HINT.size)  # which still shows that the memory is not empty
 _WORD = re.compile(r"[A-Za-z0-9]+|[^\x00-\x7f]")
 _LONGEST_PHRASE = 255
+_STRETCH = 2**17  # of one search, during which Python runs no other thread
 _PERIODS = 3  # that are read, each half as long as an entry lasts
 _PAGES_AT_ONCE = 256
 _LIST_PAGE, _MOST_PAGES = 16, 256
@@ -50,8 +51,10 @@ class TenantEntries(Protocol):
     """One tenant's view of the side store."""
 
     seconds: float
-    blocking: bool
     is_paid: Callable[[], bool]
+
+    @property
+    def blocking(self) -> bool: ...
 
     async def values(self, clues: Iterable[bytes]) -> Mapping[bytes, bytes]: ...
 
@@ -120,7 +123,11 @@ class Log:
     def phrases_in(self, text: str) -> Iterator[str]:
         """The skeletons of the stretches of `text` that fit a hint."""
         for reading in readings(text) if self.hints else ():
-            words = {word for word in set(_WORD.findall(reading)) if _checksum(word) in self.hints}
+            starts = range(0, len(reading), _STRETCH)
+            every = chain.from_iterable(
+                _WORD.findall(reading, at, at + _STRETCH + _LONGEST_PHRASE + 1) for at in starts
+            )
+            words = {word for word in set(every) if _checksum(word) in self.hints}
             for word in _WORD.finditer(reading) if words else ():
                 if word[0] in words:
                     start, reach = word.start(), 4 * _LONGEST_PHRASE

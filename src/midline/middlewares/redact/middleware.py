@@ -22,7 +22,18 @@ from midline.middlewares.redact.records import (
 )
 from midline.middlewares.redact.redaction import Redaction
 from midline.pipeline import CallNext, Middleware
-from midline.toolkit import RESTORED, Detector, Finding, Json, Rewrite, hides_locals, joined, jsonio, search
+from midline.toolkit import (
+    RESTORED,
+    Detector,
+    Finding,
+    Json,
+    Rewrite,
+    hides_locals,
+    joined,
+    jsonio,
+    result_of,
+    search,
+)
 
 if TYPE_CHECKING:
     from midline.middlewares.redact.restore import Restorer, StreamRestorer
@@ -150,14 +161,7 @@ class Redact(Middleware):
 def _run(work: Coroutine[Any, Any, T], request: Request) -> T | Awaitable[T]:
     """Run `work`, which waits only for the tenant's memory. If that is async, the pipeline awaits it."""
     memory: Memory | None = request.kept(Memory)
-    if memory and not memory.entries.blocking:
-        return work
-    try:
-        work.send(None)
-    except StopIteration as finished:
-        result: T = finished.value
-        return result
-    raise AssertionError("A blocking store has suspended.")
+    return work if memory and not memory.entries.blocking else result_of(work)
 
 
 def with_placeholders(turn: Assistant) -> Assistant:

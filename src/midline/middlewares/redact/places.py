@@ -8,7 +8,7 @@ from operator import itemgetter
 
 from midline.middlewares.redact.syntax.arguments import PATH_KEY, acting_strings
 from midline.middlewares.redact.syntax.roles import is_a_document, names_a_file
-from midline.toolkit import readings, word_set
+from midline.toolkit import readings, short_matches, word_set
 
 _NAME = r"(?:[\w-]{1,63}\.){1,10}[^\W\d_][\w-]{1,23}"
 _IN_URL = re.compile(r"""://(?:[^\s/?#"'<>\\]{0,512}@)?(\[[\w:.]{2,64}\]|[\w.%-]{1,256})""")
@@ -63,10 +63,10 @@ _MOST_FILES, _LONGEST_LINE = 32, 2**12
 
 def hosts_in(text: str) -> set[str]:
     """The hosts and mail domains that `text` names, in lower case."""
-    found = [*(_IN_URL.findall(text) if "://" in text else ()), *_ADDRESS.findall(text)]
-    found += _DATABASE_HOST.findall(text) if "-h" in text else ()
-    found += (name[0] for name in _DOTTED.finditer(text) if _is_a_host(text, name))
-    for command in _NETWORK_COMMAND.finditer(text.replace("\\\n", " ")):
+    found = [*(_names(_IN_URL, text) if "://" in text else ()), *_names(_ADDRESS, text)]
+    found += _names(_DATABASE_HOST, text) if "-h" in text else ()
+    found += (name[0] for name in short_matches(_DOTTED, text) if _is_a_host(text, name))
+    for command in short_matches(_NETWORK_COMMAND, text.replace("\\\n", " ")):
         found += _operands(command[1])
     return {host.lower().strip(".") for host in found} - {""}
 
@@ -74,13 +74,18 @@ def hosts_in(text: str) -> set[str]:
 def hosts_set_in(text: str) -> set[str]:
     """`hosts_in`, the plain names of settings such as `DB_HOST=db`, and doubtful ones such as `acme.dev`."""
     text = _UNSPACED.sub(" ", text)
-    names = (name.lower().split(".") for name in _DOTTED.findall(text))
+    names = (name.lower().split(".") for name in _names(_DOTTED, text))
     doubtful = (
         ".".join(labels)
         for labels in names
         if labels[-1] in _ALSO_WORDS or (len(labels) > 2 and len(labels[-1]) == 2)
     )
-    return hosts_in(text) | {*doubtful, *(host.lower().strip(".") for host in _SETTING.findall(text))}
+    return hosts_in(text) | {*doubtful, *(host.lower().strip(".") for host in _names(_SETTING, text))}
+
+
+def _names(pattern: re.Pattern[str], text: str) -> Iterator[str]:
+    """The text of each match, or of its one group."""
+    return (found[pattern.groups] for found in short_matches(pattern, text))
 
 
 def _is_a_host(text: str, found: re.Match[str]) -> bool:
@@ -170,7 +175,7 @@ class FilesOfText:
 
     def __init__(self, text: str, arguments: str | None) -> None:
         self._text = text
-        headings = ((found.end(), found[found.lastindex or 0]) for found in _HEADING.finditer(text))
+        headings = ((found.end(), found[found.lastindex or 0]) for found in short_matches(_HEADING, text))
         self._headings = [(end, path) for end, path in headings if _is_a_file(path)]
         named = files_in(arguments)[:_MOST_FILES] if arguments else []
         # After `cat .env .env.example`, a value is far more likely to be from the first.

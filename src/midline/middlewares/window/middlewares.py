@@ -20,7 +20,7 @@ from midline.middlewares.window.plan import (
 )
 from midline.pipeline import CallNext, Middleware
 from midline.targets import Target
-from midline.toolkit import Count, Sizer, estimate_tokens
+from midline.toolkit import Count, Sizer, estimate_tokens, workload_of
 
 _NEARLY_FULL = 0.8
 _BELOW_THE_LIMIT = 0.8
@@ -91,7 +91,8 @@ class KeepsInWindow(Middleware):
             if overflow.delivered:
                 raise
             sent = call_next.wire or await call_next.render(request)
-            lesson = _lesson_of(overflow, sent.tokens, is_of_that_request=call_next.wire is not None)
+            tokens = await workload_of(request).run(lambda: sent.tokens)
+            lesson = _lesson_of(overflow, tokens, is_of_that_request=call_next.wire is not None)
         return await self._call(request, rules, lesson, call_next)
 
     async def _call(
@@ -122,7 +123,7 @@ class KeepsInWindow(Middleware):
         """The plan, if a summary is due. A nearly full request is rendered, as middlewares may change it."""
         progress: EarlierAttempts = request.kept(EarlierAttempts)
         if progress.cuts is None:
-            rough = CutPlan(request, rules, progress, "around")
+            rough = await workload_of(request).run(CutPlan, request, rules, progress, "around")
             if rough.view.size < rough.budget * _NEARLY_FULL:
                 return None
         plan: CutPlan = (await call_next.render(request)).request.kept(self)

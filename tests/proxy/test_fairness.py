@@ -55,7 +55,8 @@ class Callers:
         response = await self.client.post(
             "/openai/v1/chat/completions", json=body, headers={"authorization": f"Bearer {key}"}
         )
-        return response.raise_for_status().json()["choices"][0]["message"]
+        assert response.is_success, response.text
+        return response.json()["choices"][0]["message"]
 
 
 class Slow:
@@ -143,7 +144,9 @@ async def test_a_large_request_is_treated_as_a_small_one_is(tmp_path):
 
     def script(body):
         masked = body["messages"][0]["content"].split()[0].removeprefix("password=")
-        return Say("Done.") if len(body["messages"]) > 1 else Call("log_in", password=masked)
+        return (
+            Say("Done.") if len(body["messages"]) > 1 else Say(calls=[Call("log_in", {"password": masked})])
+        )
 
     def answer(request):
         return httpx2.Response(200, json=httpx2.Client(transport=fake.transport).send(request).json())

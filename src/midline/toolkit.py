@@ -2,6 +2,7 @@
 
 from midline.basics import jsonio as jsonio
 from midline.basics.exports import export
+from midline.basics.forks import Lock as Lock
 from midline.basics.jsonio import EMPTY as EMPTY
 from midline.basics.jsonio import FrozenJson as FrozenJson
 from midline.basics.jsonio import Json as Json

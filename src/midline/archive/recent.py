@@ -1,6 +1,5 @@
 """A bounded cache of loaded conversations, so that a worker does not start each request from nothing."""
 
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress, count
@@ -12,6 +11,7 @@ from cachetools import LRUCache
 from midline.archive.entries import from_entries
 from midline.archive.text import loads, split_entries
 from midline.basics import jsonio
+from midline.basics.forks import Lock
 from midline.errors import ConfigurationError
 from midline.ir import Message
 from midline.ir.history import checked_messages
@@ -45,7 +45,7 @@ class Recent:
         if type(max_bytes) is not int or max_bytes < 0:
             raise ConfigurationError(f"Recent takes a whole number of bytes, 0 or more, not {max_bytes!r}.")
         self._loaded: LRUCache[str, _Loaded] = LRUCache(max_bytes, _Loaded.size)
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     @hides_locals
     def loads(self, conversation: str, text: str | bytes) -> list[Message]:
@@ -56,19 +56,19 @@ class Recent:
 
     def forget(self, conversation: str) -> None:
         """Let go of the `conversation` with this name."""
-        with self._lock:
+        with self._lock.held():
             self._loaded.pop(conversation, None)
 
     def read(self, conversation: str, entries: Sequence[str | bytes]) -> list[Message]:
         """The messages of a `conversation`, from the JSON `entries` that a store has for it."""
         # Only a common beginning is reused: what is cached on a message can depend on those before it.
-        with self._lock:
+        with self._lock.held():
             known = self._loaded.pop(conversation, _Loaded())
         changed = compress(count(), map(ne, known.entries, entries))
         same = next(changed, min(len(known.entries), len(entries)))
         source = f"Conversation {conversation!r}"
         messages = [*known.messages[:same], *from_entries(map(jsonio.parse, entries[same:]), source, same)]
-        with self._lock, suppress(ValueError):  # it is larger than the whole cache
+        with self._lock.held(), suppress(ValueError):  # it is larger than the whole cache
             self._loaded[conversation] = _Loaded(tuple(entries), tuple(messages))
         return messages
 

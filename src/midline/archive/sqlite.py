@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from midline.archive.recent import Recent
 from midline.archive.sql import SqlStore, WouldWait
 from midline.archive.sqlite_pool import FILE_SUFFIXES, Pool, create_if_missing
+from midline.basics.forks import delays_fork
 from midline.basics.private_files import make_private
-from midline.concurrency.forks import delays_fork
 from midline.errors import StoreError
 
 if TYPE_CHECKING:

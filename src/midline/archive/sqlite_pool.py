@@ -16,8 +16,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from midline.basics.forks import before_fork
 from midline.basics.private_files import create_private
-from midline.concurrency.forks import before_fork
 
 if TYPE_CHECKING:
     import sqlite3

@@ -1,7 +1,6 @@
 """Reading a client's body into a request, round by round. Only what is new since its last request is read."""
 
 import re
-import threading
 import time
 from bisect import bisect_right
 from collections import Counter
@@ -16,6 +15,7 @@ from midline.adapters import Reading
 from midline.adapters.base.reading import Gap
 from midline.adapters.read_request import request_of
 from midline.basics import jsonio
+from midline.basics.forks import Lock
 from midline.basics.jsonio import Json, without
 from midline.concurrency.lanes import Workload
 from midline.errors import InvalidRequest
@@ -133,7 +133,7 @@ class Histories:
     def __init__(self) -> None:
         self._recent: LiveCache[History] = LiveCache(_HISTORY_BYTES)
         self._preambles: LiveCache[Any] = LiveCache(_PREAMBLE_BYTES)
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     async def read(
         self, body: Body, address: Address, target: Target, entries: Entries, workload: Workload
@@ -150,24 +150,24 @@ class Histories:
             # Clients move their cache markers along the last messages, so the key is from before those.
             place = history.rounds[max(1, len(history.rounds) - 2)].start
             key, size = _key(reader, body.entries, place), _memory(len(body.content), len(body.entries))
-            with self._lock:
+            with self._lock.held():
                 self._recent.put(key, history, size, last_use)
         return history
 
     def preamble(self, key: Hashable) -> Any:
         """The system prompt, first message or tools that are kept under `key`, or `None`."""
-        with self._lock:
+        with self._lock.held():
             return self._preambles.get(key)
 
     def keep_preamble(self, key: Hashable, value: object, size: int) -> None:
-        with self._lock:
+        with self._lock.held():
             self._preambles.put(key, value, _memory(size, 1), None)
 
     def _take_earlier(self, reader: Hashable, entries: Sequence[Raw]) -> Use[History] | None:
         """The latest request of the conversation that these entries seem to go on with."""
         for place in range(len(entries) - 1, max(-1, len(entries) - _SEARCHED_ENTRIES), -1):
             key = _key(reader, entries, place)
-            with self._lock:
+            with self._lock.held():
                 if last_use := self._recent.take(key):
                     return last_use
         return None

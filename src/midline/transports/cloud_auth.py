@@ -2,7 +2,6 @@
 
 import logging
 import re
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
 from contextvars import ContextVar
@@ -12,6 +11,7 @@ from typing import Any
 
 import httpx2
 
+from midline.basics.forks import Lock
 from midline.errors import ConfigurationError, MissingKey
 from midline.targets.endpoint import setting
 
@@ -36,17 +36,17 @@ class CloudAuth(httpx2.Auth, ABC):
     cloud: str
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def auth_flow(self, request: httpx2.Request) -> Generator[httpx2.Request, httpx2.Response, None]:
         """Add the headers. This blocks while a credential is fetched, and others wait for that one fetch."""
-        with self._lock:
+        with self._lock.held():
             request.headers.update(self._headers(request))
         yield request
 
     def place(self) -> Mapping[str, str | None]:
         """The region or project that the credentials come with."""
-        with self._lock:
+        with self._lock.held():
             return self._place()
 
     @abstractmethod

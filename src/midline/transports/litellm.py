@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,6 +12,7 @@ from functools import cache
 from typing import Any
 
 from midline.basics import jsonio
+from midline.basics.forks import Lock
 from midline.basics.jsonio import Json
 from midline.concurrency import run_blocking, within
 from midline.errors import ConfigurationError, Timeout, TransportError
@@ -32,7 +32,7 @@ _PLACES = {
     "vertex_ai": {"region": "vertex_location", "project": "vertex_project"},
 }
 _CHATTY_LOGGERS = ("LiteLLM", "LiteLLM Router", "openai._base_client")
-_import_lock = threading.Lock()
+_import_lock = Lock()
 _scrubber: ContextVar[Scrubber | None] = ContextVar("scrubber", default=None)
 
 # The finish reason is the last that can be seen of a reply from here, and the usage may follow it.
@@ -41,7 +41,7 @@ _GRACE_SECONDS = 1.5
 
 @cache
 def _litellm() -> Any:
-    with _import_lock:
+    with _import_lock.held():
         first = "litellm" not in sys.modules
         had_mode = "LITELLM_MODE" in os.environ
         if first:

@@ -13,7 +13,6 @@ import hmac
 import os
 import re
 import struct
-import threading
 import time
 from base64 import b64encode
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -24,12 +23,11 @@ from zlib import crc32
 
 from cachetools import LRUCache
 
-from midline.concurrency.forks import delays_fork
 from midline.errors import StoreError
 from midline.middlewares.redact.destination import Origin
 from midline.middlewares.redact.known import Known, from_row, relatives_of, skeleton, to_row
 from midline.middlewares.redact.records import Claim
-from midline.toolkit import Secret, jsonio, readings
+from midline.toolkit import Lock, Secret, jsonio, readings
 
 VERSION = 1
 _HEAD = b"memory"
@@ -160,12 +158,12 @@ class Memories:
     def __init__(self, *, is_salted: bool = True) -> None:
         """Without `is_salted`, placeholders come from their positions, so that they repeat in snapshots."""
         self._logs: LRUCache[bytes, Log] = LRUCache(_TENANTS)
-        self._lock, self._salt_bytes = threading.Lock(), 16 if is_salted else 0
+        self._lock, self._salt_bytes = Lock(), 16 if is_salted else 0
 
     async def open(self, entries: TenantEntries) -> "Memory":
         """Open a tenant's memory as it is now. As a rule that takes one read."""
         tenant, period = entries.digest(_HEAD), int(time.time() // (entries.seconds / 2))
-        with delays_fork(), self._lock:
+        with self._lock.held():
             log = self._logs.get(tenant)
         last_page = log.last_page if log else {}
         found = dict(await entries.values([_HEAD, *last_page, *(log.next_clues(1) if log else ())]))
@@ -183,7 +181,7 @@ class Memories:
             found = dict(await entries.values(log.next_clues(1)))
         memory = Memory(entries, log)
         await memory.catch_up(found)
-        with delays_fork(), self._lock:
+        with self._lock.held():
             self._logs[tenant] = log
         return memory
 

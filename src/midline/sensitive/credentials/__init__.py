@@ -9,6 +9,7 @@ import threading
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from midline.basics.forks import Lock
 from midline.sensitive.credentials.code import Source
 from midline.sensitive.credentials.hints import HintFinder
 from midline.sensitive.credentials.outputs import find_in_output
@@ -39,12 +40,18 @@ def find_credentials(text: str, *, wary: bool = False) -> list[Finding]:
     return search_strings(text, partial(_in_one_layer, wary=True) if wary else _in_one_layer)
 
 
-_compiling = threading.Lock()
+_compiling = Lock()
 """Threads that start together would otherwise each compile the rules."""
 
 
 @cache
 def _rules() -> tuple[list["Rule"], HintFinder]:
+    with _compiling.held():
+        return _compiled_rules()
+
+
+@cache
+def _compiled_rules() -> tuple[list["Rule"], HintFinder]:
     from midline.sensitive.credentials.rules import rules  # their patterns would slow `import midline`
 
     every_rule = list(rules())
@@ -52,8 +59,7 @@ def _rules() -> tuple[list["Rule"], HintFinder]:
 
 
 def _in_one_layer(text: str, wary: bool = False) -> list[Finding]:
-    with _compiling:
-        every_rule, find_hints = _rules()
+    every_rule, find_hints = _rules()
     hits = find_hints(text)
     if not hits:
         return []

@@ -31,6 +31,18 @@ def delays_fork() -> Iterator[None]:
         _working.discard(thread)
 
 
+class Lock:
+    """A lock that is never held at a fork."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with delays_fork(), self._lock:
+            yield
+
+
 def _close_gate() -> None:
     _gate.acquire()
     while _working - {threading.get_ident()}:

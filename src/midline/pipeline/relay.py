@@ -1,5 +1,6 @@
 """Taking a stream's events through the `on_event` hooks to the caller."""
 
+import weakref
 from collections.abc import Iterable, Sequence
 from types import CoroutineType
 from typing import Any, get_args
@@ -42,7 +43,9 @@ class Relay:
     """Takes one attempt's events through the `on_event` hooks."""
 
     def __init__(self, channel: Channel, steps: StepLog) -> None:
-        self._channel, self.steps, self._fed = channel, steps, False
+        # Weakly, or the two would keep the whole request alive until the garbage collector runs.
+        self._channel: Channel = weakref.proxy(channel)
+        self.steps, self._fed = steps, False
         self._outline = Outline() if channel.progress else None
         self._hooks = [
             (

@@ -10,7 +10,7 @@ import httpx2
 from midline.errors import ConfigurationError, Timeout, TransportError
 from midline.middlewares.redact.memory import Memories
 from midline.pipeline import Pipeline
-from midline.pipeline.drivers import Driven, by_hand, on_loop
+from midline.pipeline.drivers import Driven, Emit, by_hand, on_loop
 from midline.pipeline.streams import Feed
 from midline.proxy.core import DAYS_KEPT, Outcome, Proxy
 from midline.proxy.http import Head, Incoming, forwarded, keys_of
@@ -80,17 +80,13 @@ class PipelineTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         incoming, blocking = self._incoming(request, request.read()), not self._proxy.needs_loop
         drive = by_hand if blocking else on_loop
-        answer: Driven[Head | bytes, Outcome] = drive(
-            lambda emit: self._proxy.answer(incoming, emit, Outcome(), blocking=blocking)
-        )
+        answer: Driven[Head | bytes, None] = drive(lambda emit: self._answer(incoming, emit, blocking))
         with _as_httpx(httpx2.ConnectError):
             return _response(next(answer), _Chunks(answer))
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         incoming = self._incoming(request, await request.aread())
-        answer: Feed[Head | bytes, Outcome] = Feed(
-            lambda emit: self._proxy.answer(incoming, emit, Outcome(), blocking=False)
-        )
+        answer: Feed[Head | bytes, None] = Feed(lambda emit: self._answer(incoming, emit, False))
         chunks = _AsyncChunks(await answer.__aenter__())
         try:
             with _as_httpx(httpx2.ConnectError):
@@ -98,6 +94,13 @@ class PipelineTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         except BaseException:
             await chunks.aclose()
             raise
+
+    async def _answer(self, incoming: Incoming, emit: Emit[Head | bytes], blocking: bool) -> None:
+        outcome = Outcome()
+        try:
+            await self._proxy.answer(incoming, emit, outcome, blocking=blocking)
+        finally:
+            outcome.forget()
 
     def _incoming(self, request: httpx2.Request, content: bytes) -> Incoming:
         url, headers = request.url, forwarded(request.headers.multi_items())
@@ -108,7 +111,7 @@ class PipelineTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
 
 
 class _Chunks(httpx2.SyncByteStream):
-    def __init__(self, answer: Driven[Head | bytes, Outcome]) -> None:
+    def __init__(self, answer: Driven[Head | bytes, None]) -> None:
         self._answer = answer
 
     def __iter__(self) -> Iterator[bytes]:
@@ -122,7 +125,7 @@ class _Chunks(httpx2.SyncByteStream):
 
 
 class _AsyncChunks(httpx2.AsyncByteStream):
-    def __init__(self, answer: Feed[Head | bytes, Outcome]) -> None:
+    def __init__(self, answer: Feed[Head | bytes, None]) -> None:
         self._answer = answer
 
     def __aiter__(self) -> AsyncIterator[bytes]:

@@ -56,6 +56,10 @@ class Outcome:
     error: MidlineError | None = None
     responder: Responder | None = None
 
+    def forget(self) -> None:
+        """Let go of the request. It refers back to this, and would wait long for the garbage collector."""
+        self.request = self.reply = self.error = self.responder = None
+
     @property
     def wire(self) -> Wire | None:
         """What the latest attempt sent."""
@@ -100,7 +104,7 @@ class Proxy:
 
     async def answer(
         self, incoming: Incoming, emit: Emit[Head | bytes], outcome: Outcome, *, blocking: bool
-    ) -> Outcome:
+    ) -> None:
         """Emit a `Head` and then the body. Only a broken connection is raised, to a client in-process."""
         address = self._addresses.of(incoming.url.path) if incoming.content else None
         try:
@@ -116,7 +120,6 @@ class Proxy:
                 await outcome.responder.fail(error)
             elif not isinstance(error, BrokenOff):
                 await self.refuse(incoming, error, emit)
-        return outcome
 
     async def refuse(self, incoming: Incoming, error: MidlineError, emit: Emit[Head | bytes]) -> None:
         await refuse(error, self._addresses.front_for(incoming), emit)

@@ -61,8 +61,8 @@ class Outlet:
     def __init__(self, asked: Asked, emit: Emit[Head | bytes]) -> None:
         self.asked, self._emit = asked, emit
         self.is_open = False
-        self.opened_by: object = None
-        """Whose events have opened the reply. Those of any other attempt are then left out."""
+        self._opened_by = 0
+        """The id of the source whose events have opened the reply. Those of any other are left out."""
         self.frames: list[bytes] = []
         """What is ready to be sent."""
         self.number = 0
@@ -79,8 +79,8 @@ class Outlet:
     def takes(self, role: Role | None, source: object) -> bool:
         """Whether the client is to get an event with this role from this source."""
         if role == "opening":
-            self.opened_by = self.opened_by or source
-            return self.opened_by is source
+            self._opened_by = self._opened_by or id(source)
+            return self._opened_by == id(source)
         return True
 
     def write(self, events: Iterable[Json], source: object) -> None:

@@ -5,7 +5,6 @@ in linear time: a rule looks a bounded way around a hint, and reads further only
 """
 
 import re
-import threading
 from functools import cache, partial
 from typing import TYPE_CHECKING
 

@@ -34,7 +34,7 @@ class Feed(Generic[Item, Result]):
     _producer: DetachedTask
     _events: MemoryObjectReceiveStream[Item] | None = None
     _unseen_exit: BaseException | None = None
-    _has_ended = False
+    _has_ended = _has_returned = False
 
     def __init__(self, start: Start[Item, Result]) -> None:
         self._work = start
@@ -63,7 +63,7 @@ class Feed(Generic[Item, Result]):
 
     async def _produce(self) -> None:
         try:
-            self._reply = await self._work(self._emit)
+            self._reply, self._has_returned = await self._work(self._emit), True
         except BaseException as error:
             clear_locals(error)
             raise
@@ -80,7 +80,7 @@ class Feed(Generic[Item, Result]):
         if isinstance(error, KeyboardInterrupt | SystemExit):
             self._unseen_exit = error
         self._error, self._has_ended = error, True
-        if error is None and self._reply is None and not stopped:
+        if error is None and not (self._has_returned or stopped):
             self._error = IncompleteStream("The stream was cancelled, but not by its reader.")
         self._sender.close()
 

@@ -16,6 +16,8 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
+from midline.sensitive.frames import calls_hooks
+
 if TYPE_CHECKING:
     from anyio import CapacityLimiter
 
@@ -64,6 +66,7 @@ class Workload:
         """Say that each further step may take as long as reading `size` bytes of new text."""
         self._lane = max(self._lane, bisect(_THREAD_LANES, size))
 
+    @calls_hooks
     async def run(self, step: Callable[[*Arguments], T], *arguments: *Arguments, shield: bool = False) -> T:
         """Call `step`. Once begun it runs to its end, and with `shield` a cancelled call begins it too."""
         if (lanes := self._lanes) is None:
@@ -109,6 +112,7 @@ async def _on_a_thread(step: Callable[..., T], arguments: tuple[Any, ...]) -> T:
             variable.set(value)
 
 
+@calls_hooks
 def _work(step: Callable[..., T], arguments: tuple[Any, ...]) -> T:
     _thread.is_working = True
     try:

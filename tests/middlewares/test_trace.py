@@ -34,11 +34,11 @@ def traced(*middlewares, script=(), **options):
     return pipeline, lambda: spans.get_finished_spans()[-1].attributes
 
 
-def test_a_span_has_the_reasoning_level_and_only_the_shares_that_are_not_zero():
+def test_a_span_has_the_reasoning_level_and_no_content_or_count_of_absent_media():
     pipeline, attributes = traced()
     pipeline.call(ask(CLAUDE, [User("Hi")], reasoning="high", stop=["END"]))
     assert attributes()["gen_ai.request.reasoning.level"] == "high"
-    assert not attributes().keys() & {"gen_ai.usage.cache_read.input_tokens", "gen_ai.request.stop_sequences"}
+    assert not attributes().keys() & {"gen_ai.usage.audio.input_tokens", "gen_ai.request.stop_sequences"}
 
 
 def test_a_stream_that_its_caller_leaves_has_its_tokens_and_the_finish_reason_error():

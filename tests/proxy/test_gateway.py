@@ -551,6 +551,23 @@ async def test_the_metrics_count_what_was_billed_missed_and_masked_with_the_log_
 
 
 @pytest.mark.anyio
+@pytest.mark.parametrize(("largest", "cause"), [(10**6, "system_changed"), (1000, "unknown")])
+async def test_a_miss_is_explained_off_the_event_loop_and_not_for_a_huge_body(largest, cause, monkeypatch):
+    def explain(*wires):
+        assert threading.current_thread() is not loops_thread
+        return midline.explain(*wires)
+
+    monkeypatch.setattr("midline.proxy.gateway.misses.explain", explain)
+    monkeypatch.setattr("midline.proxy.gateway.misses._LARGEST_BODY", largest)
+    gateway, history, loops_thread = Gateway(), list(HI), threading.current_thread()
+    for system in apps.RULES, f"Changed. {apps.RULES}":
+        body = ASKED | {"messages": history, "system": system}
+        reply = (await gateway.client.post(MESSAGES, json=body, headers={"x-api-key": TOKEN})).json()
+        history += {"role": "assistant", "content": reply["content"]}, {"role": "user", "content": "More."}
+    assert f'midline_cache_misses_total{{cause="{cause}"' in (await gateway.client.get("/metrics")).text
+
+
+@pytest.mark.anyio
 async def test_no_caller_can_add_series_to_the_metrics():
     gateway, pages = Gateway(upstreams={"acme": "http://localhost/v1"}), []
     for word in "canary-one", "canary-two":
@@ -623,3 +640,10 @@ async def test_a_targets_own_private_headers_are_lent_only_for_a_token(key, is_l
     gateway = Gateway(midline.standard(lambda request: request.replace(target=target)))
     response = await gateway.client.post(MESSAGES, json=ASKED, headers={"x-api-key": key})
     assert (response.status_code == 403, len(gateway.requests)) == (not is_lent, is_lent)
+
+
+@pytest.mark.anyio
+async def test_a_target_of_litellms_needs_a_token_since_it_takes_keys_from_the_environment():
+    target = midline.Target(f"litellm/{GPT}", base_url="http://127.0.0.1:1/v1")
+    gateway = Gateway(midline.standard(lambda request: request.replace(target=target)))
+    assert (await gateway.client.post(MESSAGES, json=ASKED, headers={"x-api-key": "mine"})).status_code == 403

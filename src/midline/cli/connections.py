@@ -35,7 +35,7 @@ def fit_to_open_files(max_calls: int) -> Room:
     files = _raised_file_limit(max(max_calls, MAX_CALLS) * _FILES_FOR_A_CALL + _OTHER_FILES)
     for_calls = max(files - _OTHER_FILES, _FILES_FOR_A_CALL)
     calls = min(max_calls, for_calls // _FILES_FOR_A_CALL)
-    return Room(files, calls, connections=for_calls - calls * _FILES_FOR_A_CALL // 2)
+    return Room(files, calls, connections=for_calls // 2)
 
 
 def _raised_file_limit(wanted: int) -> int:

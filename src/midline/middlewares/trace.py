@@ -107,18 +107,21 @@ def _request_attributes(request: ir.Request, scrub: Scrubber) -> Json:
 
 
 def _usage_attributes(usage: ir.Usage) -> Json:
-    """The totals, and those of their shares that are not zero."""
-    shares = {
+    """The counts of tokens. Those for audio and images are left out where they are zero."""
+    counts = {
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
         "cache_read.input_tokens": usage.cache_read_tokens,
         "cache_write.input_tokens": usage.cache_write_tokens,
         "reasoning.output_tokens": usage.reasoning_tokens,
+    }
+    of_media = {
         "audio.input_tokens": usage.audio_input_tokens,
         "audio.cache_read.input_tokens": usage.audio_cache_read_tokens,
         "audio.output_tokens": usage.audio_output_tokens,
         "image.output_tokens": usage.image_output_tokens,
     }
-    counts = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-    counts |= {name: count for name, count in shares.items() if count}
+    counts |= {name: count for name, count in of_media.items() if count}
     return {f"gen_ai.usage.{name}": count for name, count in counts.items()}
 
 

@@ -200,7 +200,7 @@ def serving(config, app, visit):
         with socket.create_server(("127.0.0.1", 0)) as listener:
             task = asyncio.create_task(running.serve([listener]))
             try:
-                return await asyncio.wait_for(visit(connect), 1000)
+                return await asyncio.wait_for(visit(connect), 120)
             finally:
                 for writer in writers:
                     writer.close()
@@ -220,15 +220,16 @@ def test_an_idle_connection_outlasts_a_load_balancers_minute_and_is_then_closed(
     async def visit(connect):
         loop, idle = asyncio.get_running_loop(), await connect(sent)
         await (await connect(GET)).readuntil(b"\r\n\r\n")  # by now the server has the first one too
-        closed, now = asyncio.create_task(idle.read()), loop.time()
-        for seconds, is_closed in (61, False), (76, True):
+        closed, now, were_closed = asyncio.create_task(idle.read()), loop.time(), []
+        for seconds in 61, 76:
             loop.time = lambda seconds=seconds: now + seconds
-            for _ in range(2):  # a round trip, in which a close would arrive
+            for _ in range(2):  # round trips, in which a close would arrive
                 await (await connect(GET)).readuntil(b"\r\n\r\n")
-            assert closed.done() == is_closed
-        loop.time = lambda: asyncio.BaseEventLoop.time(loop) + 76
+            were_closed.append(closed.done())
+        loop.time = lambda: asyncio.BaseEventLoop.time(loop) + 76  # the clock runs again, for the shutdown
+        return were_closed
 
-    serving(config, Response(), visit)
+    assert serving(config, Response(), visit) == [False, True]
 
 
 def test_a_connection_past_the_limit_gets_a_503_if_none_is_idle(config):

@@ -84,7 +84,7 @@ LOADS = {
     "5 MB of minified JavaScript": [javascript],
     "A cold history of 40,000 messages": [history],
     "All of those at once": [log, log, javascript, history],
-    "300 logs of 20 KB at once": [partial(log, size=20_000)] * 300,
+    "300 logs of 12 KB at once": [partial(log, size=12_000)] * 300,
 }
 
 

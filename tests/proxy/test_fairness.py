@@ -1,9 +1,11 @@
 """One caller's long work and many conversations cost the gateway's other callers little."""
 
+import gc
 import json
 import logging
 import threading
 import time
+import weakref
 from contextvars import ContextVar
 
 import anyio
@@ -13,7 +15,8 @@ import pytest
 import midline
 from midline.middlewares import Journal
 from midline.proxy import histories
-from midline.testing import Call, FakeProvider, MemoryStore, Say
+from midline.proxy.gateway import misses
+from midline.testing import Call, FakeProvider, Fault, MemoryStore, Say
 
 from serving import needs_serve
 
@@ -246,3 +249,31 @@ async def test_one_huge_history_does_not_push_out_the_live_ones(monkeypatch):
     await laps(callers, warmth, conversations, 1)
     await callers.ask("other", with_turns(said("Huge", 300_000), 4))
     assert await laps(callers, warmth, conversations, 1) == 8
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("script", [["Done."], [Fault.overload()]], ids=["answered", "failed"])
+async def test_a_request_is_freed_without_the_garbage_collector(stream, script, monkeypatch):
+    monkeypatch.setattr(misses, "_LARGEST_BODY", 0)  # a smaller request is kept, to explain a miss
+
+    class Mark:
+        pass
+
+    def marked(request):
+        marks.add(mark := Mark())
+        return request.keep(Mark, mark)
+
+    def answer(request):
+        sent = httpx2.Client(transport=fake.transport).send(request)
+        return httpx2.Response(sent.status_code, headers=sent.headers, content=sent.content)
+
+    fake, marks = FakeProvider(script), weakref.WeakSet()
+    body = {"model": "gpt-4.1", "messages": said("Hi"), "stream": stream}
+    gc.disable()
+    try:
+        await Callers(marked, answer=answer).client.post(
+            "/openai/v1/chat/completions", json=body, headers={"authorization": "Bearer key"}
+        )
+        assert (len(fake.exchanges), len(marks)) == (1, 0)
+    finally:
+        gc.enable()

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-_THREAD_LANES = 2**15, 2**18, 2**21
+_THREAD_LANES = 2**14, 2**18, 2**21
 """The least work of each lane but the first, in bytes of new text."""
 _BUSY_SECONDS = 0.01
 """After this much work on the loop, it goes round once to pass on deltas."""

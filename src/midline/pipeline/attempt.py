@@ -214,7 +214,7 @@ class Attempt:
         try:
             events = self._interpret(step, *data)
         except ReportedFailure as failure:
-            self._failure, self._is_over = failure, True
+            self._failure, self._is_over = ReportedFailure(failure.error), True  # which holds no frames
             return None
         self._is_over = self.assembler.finished
         return events
@@ -237,7 +237,7 @@ class Attempt:
             except ValueError:
                 raise _not_json(answer.content or b"", request) from None
         elif self._failure:
-            raise self._failure
+            raise ReportedFailure(self._failure.error)
         elif not self.assembler.finished:
             raise IncompleteStream(f"The stream from {request.target.name} ended before its terminal event.")
         else:

@@ -49,9 +49,9 @@ from midline.targets.profile import TTL_MINUTES
 PASSED_FIELDS = ("fallbacks", "models", "continuationToken", "continuation_token")
 """Fields that no `Request` may have. They hold no text, so the model that the client chose gets them."""
 
-SEEN_BYTES_PER_NEW = 32
+SEEN_BYTES_PER_NEW = 64
 """How many bytes that have been read before are as much work as one that is new."""
-_ENTRY_WORK = 16
+_ENTRY_WORK = 8
 """As how many new bytes an entry counts, however short it is and whether or not it has been read before."""
 _HISTORY_BYTES, _PREAMBLE_BYTES = 128 * 2**20, 24 * 2**20
 """About how much memory is given to recent histories, and to their tools and first messages."""
@@ -149,7 +149,7 @@ class Histories:
         if len(history.rounds) > 1:
             # Clients move their cache markers along the last messages, so the key is from before those.
             place = history.rounds[max(1, len(history.rounds) - 2)].start
-            key, size = _key(reader, body.entries, place), _memory(len(body.content), len(body.entries))
+            key, size = _key(reader, body.entries, place), memory_for(len(body.content), len(body.entries))
             with self._lock.held():
                 self._recent.put(key, history, size, last_use)
         return history
@@ -161,7 +161,7 @@ class Histories:
 
     def keep_preamble(self, key: Hashable, value: object, size: int) -> None:
         with self._lock.held():
-            self._preambles.put(key, value, _memory(size, 1), None)
+            self._preambles.put(key, value, memory_for(size, 1), None)
 
     def _take_earlier(self, reader: Hashable, entries: Sequence[Raw]) -> Use[History] | None:
         """The latest request of the conversation that these entries seem to go on with."""
@@ -173,7 +173,7 @@ class Histories:
         return None
 
 
-def _memory(size: int, entries: int) -> int:
+def memory_for(size: int, entries: int) -> int:
     """About how many bytes it takes to keep JSON of this `size`, with all that is worked out for it."""
     return 3 * size + 2400 * entries + 20_000
 

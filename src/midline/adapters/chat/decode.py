@@ -293,7 +293,7 @@ class FormatAssembler(Assembler):
         self._usage: Any = None
         self._first: Json = {}
         self._last: Json = {}
-        self._calls = StreamedCalls(turn, self.index)
+        self._calls = StreamedCalls(turn, self._indices)
         self._tags = dialect.TagSplitter()
         self._chunks: list[tuple[str, _Pieces]] = []
 

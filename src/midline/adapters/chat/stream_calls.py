@@ -1,6 +1,6 @@
 """Joining the pieces of streamed calls, which servers send in every order."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 
 from midline.adapters.base.decoding.turn import TurnBuilder
 from midline.adapters.chat.dialect import SIGNATURE_FIELDS, public_id
@@ -39,11 +39,14 @@ class _Call:
 class StreamedCalls:
     """Joins a stream's deltas into calls. One starts once it has an id, a name and some arguments."""
 
-    def __init__(self, turn: TurnBuilder, index: Callable[[Hashable], int]) -> None:
-        self._turn, self._index = turn, index
+    def __init__(self, turn: TurnBuilder, indices: dict[Hashable, int]) -> None:
+        self._turn, self._indices = turn, indices
         self._calls: list[_Call] = []
         self._by_index: dict[int | None, _Call] = {}
         self._by_id: dict[str, _Call] = {}
+
+    def _index(self, key: Hashable) -> int:
+        return self._indices.setdefault(key, len(self._indices))
 
     def take(self, piece: Json) -> Iterator[Event]:
         function = piece.get("function") or piece.get("custom") or {}

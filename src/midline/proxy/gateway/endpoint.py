@@ -126,6 +126,7 @@ class Endpoint:
             summary.add(outcome)
             log_line(summary)
             self._metrics.count(summary)
+            outcome.forget()
 
     async def _within_limits(
         self,

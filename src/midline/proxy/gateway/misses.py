@@ -5,6 +5,7 @@ from functools import partial
 
 from cachetools import LRUCache
 
+from midline.basics.forks import Lock
 from midline.concurrency import run_blocking
 from midline.diagnostics import explain
 from midline.errors import MidlineError
@@ -12,22 +13,26 @@ from midline.ir import Assistant
 from midline.ir.history import latest_turn
 from midline.pipeline import Wire
 from midline.proxy.core import Outcome
+from midline.proxy.histories import memory_for
 
-_WIRE_BYTES = 32 * 2**20
-_OVERHEAD = 16_384
+_WIRE_BYTES = 128 * 2**20
 _LARGEST_BODY = 4 * 2**20  # the JSON parser lets no other thread run, so its input has to be bounded
 _AT_ONCE = 4
 _MOSTLY = 0.9
 _BLOCK = 256  # providers cache in blocks of tokens, and not the newest message
 
 
+def _memory_of(wire: Wire) -> int:
+    return min(memory_for(len(wire.content), len(wire.request.messages)), _WIRE_BYTES)
+
+
 class Misses:
     """Keeps the latest request of each conversation, to compare it with the next if that one misses."""
 
     def __init__(self) -> None:
-        self._wires: LRUCache[str, Wire] = LRUCache(_WIRE_BYTES, lambda wire: len(wire.content) + _OVERHEAD)
+        self._wires: LRUCache[str, Wire] = LRUCache(_WIRE_BYTES, _memory_of)
         """By the state of each reply, the request that it answered."""
-        self._lock, self._threads = threading.Lock(), threading.Semaphore(_AT_ONCE)
+        self._lock, self._threads = Lock(), threading.Semaphore(_AT_ONCE)
 
     async def cause(self, outcome: Outcome) -> str | None:
         """Why a call read much less from the cache than the one before it had sent, or `None` if it did not.
@@ -38,7 +43,7 @@ class Misses:
         if not (request and wire and reply):
             return None
         before, is_small = latest_turn(request.messages) or Assistant(), len(wire.content) <= _LARGEST_BODY
-        with self._lock:
+        with self._lock.held():
             previous = self._wires.pop(before.state.checksum, None) if before.state else None
             if reply.state and is_small:
                 self._wires[reply.state.checksum] = wire

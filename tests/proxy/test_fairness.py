@@ -1,6 +1,7 @@
 """One caller's long work and many conversations cost the gateway's other callers little."""
 
 import gc
+import gzip
 import json
 import logging
 import threading
@@ -22,6 +23,7 @@ from serving import needs_serve
 
 pytestmark = [needs_serve, pytest.mark.anyio]
 
+CHAT = "/openai/v1/chat/completions"
 PATIENCE = 20
 REPLY = {
     "choices": [{"index": 0, "message": {"role": "assistant", "content": "Done."}, "finish_reason": "stop"}]
@@ -46,18 +48,18 @@ def with_turns(messages, count):
 
 
 class Callers:
-    def __init__(self, *middlewares, answer=lambda request: httpx2.Response(200, json=REPLY)):
+    def __init__(self, *middlewares, answer=lambda request: httpx2.Response(200, json=REPLY), **options):
         upstream = httpx2.AsyncClient(transport=httpx2.MockTransport(answer))
-        self.app = midline.gateway(midline.standard(*middlewares, client=upstream), store=MemoryStore())
+        self.app = midline.gateway(
+            midline.standard(*middlewares, client=upstream), **{"store": MemoryStore()} | options
+        )
         self.client = httpx2.AsyncClient(
             transport=httpx2.ASGITransport(self.app), base_url="http://127.0.0.1"
         )
 
     async def ask(self, key, messages, **fields):
         body = {"model": "gpt-4.1", "messages": messages, **fields}
-        response = await self.client.post(
-            "/openai/v1/chat/completions", json=body, headers={"authorization": f"Bearer {key}"}
-        )
+        response = await self.client.post(CHAT, json=body, headers={"authorization": f"Bearer {key}"})
         assert response.is_success, response.text
         return response.json()["choices"][0]["message"]
 
@@ -94,16 +96,79 @@ async def test_others_are_answered_during_long_work(messages):
     assert (slow.seen, slow.gave_up) == (["slow", "small", "middling"], False)
 
 
-async def test_a_tenant_with_many_large_requests_takes_turns_with_the_others():
+async def test_a_tenant_with_many_large_requests_keeps_no_other_waiting():
     callers = Callers(slow := Slow())
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(callers.ask, "heavy", said("slow", 40_000))
+        for _ in range(6):
+            tasks.start_soon(callers.ask, "heavy", said("slow", 40_000))
         await slow.begun()
-        for key in *["heavy"] * 12, "other":
-            tasks.start_soon(callers.ask, key, said(key, 40_000))
-            await anyio.wait_all_tasks_blocked()
+        await callers.ask("other", said("other", 40_000))
+        assert slow.seen == ["slow", "other"]
         slow.go.set()
-    assert slow.seen.index("other") == 1
+
+
+async def test_a_reply_does_not_wait_for_its_tenants_next_request():
+    async def answer(request):
+        if b"first" in request.content:
+            slow.seen.clear()
+            tasks.start_soon(callers.ask, "heavy", said("slow", 40_000))
+            await slow.begun()
+        return httpx2.Response(200, json=REPLY)
+
+    callers = Callers(slow := Slow(), answer=answer)
+    async with anyio.create_task_group() as tasks:
+        await callers.ask("heavy", said("first", 40_000))
+        slow.go.set()
+    assert not slow.gave_up
+
+
+async def test_large_requests_do_not_each_wait_for_a_store_that_is_down():
+    class Down(MemoryStore):
+        def recall(self, keys, *, seconds):
+            if threading.current_thread() is not threading.main_thread():
+                waits.append(all_are_here.wait(PATIENCE))
+                raise midline.StoreError("It is locked.")
+            return super().recall(keys, seconds=seconds)
+
+    async def ask():
+        body = {"model": "gpt-4.1", "messages": with_turns(said("Hi", 40_000), 1)}
+        statuses.append((await callers.client.post(CHAT, json=body)).status_code)
+
+    callers, waits, statuses, all_are_here = Callers(store=Down()), [], [], threading.Event()
+    async with anyio.create_task_group() as tasks:
+        for _ in range(5):
+            tasks.start_soon(ask)
+        await anyio.wait_all_tasks_blocked()
+        all_are_here.set()
+    assert (statuses, waits) == ([503] * 5, [True])
+
+
+async def test_a_burst_of_compressed_bodies_counts_at_its_real_size():
+    async def ask():
+        response = await callers.client.post(CHAT, content=content, headers={"content-encoding": "gzip"})
+        statuses.append(response.status_code)
+
+    body = {"model": "gpt-4.1", "messages": said("Hi")}
+    content = gzip.compress(json.dumps(body).encode() + b" " * 1_100_000)
+    callers, statuses = Callers(max_bytes=128 * 2**20), []
+    async with anyio.create_task_group() as tasks:
+        for _ in range(6):
+            tasks.start_soon(ask)
+    assert statuses == [200] * 6
+
+
+async def test_a_huge_name_of_a_model_is_refused():
+    response = await Callers().client.post(CHAT, json={"model": "m" * 3000, "messages": said("Hi")})
+    assert (response.status_code, "2,048 characters" in response.text) == (400, True)
+
+
+@pytest.mark.parametrize(("path", "status"), [("/embeddings", 200), ("/files/embeddings", 403)])
+async def test_an_allowed_path_does_not_open_the_stored_objects_of_that_name(path, status):
+    callers = Callers(tokens={"blue": "t" * 20}, allow=["/embeddings"])
+    response = await callers.client.delete(
+        f"/openai/v1{path}", headers={"authorization": f"Bearer {'t' * 20}"}
+    )
+    assert response.status_code == status
 
 
 async def test_the_loop_goes_round_between_the_requests_of_a_burst():
@@ -132,7 +197,17 @@ async def test_the_loop_goes_round_between_the_requests_of_a_burst():
 
 
 async def test_a_large_request_is_treated_as_a_small_one_is(tmp_path):
-    mark, loops, password = ContextVar("mark"), [], "Tr0ub4dor-9-xq"
+    mark, other, loops, password = ContextVar("mark"), ContextVar("other"), [], "Tr0ub4dor-9-xq"
+
+    class Resets:
+        filters = False
+
+        def on_request(self, request):
+            return request.keep(self, other.set(1))
+
+        def on_reply(self, reply, request):
+            other.reset(request.kept(self))
+            return reply
 
     class Hooks:
         filters = False
@@ -155,7 +230,7 @@ async def test_a_large_request_is_treated_as_a_small_one_is(tmp_path):
         return httpx2.Response(200, json=httpx2.Client(transport=fake.transport).send(request).json())
 
     fake = FakeProvider(script)
-    callers = Callers(Journal(tmp_path / "journal"), Hooks(), answer=answer)
+    callers = Callers(Journal(tmp_path / "journal"), Hooks(), Resets(), answer=answer)
     tools = [{"type": "function", "function": {"name": "log_in", "parameters": {"type": "object"}}}]
     messages = said(f"password={password}", 50_000)
     turn = await callers.ask("key", messages, tools=tools)
@@ -196,7 +271,7 @@ async def test_a_hang_up_ends_a_stream_that_floods(caplog):
             has_begun.set()
 
     streamed = httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=flood())
-    scope = {"type": "http", "method": "POST", "path": "/openai/v1/chat/completions", "query_string": b""}
+    scope = {"type": "http", "method": "POST", "path": CHAT, "query_string": b""}
     scope |= {"headers": [(b"host", b"localhost")], "server": ("127.0.0.1", 80)}
     await Callers(answer=lambda request: streamed).app(scope, receive, send)
     assert len(flooded) < 100
@@ -272,7 +347,7 @@ async def test_a_request_is_freed_without_the_garbage_collector(stream, script, 
     gc.disable()
     try:
         await Callers(marked, answer=answer).client.post(
-            "/openai/v1/chat/completions", json=body, headers={"authorization": "Bearer key"}
+            CHAT, json=body, headers={"authorization": "Bearer key"}
         )
         assert (len(fake.exchanges), len(marks)) == (1, 0)
     finally:

@@ -1,5 +1,6 @@
 """A long text is searched a window at a time, with the same results as in one search."""
 
+import base64
 import random
 import re
 
@@ -40,3 +41,16 @@ def test_values_are_masked_across_a_windows_edge(before):
     )
     assert not re.search("ann|lee|Tr0|xq", wire.request.messages[0].text)
     assert wire.request.messages[0].text.count("word ") == text.count("word ")
+
+
+@pytest.mark.parametrize("width", [76, 10**9], ids=["in lines", "unbroken"])
+def test_base64_is_not_taken_for_a_sentence_about_a_password(width):
+    encoded = base64.b64encode(random.Random(19).randbytes(1_500_000)).decode()
+    text = "\n".join(encoded[start : start + width] for start in range(0, len(encoded), width))
+    assert Redact().find(f"Decode this: {text}") == []
+
+
+def test_a_huge_value_is_masked_where_it_is_repeated():
+    value = random.Random(1).randbytes(40_000).hex()
+    wire = midline.standard().render(Request(GPT, [User([f"password={value}", f"It was {value} then."])]))
+    assert value[:40] not in wire.content.decode()

@@ -134,8 +134,9 @@ def _tuned(app: Starlette, at_end: Callable[[], None] | None = None) -> ASGIApp:
 async def _lifespan(at_end: Callable[[], None] | None, app: object) -> AsyncIterator[None]:
     yield
     # The process would otherwise end before the calls that uvicorn has cut off could log their lines.
+    # One that has begun a long step of work finishes that first.
     if cut_off := [task for task in asyncio.all_tasks() if task.cancelling()]:
-        await asyncio.wait(cut_off, timeout=1)
+        await asyncio.wait(cut_off, timeout=30)
     if at_end:
         at_end()
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from midline.adapters import Adapter
 from midline.adapters.base.adapter import Encoded
 from midline.adapters.registry import adapter_for
+from midline.concurrency.lanes import Workload
 from midline.errors import CallError, MiddlewareError, MidlineError, Timeout
 from midline.ir import AnyEvent, Assistant, Request, Usage
 from midline.pipeline.attempt import Attempt, Client
@@ -183,9 +184,9 @@ class PipelineCall:
         return value
 
     @calls_hooks
-    async def _hook(self, hooks: Hooks, hook: str, returns: type[T], *args: Any) -> T:
+    async def _hook(self, hooks: Hooks, hook: str, workload: Workload, returns: type[T], *args: Any) -> T:
         try:
-            result = await workload_of(args[-1]).run(getattr(hooks, hook), *args)
+            result = await workload.run(getattr(hooks, hook), *args)
             if type(result) is not returns and isinstance(result, Awaitable):
                 result = wait_for(result) if self.blocking else await result
         except MidlineError as error:
@@ -204,7 +205,7 @@ class PipelineCall:
         for hooks in self.plan.steps:
             before = request
             if hooks.on_request:
-                request = await self._hook(hooks, "on_request", Request, before)
+                request = await self._hook(hooks, "on_request", workload_of(before), Request, before)
                 if request is not before:
                     request = self.signed(continuing(request, before), hooks.name)
                     check_step(hooks, before, request)
@@ -275,7 +276,10 @@ class PipelineCall:
         own = with_expected_drops_marked(reply.notes, wire.notes)
         reply = recording_notes(reply, wire.notes).replace(notes=abridged(wire.notes) + abridged(own))
         reply = self.signed(reply, type(wire.adapter).__name__)
+        workload = workload_of(wire.request).for_reply(sum(map(len, reply.strings())))
         for hooks, _, kept in reversed(attempt.steps):
             if hooks.on_reply:
-                reply = self.signed(await self._hook(hooks, "on_reply", Assistant, reply, kept), hooks.name)
+                reply = self.signed(
+                    await self._hook(hooks, "on_reply", workload, Assistant, reply, kept), hooks.name
+                )
         return reply

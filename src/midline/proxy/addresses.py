@@ -17,6 +17,7 @@ from midline.targets.route import is_known
 _API_BY_HEADER = {"anthropic-version": "anthropic", "x-goog-api-client": "gemini"}
 UNKNOWN = "custom"
 """The provider of a model that neither its host nor its name tells."""
+_LONGEST_NAME = 2048
 _DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)$")  # Azure's
 _CLOUD_HOSTS = {
     r".*\.(openai\.azure\.com|cognitiveservices\.azure\.com|services\.ai\.azure\.com)": "azure",
@@ -76,6 +77,8 @@ def target_of(incoming: Incoming, address: Address, model: object) -> Target:
     model = parts.get("model") or parts.get("bedrock_model") or (deployment and deployment[1]) or model
     if not (model and isinstance(model, str)):
         raise InvalidRequest("The request names no model.")
+    if len(model) > _LONGEST_NAME:  # names are kept in caches
+        raise InvalidRequest(f"The model's name is over the limit of {_LONGEST_NAME:,} characters.")
     if incoming.headers.get("authorization", "").startswith("AWS4"):
         raise InvalidRequest(
             "AWS's signature covers the body, which a pipeline changes. Use a Bedrock API key."

@@ -121,6 +121,10 @@ class Proxy:
             elif not isinstance(error, BrokenOff):
                 await self.refuse(incoming, error, emit)
 
+    def workload(self, incoming: Incoming) -> Workload:
+        """What runs a request's CPU work. Only a gateway has other callers to make way for."""
+        return Workload(self._lanes, incoming.identity[0]) if incoming.is_remote else Workload()
+
     async def refuse(self, incoming: Incoming, error: MidlineError, emit: Emit[Head | bytes]) -> None:
         await refuse(error, self._addresses.front_for(incoming), emit)
 
@@ -131,7 +135,7 @@ class Proxy:
             headers = {name: value for name, value in incoming.headers.items() if name != "content-encoding"}
             content = decompressed(incoming.content, encoding, incoming.max_body)
             incoming = attrs.evolve(incoming, headers=headers, content=content)
-        workload = Workload(self._lanes, incoming.identity[0]) if incoming.is_remote else Workload()
+        workload = self.workload(incoming)
         workload.expect(len(incoming.content) // SEEN_BYTES_PER_NEW)
         body = await workload.run(body_of, incoming.content, address.front, address.action)
         _check_that_it_can_pass(incoming, address, body.fields)

@@ -144,6 +144,8 @@ class Entries:
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
+        if in_a_lane():  # where others wait behind it, each of whom would wait for the store in turn
+            self._failure = self._failure or self._store.fault
         if self._failure is None:
             try:
                 yield

@@ -50,7 +50,7 @@ class WatchedStore:
 
     def __init__(self, store: SideStore) -> None:
         self._store, self._backlog = store, deque[Write]()
-        self._fault: str | None = None
+        self.fault: str | None = None
         """What the latest failure said, until the store has recovered."""
         self._written_at = self._tried_at = -inf
         self._refused_since = inf
@@ -81,7 +81,7 @@ class WatchedStore:
 
     async def check_writable(self, *, blocking: bool, trusted: float = TRUSTED_SECONDS) -> None:
         """Raise a `StoreError` unless the store works. A write in the last `trusted` seconds shows that."""
-        if self._fault is not None or self._backlog:
+        if self.fault is not None or self._backlog:
             await self._recover(blocking)
         elif monotonic() > self._written_at + trusted:
             await self._probe(blocking)
@@ -98,12 +98,12 @@ class WatchedStore:
         """Try the store again, or fail at once if another request is doing so or just has."""
         process, own = os.getpid(), object()
         if monotonic() < self._tried_at + _PAUSE_SECONDS or self._trying.setdefault(process, own) is not own:
-            raise StoreError(self._fault or "The side store is catching up.")
+            raise StoreError(self.fault or "The side store is catching up.")
         try:
             await self.check_readable(blocking=blocking)
             await self._probe(blocking)
             await self._write_backlog(blocking)
-            self._fault, self._refused_since = None, inf
+            self.fault, self._refused_since = None, inf
             logger.info("The side store works again.")
         except StoreError:
             self._tried_at = monotonic()
@@ -134,7 +134,7 @@ class WatchedStore:
                 return
             raise StoreError(f"The side store did not answer within {_LONGEST_WAIT} seconds.")
         except StoreError as error:
-            if self._fault is None:
+            if self.fault is None:
                 logger.warning("New calls are refused until the side store works again. %s", error)
-            self._fault = str(error)
+            self.fault = str(error)
             raise

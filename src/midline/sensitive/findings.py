@@ -9,7 +9,7 @@ Span = tuple[int, int]
 Detector = Callable[[str], Iterable[Span]]
 """A pure function from text to the spans in it that are sensitive."""
 
-_UNMISTAKABLE = 16
+_UNMISTAKABLE, _HUGE = 16, 2**15
 # Only ASCII makes a word here, since Chinese and other scripts put no space around a value.
 _WORD_EDGE = re.compile(r"(?<![A-Za-z0-9])|(?![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
 _WINDOW, _REACH = 2**17, 2**13
@@ -131,6 +131,10 @@ class Literals:
     def __init__(self, values: Iterable[str], *, as_words: bool = False) -> None:
         self._as_words = as_words
         wanted = [encodable(value) for value in values if value]
+        # The matcher takes fifty times its strings' size, so a very long one is looked for by itself.
+        self._huge = [(index, value) for index, value in enumerate(wanted) if len(value) > _HUGE]
+        self._indices = [index for index, value in enumerate(wanted) if len(value) <= _HUGE]
+        wanted = [wanted[index] for index in self._indices]
         self._matcher, self._longest = None, max(map(len, wanted), default=0)
         if wanted:
             from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
@@ -148,8 +152,12 @@ class Literals:
                 if start < _WINDOW:
                     done = max(done, end)
                     if not self._as_words or _stands_alone(text, offset + start, offset + end):
-                        yield index, offset + start, offset + end
+                        yield self._indices[index], offset + start, offset + end
             offset += done
+        for index, value in self._huge:
+            whole, end = encodable(text), 0
+            while (start := whole.find(value, end)) >= 0:
+                yield index, start, (end := start + len(value))
 
     def __call__(self, text: str) -> Iterator[Span]:
         return ((start, end) for _, start, end in self.matches(text))

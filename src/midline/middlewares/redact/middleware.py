@@ -33,6 +33,7 @@ from midline.toolkit import (
     jsonio,
     result_of,
     search,
+    workload_of,
 )
 
 if TYPE_CHECKING:
@@ -155,7 +156,11 @@ class Redact(Middleware):
         if attempt is None or attempt.stream is None:
             return event
         passed = attempt.stream.event(event)
-        return _run(passed, request) if isinstance(passed, Coroutine) else passed
+        if not isinstance(passed, Coroutine):
+            return passed
+        if (memory := request.kept(Memory)) and not memory.entries.blocking:
+            return workload_of(request).for_reply(attempt.stream.length).finish(lambda: passed)
+        return result_of(passed)
 
 
 def _run(work: Coroutine[Any, Any, T], request: Request) -> T | Awaitable[T]:

@@ -263,6 +263,11 @@ class StreamRestorer:
         self._restorer = restorer
         self._parts: dict[int, _Part] = {}
 
+    @property
+    def length(self) -> int:
+        """How many characters have been streamed."""
+        return sum(part.length for part in self._parts.values())
+
     def event(self, event: ir.AnyEvent | ir.StreamEnd) -> ir.AnyEvent | Passed:
         if isinstance(event, Delta):
             return self._delta(event)

@@ -146,7 +146,7 @@ class Endpoint:
             place.resize(1)
             incoming = attrs.evolve(incoming, content=content)
             if "content-encoding" in incoming.headers and self._addresses.of(incoming.url.path):
-                incoming = await expanded(incoming, memory)
+                incoming = await expanded(incoming, memory, self._proxy.workload(incoming))
             with self._metrics.calls.track_inprogress():
                 return await self._answer(incoming, reply, outcome, receive)
 

@@ -4,6 +4,7 @@ import hmac
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from ipaddress import ip_address
 
@@ -14,7 +15,7 @@ from midline.proxy.addresses import Address
 from midline.proxy.failures import Refusal
 from midline.proxy.gateway.upstreams import Upstream
 from midline.proxy.http import KEY_HEADERS, keys_of
-from midline.proxy.passthrough import NotAllowed, ends_in
+from midline.proxy.passthrough import NotAllowed
 from midline.sensitive.secret import Secret
 
 _SHORTEST_TOKEN = 16
@@ -118,9 +119,16 @@ def refuse_stored_objects(
         root = listing["root"]
     else:
         root = None
-    is_permitted = root is not None and _API_ROOT.fullmatch(root[len(upstream.base.path.rstrip("/")) :])
-    if not (is_permitted or ends_in(url.path, allowed)):
+    base = len(upstream.base.path.rstrip("/"))
+    if not ((root is not None and _API_ROOT.fullmatch(root[base:])) or _is_allowed(url.path, base, allowed)):
         raise NotAllowed("A gateway token does not permit", url.path)
+
+
+def _is_allowed(path: str, base: int, allowed: Iterable[str]) -> bool:
+    """Whether a path is an allowed one after the API's root, which ends at or after `base`."""
+    slashes = (at for at, character in enumerate(path) if character == "/")
+    tails = [path[at:] for at in slashes if _API_ROOT.fullmatch(path[base : max(at, base)])]
+    return any(fnmatchcase(tail, pattern) for pattern in allowed for tail in tails)
 
 
 def with_lent_key(

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import anyio
 import attrs
 
-from midline.concurrency import run_blocking
+from midline.concurrency.lanes import Workload
 from midline.errors import ProviderError
 from midline.proxy.bodies import decompressed
 from midline.proxy.failures import Refusal
 from midline.proxy.gateway.limits import Share
+from midline.proxy.histories import SEEN_BYTES_PER_NEW
 from midline.proxy.http import Incoming
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ async def received(receive: Receive, length: str, max_body: int, memory: Share) 
     raise Stalled("The request's body stopped arriving.")
 
 
-async def expanded(incoming: Incoming, memory: Share) -> Incoming:
+async def expanded(incoming: Incoming, memory: Share, workload: Workload) -> Incoming:
     """The request without its content-encoding. `memory` then holds the body's real size."""
     if not (encoding := incoming.headers.get("content-encoding")):
         return incoming
@@ -64,8 +65,8 @@ async def expanded(incoming: Incoming, memory: Share) -> Incoming:
     except Refusal as refusal:
         if refusal.status != 413:
             raise
-        memory.resize(incoming.max_body)  # until its size is known
-        content = await run_blocking(False, partial(expand, incoming.max_body))
+        workload.expect(_SMALL // SEEN_BYTES_PER_NEW)  # in a lane, so that few are expanded at once
+        content = await workload.run(expand, incoming.max_body)
     memory.resize(len(content))
     headers = {name: value for name, value in incoming.headers.items() if name != "content-encoding"}
     return attrs.evolve(incoming, headers=headers, content=content)

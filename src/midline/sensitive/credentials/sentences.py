@@ -33,6 +33,7 @@ QUOTES = "\"'`“”„‘’«»「」『』"
 
 _MOST_CANDIDATES = 4
 _LONG = 40  # only the start of a longer run may have been read
+_ENCODED = 48
 _OWNED = (" for ", " of ", " to ", " on ")
 _SAYS_WHAT_IT_IS = ("is", "was", "it's", "its", "be", "one")
 _SENTENCE = (
@@ -228,6 +229,8 @@ class Subject:
             name = name_at(text, hit)
             if name is None or hit < done or is_harmless_pair(text[max(0, hit - 16) : name.end()]):
                 continue
+            if _is_in_encoded_data(name):
+                continue
             # If the secret is named again, that mention is nearer to the value.
             limit = next_hit if next_hit > name.end() else len(text)
             claim = next(filter(self._counts, claims(text, name, limit)), None)
@@ -247,6 +250,14 @@ class Subject:
         if not is_secret or just_before(_NAMES_AN_ID, claim.text, claim.start, 40):
             return False
         return not is_stand_in(claim.value[:256])
+
+
+def _is_in_encoded_data(name: re.Match[str]) -> bool:
+    """Whether a name is only some letters of a long run of base64, which has short ones by chance."""
+    around = name.string[max(0, name.start() - _ENCODED) : name.end() + _ENCODED - len(name[0])]
+    return name[0].isascii() and any(
+        name[0] in run for run in compiled(rf"[A-Za-z0-9+/_-]{{{_ENCODED},}}").findall(around)
+    )
 
 
 def _stands_out(claim: SentenceClaim) -> bool:

@@ -5,6 +5,7 @@ covered by the standard library.
 """
 
 import json
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ Json = dict[str, Any]
 
 MAX_DEPTH = 200
 MAX_BYTES = 256 * 2**20
+_HUGE_BYTES = 8 * 2**20
 
 _decode = msgspec.json.Decoder().decode  # orjson would round an integer beyond 64 bits
 
@@ -26,13 +28,21 @@ def parse(data: str | bytes) -> Any:
     check_size(len(data))
     try:
         # Given a string that is not ASCII, msgspec would leave a copy in UTF-8 attached to it.
-        return _decode(data.encode() if isinstance(data, str) and not data.isascii() else data)
+        value = _decode(data.encode() if isinstance(data, str) and not data.isascii() else data)
+        _give_way(len(data))
+        return value
     except (msgspec.DecodeError, ValueError, RecursionError):
         pass  # the standard library also takes lone surrogates and UTF-16, and says where a fault is
     try:
         return json.loads(data)
     except RecursionError:
         raise _too_deep() from None
+
+
+def _give_way(size: int) -> None:
+    """Let other threads catch up between passes over a huge text. None can run during one."""
+    if size > _HUGE_BYTES:
+        time.sleep(0.003)
 
 
 def held_in(text: str) -> Json | list[Any] | None:
@@ -76,7 +86,8 @@ def dump(
     """Serialise, by default compactly and in order. What UTF-8 cannot hold goes through `on_surrogates`."""
     option = (orjson.OPT_SORT_KEYS if sort_keys else 0) | (orjson.OPT_INDENT_2 if indent else 0)
     try:
-        return orjson.dumps(value, default=_plain, option=option)
+        _give_way(len(dumped := orjson.dumps(value, default=_plain, option=option)))
+        return dumped
     except TypeError:
         representable = _representable(value, on_surrogates, 0)
     try:

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain, compress, count, dropwhile, groupby
 from operator import attrgetter, ne
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import attrs
 
@@ -179,7 +180,7 @@ def memory_for(size: int, entries: int) -> int:
 
 
 def _key(reader: Hashable, entries: Sequence[Raw], place: int) -> Hashable:
-    return reader, place, hash(bytes(entries[place])), len(entries[place - 1])
+    return reader, place, crc32(entries[place]), len(entries[place]), len(entries[place - 1])
 
 
 class _Reader(NamedTuple):

@@ -46,6 +46,8 @@ def merged_entries(raw: Sequence[Raw], base: list[Any], new: list[Any], gone: Co
 
 def as_bytes(result: list[Any], theirs: list[Any], raw: Sequence[Raw]) -> list[Bytes]:
     """Entries as JSON, with the client's own bytes for each that is still as the client had it."""
+    if len(result) == len(theirs) == 1 and result != theirs:  # so that a huge one is written only once
+        return [jsonio.dump(result[0])]
     own: dict[bytes, Bytes] = dict(zip(map(jsonio.dump, theirs), raw, strict=True))
     return [own.get(entry, entry) for entry in map(jsonio.dump, result)]
 

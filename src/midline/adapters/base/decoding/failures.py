@@ -283,7 +283,8 @@ class Unquoter:
 
     @cached_property
     def _lowered(self) -> str:
-        return self._everything.lower()
+        text, step = self._everything, 2**17  # at once, that would take twelve times the text's memory
+        return "".join(text[start : start + step].lower() for start in range(0, len(text), step))
 
     def is_echo(self, match: re.Match[str]) -> bool:
         """Whether these words of a lower-cased message are the request's, and not the provider's own.

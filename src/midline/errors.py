@@ -1,5 +1,7 @@
 """Every error that midline raises. None holds a key, opaque state or message content."""
 
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
 
 class MidlineError(Exception):
     """The base of every error that midline raises."""
@@ -45,8 +47,30 @@ class Conflict(StoreError):
     """Another writer appended to the conversation since it was read."""
 
 
+class _CallFields(TypedDict, total=False):
+    retryable: bool
+    retry_after: float | None
+    delivered: bool
+
+
+class _ProviderFields(_CallFields, total=False):
+    status: int
+    code: str | None
+    request_id: str | None
+    message: str
+    blocked: bool
+
+
+class _OverflowFields(_ProviderFields, total=False):
+    tokens: int | None
+    limit: int | None
+
+
 class CallError(MidlineError):
-    """A request was sent, or sending was tried, and no usable reply came back."""
+    """A request was sent, or sending was tried, and no usable reply came back.
+
+    Each of these errors takes its fields as keywords: `RateLimited("Slow down.", retry_after=30)`.
+    """
 
     retryable: bool = False
     """Whether the same request may succeed later."""
@@ -54,6 +78,13 @@ class CallError(MidlineError):
     """The wait that the provider asked for, in seconds."""
     delivered: bool = False
     """Whether part of the reply had already been streamed to the caller."""
+
+    def __init__(self, *args: object, **fields: Unpack[_CallFields]) -> None:
+        super().__init__(*args)
+        for name, value in fields.items():
+            if name == "args" or not hasattr(type(self), name):
+                raise TypeError(f"{type(self).__name__} has no field {name!r}.")
+            setattr(self, name, value)
 
 
 class TransportError(CallError):
@@ -87,6 +118,10 @@ class ProviderError(CallError):
     blocked: bool = False
     """Whether a content policy refused the prompt or stopped the reply."""
 
+    if TYPE_CHECKING:
+
+        def __init__(self, *args: object, **fields: Unpack[_ProviderFields]) -> None: ...
+
 
 class BadRequest(ProviderError):
     """The provider refused the request as it stands."""
@@ -103,6 +138,10 @@ class ContextOverflow(BadRequest):
     """How long the provider says that the request is."""
     limit: int | None = None
     """How long it says that a request may be."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *args: object, **fields: Unpack[_OverflowFields]) -> None: ...
 
 
 class AuthenticationError(ProviderError):

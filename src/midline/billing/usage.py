@@ -52,6 +52,11 @@ class Usage(Counts):
         """What this costs on `provider/model`, now or `at` a time. `None` if a price is unknown."""
         return cost_of(self, model, None, prices, at)
 
+    def billed_to(self, model: str | None) -> Usage:
+        """This usage with `provider/model` on its iterations, to be added to that of another model."""
+        parts = [part.replace(model=part.model or model) for part in self.iterations or [self]]
+        return self.replace(iterations=parts)
+
     def to_dict(self) -> dict[str, Any]:
         """As JSON data: the first six counts, and whatever else is set."""
         data = self._stated()

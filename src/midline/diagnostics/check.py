@@ -15,8 +15,8 @@ from midline.archive import dumps, loads
 from midline.ir import Assistant, Message, Request, System, TextDelta, Tool, ToolCall, ToolResult, Usage, User
 from midline.middlewares import AmbientContext
 from midline.middlewares.standard_pipeline import standard
+from midline.pipeline.middleware import AnyMiddleware
 from midline.targets import Profile, Target
-from midline.toolkit import AnyMiddleware
 
 _LOST_STATE = ("state.recovered", "state.dropped_by_provider", "state.unreplayable")
 

@@ -17,12 +17,12 @@ CODES = frozenset(
     history.summary_failed history.trimmed import.changed import.dropped import.target_guessed
     journal.failed media.changed media.moved media.unsupported message.empty message.inserted message.joined
     part.as_text part.dropped reasoning.dropped reply.extra_choices reply.trailing_events
-    reply.unfinished_item result.clipped result.mended result.moved result.orphaned schema.changed
-    secret.miscopied secret.not_restored secret.redacted secret.unresolved setting.changed
+    reply.unfinished_item request.edited result.clipped result.mended result.moved result.orphaned
+    schema.changed secret.miscopied secret.not_restored secret.redacted secret.unresolved setting.changed
     state.dropped_by_provider
     state.edited state.imported state.malformed state.not_released state.out_of_scope state.prefix_changed
     state.prefix_mismatch state.recovered state.rejected state.repeated state.unreplayable system.demoted
-    target.fallback text.mended tool.dropped tool.not_deferred tool.renamed
+    target.fallback target.overridden text.mended tool.dropped tool.not_deferred tool.renamed
     """.split()  # noqa: SIM905
 )
 """The codes that midline itself uses."""

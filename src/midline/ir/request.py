@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypedDict, TypeVar, Unpack
+from types import CoroutineType, MappingProxyType
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypedDict, TypeVar, Unpack, cast
 
 from attrs import field, frozen
 from attrs.exceptions import FrozenInstanceError
 
 from midline.basics.jsonio import EMPTY, FrozenJson, freeze
 from midline.basics.value import Value, check_types, set_slot, wrong_type
+from midline.concurrency.shared_result import SharedResult
 from midline.errors import InvalidRequest
 from midline.ir.extras import Extras, check_extras
 from midline.ir.history import Message, checked_messages
@@ -273,14 +274,25 @@ class Request(Value):
         return self.context.kept.get(as_key(key))
 
     def once(self, key: object, compute: Callable[[], T]) -> T:
-        """The result of `compute`, run once for `key` in a call, however many attempts that takes."""
+        """The result of `compute`, run once for `key` in a call, however many attempts that takes.
+
+        If `compute` is async, await the result. One that fails is run again at the next use.
+        """
         values, key = self.context.once, as_key(key)
         if values is None:
             return compute()
         if key not in values:
-            values[key] = compute()
-        result: T = values[key]
-        return result
+            value: Any = compute()
+            values[key] = SharedResult(value, compute) if type(value) is CoroutineType else value
+        known = values[key]
+        return cast(T, known.get() if type(known) is SharedResult else known)
+
+    def last_record(self, name: str) -> Any:
+        """What the conversation's latest turn with a record of this `name` has under it, or `None`."""
+        for message in reversed(self.original_messages):
+            if type(message) is Assistant and name in message.records:
+                return message.records[name]
+        return None
 
     if TYPE_CHECKING:
 

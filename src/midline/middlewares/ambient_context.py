@@ -6,10 +6,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from midline import ir
+from midline.basics.jsonio import EMPTY
 from midline.errors import ConfigurationError
 from midline.pipeline import Middleware
 from midline.targets import Target
-from midline.toolkit import EMPTY
 
 Source = str | Callable[[], object] | None
 

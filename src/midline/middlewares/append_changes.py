@@ -11,14 +11,15 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from midline import ir
+from midline.basics.jsonio import EMPTY, Json, present
 from midline.errors import BadRequest, InvalidRequest
+from midline.ir.tools import Changes, tool_from_json, tool_to_json, tools_marker
 from midline.middlewares.journal import Journal
 from midline.middlewares.recover import Recover
 from midline.middlewares.repair_tool_calls import RepairToolCalls
 from midline.middlewares.retry import Retry
 from midline.middlewares.trace import Trace
 from midline.pipeline import CallNext, Middleware
-from midline.toolkit import EMPTY, Changes, Json, present, tool_from_json, tool_to_json, tools_marker
 
 _OPENING, _CHANGES = "opening", "changes"
 _REFUSED = "changes were refused"

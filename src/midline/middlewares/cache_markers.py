@@ -5,6 +5,7 @@ from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
+from midline.basics.jsonio import Json
 from midline.errors import ConfigurationError
 from midline.ir import (
     Ambient,
@@ -30,8 +31,9 @@ from midline.ir import (
     per_message,
     round_start,
 )
+from midline.ir.tools import holds_changes, tools_marker
 from midline.pipeline import Middleware
-from midline.toolkit import TTL_MINUTES, Json, holds_changes, tools_marker
+from midline.targets.profile import TTL_MINUTES
 
 Spot = tuple[int, int]
 """A message's position and a part's. Spots sort in the order of the provider's prefix."""

@@ -1,6 +1,6 @@
 from midline.errors import BadRequest, CallError, ConfigurationError, ContextOverflow, GenerationFailed
 from midline.ir import Assistant, Request
-from midline.pipeline import CallNext, Middleware
+from midline.pipeline import CallNext, Middleware, Wire
 from midline.targets import Target
 
 
@@ -12,7 +12,6 @@ class Fallback(Middleware):
             which another model would only hide.
     """
 
-    stage = "call"
     needs_loop = False
 
     def __init__(self, *targets: str | Target, on: tuple[type[CallError], ...] | None = None) -> None:
@@ -29,15 +28,18 @@ class Fallback(Middleware):
     async def around(self, request: Request, call_next: CallNext) -> Assistant:
         attempt = request
         failures: list[str] = []
+        failed: list[Target] = []
         for target in [*(target for target in self._targets if target != request.target), None]:
             try:
-                return await call_next(attempt)
+                reply = await call_next(attempt)
+                return _told_as_it_was(reply, attempt, call_next.wire, failed)
             except CallError as error:
                 if target is None or error.delivered or not self._moves_on(error):
                     for failure in failures:
                         error.add_note(f"Earlier, {failure}.")
                     raise
-                failures.append(f"{attempt.target.name} failed with {type(error).__name__}")
+                failed.append(call_next.wire.request.target if call_next.wire else attempt.target)
+                failures.append(f"{failed[-1].name} failed with {type(error).__name__}")
             attempt = request.replace(target=target)
             attempt = attempt.with_note("target.fallback", f"{target.name} is used: {'; '.join(failures)}.")
             is_same_api = (target.provider, target.api) == (request.target.provider, request.target.api)
@@ -52,3 +54,16 @@ class Fallback(Middleware):
         if error.retryable or isinstance(error, ContextOverflow):
             return True
         return not isinstance(error, BadRequest | GenerationFailed)
+
+
+def _told_as_it_was(reply: Assistant, asked: Request, wire: Wire | None, failed: list[Target]) -> Assistant:
+    """The reply, with the note put right if a later middleware has gone back to a target that had failed."""
+    if wire is None or (used := wire.request.target) not in failed or used == asked.target:
+        return reply
+    names = [step.name for step in wire.steps if step.before.target != step.after.target == used]
+    why = (
+        f"{asked.target.name} was not used, since {names[-1] if names else 'a middleware'} chose {used.name} "
+        "again. To choose before Fallback does, use Route or the call stage."
+    )
+    others = [note for note in reply.notes if note.code != "target.fallback"]
+    return reply.replace(notes=others).with_note("target.overridden", why)

@@ -3,10 +3,14 @@ import time
 
 import attrs
 
+from midline.basics import jsonio
+from midline.basics.jsonio import Json, present
+from midline.basics.private_files import append_line
 from midline.errors import CallError, ConfigurationError, LimitExceeded
 from midline.ir import Assistant, Cost, Prices, Request, Usage
 from midline.pipeline import CallNext, Middleware
-from midline.toolkit import Json, Scrubber, append_line, jsonio, present, workload_of
+from midline.pipeline.entering import workload_of
+from midline.sensitive.scrub import Scrubber
 
 VERSION = 1
 _FAILED = "The journal could not be written."
@@ -23,7 +27,6 @@ class Journal(Middleware):
         prices: Your own, for each line's `cost`.
     """
 
-    stage = "call"
     needs_loop = False
 
     def __init__(

@@ -10,7 +10,6 @@ class Recover(Middleware):
     ciphertext inside parts, such as a summary's, is content: it goes only if that is refused as well.
     """
 
-    stage = "call"
     needs_loop = False
 
     async def around(self, request: Request, call_next: CallNext) -> Assistant:

@@ -14,7 +14,6 @@ class Retry(Middleware):
         max_wait: The provider's own hint is obeyed up to this many seconds. Beyond it, the error is raised.
     """
 
-    stage = "call"
     needs_loop = False
 
     def __init__(

@@ -2,7 +2,9 @@ from typing import Unpack, cast
 
 from midline import middlewares as built
 from midline.pipeline import STAGES, Pipeline
-from midline.toolkit import AnyMiddleware, Options, hooks_of, put_in_order
+from midline.pipeline.hooks import hooks_of, put_in_order
+from midline.pipeline.middleware import AnyMiddleware
+from midline.pipeline.pipeline import Options
 
 # Each built-in in its place, and whether `standard` supplies one.
 _SLOTS: dict[type, bool] = {

@@ -2,10 +2,12 @@ from collections.abc import Sequence
 from typing import Any, assert_never
 
 from midline import ir
+from midline.basics import jsonio
+from midline.basics.jsonio import Json, present
 from midline.errors import CallError, ConfigurationError
 from midline.middlewares.redact.middleware import with_placeholders
 from midline.pipeline import CallNext, Middleware, Wire
-from midline.toolkit import Json, Piece, Scrubber, jsonio, present, scrub_each
+from midline.sensitive.scrub import Piece, Scrubber, scrub_each
 
 _ROLES = {ir.System: "system", ir.User: "user", ir.Assistant: "assistant", ir.ToolResult: "tool"}
 
@@ -19,7 +21,6 @@ class Trace(Middleware):
         tracer_provider: In place of the global one.
     """
 
-    stage = "call"
     needs_loop = False
 
     def __init__(self, *, content: bool = False, tracer_provider: Any = None) -> None:

@@ -6,9 +6,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from midline import ir
+from midline.basics import jsonio
+from midline.basics.jsonio import EMPTY
+from midline.ir.envelope import AS_SENT, ENCODING_VERSION, Unreadable
 from midline.pipeline import Middleware
 from midline.targets import Route
-from midline.toolkit import AS_SENT, EMPTY, ENCODING_VERSION, Unreadable, jsonio
 
 _TRAIL_LENGTH = 16
 

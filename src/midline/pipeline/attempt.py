@@ -18,7 +18,9 @@ from midline.errors import (
     ProviderError,
     TransportError,
 )
-from midline.ir import AnyEvent, Assistant, Request, ToolCallStart, Usage
+from midline.ir import AnyEvent, Assistant, Cost, Prices, Request, ToolCallStart, Usage
+from midline.ir.history import latest_turn
+from midline.ir.tokens import estimate_tokens
 from midline.pipeline.entering import workload_of
 from midline.pipeline.hooks import wrong_return
 from midline.pipeline.relay import Relay
@@ -89,13 +91,45 @@ class Attempt:
         """The turn after the `on_reply` hooks."""
         self._follower: Follower | None = None
         self._failure: ReportedFailure | None = None
-        self._is_over = self._overran = False
+        self._is_over = self._overran = self._is_abandoned = False
         self._size, self._unread = 0, list[RawEvent]()
 
     @property
     def is_speaking(self) -> bool:
         """Whether the events that reach the caller are this attempt's, as it streams or once it is whole."""
         return self.relay is not None and self.relay.is_speaking
+
+    @property
+    def model(self) -> str:
+        """Its target's, as `provider/model`."""
+        return f"{self.post.target.provider}/{self.post.target.model}"
+
+    def usage(self) -> Usage | None:
+        """What it is billed for, or `None` if nothing. For one that was cut off, that is an estimate."""
+        if self.decoded:
+            return self.decoded.usage
+        if so_far := self.turn_so_far():
+            return so_far.usage
+        return self._estimate(Assistant()) if self._is_abandoned else self.turn.usage
+
+    def cost(self, prices: Prices | None) -> Cost | None:
+        """What it costs, or `None` if its model has no price."""
+        if self.decoded:
+            return (prices or Prices()).cost(self.decoded)
+        return usage.cost(self.model, prices) if (usage := self.usage()) else Cost()
+
+    def _estimate(self, so_far: Assistant) -> Usage:
+        """The usage that has been reported, with an estimate of what the provider has not told yet."""
+        usage, request = self.turn.usage or Usage(), self.wire.request
+        if self._is_over and self.turn.usage:
+            return usage
+        written = sum(map(estimate_tokens, so_far.strings()))
+        if not usage.input_tokens and (written or not self._failure):
+            before = latest_turn(request.messages)
+            cached = before.usage if before and before.state_in_scope(request.target) else Usage()
+            read = min(prompt := self.wire.tokens, cached.cache_read_tokens + cached.cache_write_tokens)
+            usage = usage.replace(input_tokens=prompt, cache_read_tokens=read)
+        return usage.replace(output_tokens=max(usage.output_tokens, written))
 
     def stream_to(self, relay: Relay) -> None:
         """Have the reply streamed, with its events going through `relay`."""
@@ -122,6 +156,9 @@ class Attempt:
             if not self._is_over:
                 raise
             answer = Answer(200, {}, None)
+        except BaseException as error:
+            self._is_abandoned = not isinstance(error, Exception)
+            raise
         finally:
             self._follower = None
         self.answer, self.turn.headers = answer, answer.headers
@@ -204,7 +241,7 @@ class Attempt:
             reply = self._interpret(self.wire.adapter.decode, body, turn)
         except (MalformedReply, ReportedFailure):
             return None
-        reply = reply.replace(stop_reason="interrupted", usage=self.turn.usage or Usage())
+        reply = reply.replace(stop_reason="interrupted", usage=self._estimate(reply))
         is_routed = self.post.target.provider == LITELLM  # which model it was is told at the end
         return _without_scope(reply) if is_routed else reply
 

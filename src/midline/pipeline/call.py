@@ -1,4 +1,4 @@
-"""One call through a pipeline: the `around` hooks, and inside them each attempt."""
+"""One call through a pipeline: the `call` stage with its `around` hooks, and inside them each attempt."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from midline.adapters import Adapter
 from midline.adapters.base.adapter import Encoded
 from midline.adapters.registry import adapter_for
 from midline.concurrency.lanes import Workload
-from midline.errors import CallError, MiddlewareError, MidlineError, Timeout
-from midline.ir import AnyEvent, Assistant, Request, Usage
+from midline.errors import CallError, MidlineError, Timeout
+from midline.ir import AnyEvent, Assistant, Request
 from midline.pipeline.attempt import Attempt, Client
+from midline.pipeline.call_next import Descent, Next
 from midline.pipeline.drivers import Emit, wait_for
 from midline.pipeline.entering import continuing, entered, workload_of
 from midline.pipeline.hooks import Hooks, blame, check_step, wrong_return
@@ -28,7 +29,7 @@ from midline.pipeline.notes import (
 )
 from midline.pipeline.relay import Channel, Relay
 from midline.pipeline.wire import StepLog, Wire
-from midline.sensitive.frames import calls_hooks, clear_locals
+from midline.sensitive.frames import calls_hooks
 from midline.targets import Target
 from midline.targets.endpoint import public_headers, url_of
 from midline.transports import Post, Transport
@@ -41,66 +42,15 @@ class Plan(NamedTuple):
     """What a pipeline works out once."""
 
     middlewares: tuple[object, ...]
-    arounds: Sequence[Hooks]
+    layers: Sequence[Hooks]
+    """The `call` stage and any other `around` hooks, the outermost first."""
     steps: Sequence[Hooks]
+    """The later stages, which each attempt goes through."""
     adapters: Sequence[Adapter]
     strict: Strict
     transport_for: Callable[[Target], Transport]
     client: Client | None = None
     """The other client that the call is made for, if there is one."""
-
-
-class _Next:
-    """The `CallNext` that one `around` hook gets."""
-
-    def __init__(self, call: PipelineCall, depth: int, request: Request, outer: _Next | None) -> None:
-        self._call, self._depth, self._request, self._outer = call, depth, request, outer
-        self.attempt: Attempt | None = None
-
-    @property
-    def wire(self) -> Wire | None:
-        return self.attempt.wire if self.attempt else None
-
-    @property
-    def usage(self) -> Usage | None:
-        return self.attempt.turn.usage if self.attempt else None
-
-    async def __call__(self, request: Request, *, delay: float = 0) -> Assistant:
-        try:
-            request = self._checked(request)
-            self.attempt = None
-            if delay > 0:
-                await self._call.sleep(delay)
-            return await self._call.enter(self._depth + 1, request, self)
-        except BaseException as error:  # the hook may well report it to an error tracker
-            del request
-            clear_locals(error)
-            raise
-
-    async def aside(self, request: Request) -> Assistant:
-        try:
-            request = self._checked(request).with_context(is_aside=True)
-            return await PipelineCall(self._call.plan, blocking=self._call.blocking).enter(
-                self._depth + 1, request, None
-            )
-        except BaseException as error:
-            del request
-            clear_locals(error)
-            raise
-
-    async def render(self, request: Request) -> Wire:
-        lenient = PipelineCall(self._call.plan._replace(strict=False), blocking=self._call.blocking)
-        return (await lenient._render(self._checked(request))).wire
-
-    def _checked(self, request: Request) -> Request:
-        call, name = self._call, self._call.plan.arounds[self._depth].name
-        if not isinstance(request, Request):
-            raise MiddlewareError(f"{name} gave call_next {type(request).__name__}, not a Request.")
-        if call.delivered:
-            raise MiddlewareError(f"{name} tried again after part of a reply had reached the caller.")
-        if request is not self._request:
-            request = call.signed(continuing(request, self._request).with_context(withheld=None), name)
-        return request
 
 
 class PipelineCall:
@@ -112,17 +62,33 @@ class PipelineCall:
         self.plan, self.blocking = plan, blocking
         # A function may ask whether a note is new, which only the finished request shows.
         self._strict_at_once = False if callable(plan.strict) else plan.strict
-        self._channel = Channel(emit, progress, tells_usage=plan.client is None) if emit else None
+        self._channel = (
+            Channel(emit, progress, tells_usage=plan.client is None, blocking=blocking) if emit else None
+        )
         self._so_far: Attempt | Assistant | None = None
         """How far a stream has come."""
+        self._streamed: list[Attempt] = []
 
     @property
     def delivered(self) -> bool:
         """Whether the caller has seen any of a reply."""
         return self._channel is not None and self._channel.speaker is not None
 
+    def speaker(self) -> Attempt | None:
+        """The attempt whose events the caller has seen."""
+        relay = self._channel and self._channel.speaker
+        return (
+            next((attempt for attempt in self._streamed if attempt.relay is relay), None) if relay else None
+        )
+
+    def beside(self, *, lenient: bool = False) -> PipelineCall:
+        """A call with the same plan whose events go nowhere. If it is `lenient`, no note is raised."""
+        return PipelineCall(
+            self.plan._replace(strict=False) if lenient else self.plan, blocking=self.blocking
+        )
+
     async def run(self, request: Request) -> Assistant:
-        reply = await self.enter(0, self._entered(request), None)
+        reply = await self.enter(0, self._entered(request), Descent())
         if self._channel:
             self._so_far = reply
             await self._channel.finish(reply)
@@ -130,7 +96,13 @@ class PipelineCall:
 
     async def render(self, request: Request) -> Attempt:
         """The attempt that the `on_request` hooks make of a request. Nothing is sent."""
-        return await self._render(self._entered(request))
+        return await self.rendered(0, self._entered(request), ())
+
+    async def rendered(self, depth: int, request: Request, steps: StepLog) -> Attempt:
+        """`render`, from the layer at `depth` on."""
+        for hooks in self.plan.layers[depth:]:
+            request, steps = await self._in_the_call_stage(hooks, request, steps)
+        return await self._render(request, steps)
 
     async def count(self, request: Request) -> int:
         attempt = (await self.render(request)).counting()
@@ -139,8 +111,9 @@ class PipelineCall:
 
     async def turn_so_far(self, *, blocking: bool) -> Assistant | None:
         """What the latest attempt has streamed, after the same `on_reply` hooks as a whole reply."""
-        if not isinstance(attempt := self._so_far, Attempt):
-            return attempt
+        if not isinstance(self._so_far, Attempt):
+            return self._so_far
+        attempt = self.speaker() or self._so_far
         if (reply := attempt.turn_so_far()) is None:
             return None
         lenient = PipelineCall(self.plan._replace(strict=False), blocking=blocking)
@@ -150,13 +123,16 @@ class PipelineCall:
         return entered(request, self.plan.middlewares, under_a_client=self.plan.client is not None)
 
     @calls_hooks
-    async def enter(self, depth: int, request: Request, outer: _Next | None) -> Assistant:
-        if depth == len(self.plan.arounds):
-            return await self._attempt(request, outer)
-        hooks = self.plan.arounds[depth]
-        assert hooks.around is not None
+    async def enter(self, depth: int, request: Request, descent: Descent) -> Assistant:
+        """Take the request through the layers from `depth` on, and then to the provider."""
+        if depth == len(self.plan.layers):
+            return await self._attempt(request, descent)
+        hooks = self.plan.layers[depth]
+        request, descent.steps = await self._in_the_call_stage(hooks, request, descent.steps)
+        if hooks.around is None:
+            return await self.enter(depth + 1, request, descent)
         try:
-            reply = await hooks.around(request, _Next(self, depth, request, outer))
+            reply = await hooks.around(request, Next(self, hooks, depth, request, descent))
         except MidlineError:
             raise
         except TimeoutError as error:
@@ -198,17 +174,32 @@ class PipelineCall:
             raise wrong_return(hooks.name, hook, returns.__name__, result)
         return result
 
-    async def _render(self, request: Request) -> Attempt:
+    async def _in_the_call_stage(
+        self, hooks: Hooks, request: Request, steps: StepLog
+    ) -> tuple[Request, StepLog]:
+        """Run a layer's `on_request` hook, unless that belongs to a later stage."""
+        if hooks.stage != "call" or not hooks.is_a_step:
+            return request, steps
+        after = await self._step(hooks, request)
+        return after, (*steps, (hooks, request, after))
+
+    async def _step(self, hooks: Hooks, before: Request) -> Request:
+        request = (
+            await self._hook(hooks, "on_request", workload_of(before), Request, before)
+            if hooks.on_request
+            else before
+        )
+        if request is not before:
+            request = self.signed(continuing(request, before), hooks.name)
+            check_step(hooks, before, request)
+        return request
+
+    async def _render(self, request: Request, earlier: StepLog) -> Attempt:
         if self.plan.strict:
             check_arrival(request, self.plan.strict)
-        steps = []
+        steps = list(earlier)
         for hooks in self.plan.steps:
-            before = request
-            if hooks.on_request:
-                request = await self._hook(hooks, "on_request", workload_of(before), Request, before)
-                if request is not before:
-                    request = self.signed(continuing(request, before), hooks.name)
-                    check_step(hooks, before, request)
+            before, request = request, await self._step(hooks, request)
             steps.append((hooks, before, request))
         return await workload_of(request).run(self._encoded, request, steps)
 
@@ -246,18 +237,17 @@ class PipelineCall:
         wire = Wire(post, request, all_notes, steps, adapter, encoded.spliced)
         return Attempt(wire, post, encoded.path, steps)
 
-    async def _attempt(self, request: Request, outer: _Next | None) -> Assistant:
-        attempt = self._so_far = await self._render(request)
-        while outer is not None:
-            outer.attempt, outer = attempt, outer._outer
+    async def _attempt(self, request: Request, descent: Descent) -> Assistant:
+        attempt = self._so_far = await self._render(request, descent.steps)
+        transport = descent.begin(attempt, self.plan.transport_for(attempt.post.target))
         if self._channel:
+            self._streamed.append(attempt)
             attempt.stream_to(Relay(self._channel, attempt.steps))
         follower = None
         if client := self.plan.client:
             attempt.post = client.posted(attempt.post)
             follower = None if request.context.is_aside else client.follow(attempt)
         try:
-            transport = self.plan.transport_for(attempt.post.target)
             reply = await attempt.run(transport, follower, blocking=self.blocking)
         except CallError as error:
             error.delivered = self.delivered

@@ -6,7 +6,7 @@ middleware at fault.
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from inspect import iscoroutinefunction
+from inspect import isasyncgenfunction, iscoroutinefunction
 from typing import Any, Literal, NamedTuple, get_args
 
 from midline.basics.value import Value
@@ -36,6 +36,21 @@ class Hooks(NamedTuple):
     holds_calls: bool
     sees_progress: bool
 
+    @property
+    def is_a_step(self) -> bool:
+        """Whether it has a hook besides `around`."""
+        return bool(self.on_request or self.on_reply or self.on_event)
+
+    @property
+    def needs_loop(self) -> bool:
+        """Whether a blocking call has to be given an event loop for it."""
+        is_async = iscoroutinefunction(self.on_event) or isasyncgenfunction(self.on_event)
+        return is_async or bool(self.around and getattr(self.middleware, "needs_loop", True))
+
+    def as_an_edit(self) -> "Hooks":
+        """What stands for its `around` hook among a wire's steps, when that has edited the request."""
+        return Hooks(self.name, "call", self.around, None, None, None, None, False, False, False)
+
     def may_change_reply(self, request: Request) -> bool:
         """Whether it may change the reply to `request`, which is the one that its `on_request` returned."""
         is_idle = getattr(self.middleware, "is_idle", None)
@@ -60,13 +75,14 @@ def hooks_of(middleware: object) -> Hooks:
     for hook in dir(type(middleware)):
         if hook.startswith("on_") and hook not in _HOOK_NAMES and callable(getattr(middleware, hook)):
             raise ConfigurationError(f"{name}.{hook} is no hook. They are on_request, on_reply and on_event.")
-    if iscoroutinefunction(on_event):
-        raise ConfigurationError(f"{name}.on_event cannot be async.")
-    declared: Any = getattr(middleware, "stage", "edit")
+    wraps = getattr(middleware, "wraps", ())
+    declared: Any = getattr(middleware, "stage", None) or ("call" if around and not wraps else "edit")
     if declared not in STAGES:
         raise ConfigurationError(f"{name} has the stage {declared!r}. The stages are: {', '.join(STAGES)}.")
-    if around and declared != "call" and not getattr(middleware, "wraps", ()):
-        raise ConfigurationError(f"{name} has an around hook, so it must declare stage = 'call'.")
+    if around and declared != "call" and not wraps:
+        raise ConfigurationError(
+            f"{name} has an around hook, which runs in the 'call' stage. Remove its stage."
+        )
     holds_calls = bool(getattr(middleware, "holds_calls", False))
     holds_stream = bool(on_reply and not (on_event or holds_calls) and getattr(middleware, "filters", True))
     after = getattr(middleware, "after", ())
@@ -114,11 +130,11 @@ def put_in_order(given: Iterable[Hooks]) -> list[Hooks]:
     return ordered
 
 
-def arounds_in_order(given: Iterable[Hooks]) -> list[Hooks]:
-    """The middlewares that have an `around` hook, the outermost first."""
+def layers_in_order(given: Iterable[Hooks]) -> list[Hooks]:
+    """The middlewares that a call passes on its way to an attempt, the outermost first."""
     ordered: list[Hooks] = []
     for hooks in given:
-        if hooks.around:
+        if hooks.around or hooks.stage == "call":
             wrapped = getattr(hooks.middleware, "wraps", ())
             places = (place for place, other in enumerate(ordered) if isinstance(other.middleware, wrapped))
             ordered.insert(next(places, len(ordered)), hooks)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from midline.ir import AnyEvent, Assistant, Event, Request, StreamEnd, Usage
+from midline.ir import AnyEvent, Assistant, Cost, Event, Prices, Request, StreamEnd, Usage
 from midline.pipeline.hooks import Stage
 from midline.pipeline.wire import Wire
+from midline.transports import Transport
 
 F = TypeVar("F")
 Passed = AnyEvent | StreamEnd | Iterable[AnyEvent | StreamEnd] | None
@@ -22,10 +23,22 @@ class CallNext(Protocol):
 
     @property
     def usage(self) -> Usage | None:
-        """What the provider reported for the latest attempt, even if that then failed or was cancelled."""
+        """What all attempts and side calls through here have used, failed ones too, or `None` if nothing.
 
-    async def __call__(self, request: Request, *, delay: float = 0) -> Assistant:
-        """Wait `delay` seconds, make the call and return the finished turn. Deltas go to the caller."""
+        For an attempt that was cut off, what the provider has not reported is estimated.
+        """
+
+    def cost(self, prices: Prices | None = None) -> Cost | None:
+        """What that usage costs, each attempt at its own model's price. `None` if a price is unknown."""
+
+    async def __call__(
+        self, request: Request, *, delay: float = 0, through: Callable[[Transport], Transport] | None = None
+    ) -> Assistant:
+        """Wait `delay` seconds, make the call and return the finished turn. Deltas go to the caller.
+
+        If several uses race in a stream, the first to speak wins and each returns that one's turn.
+        `through` is given what would carry the request, and returns what carries it instead.
+        """
 
     async def aside(self, request: Request) -> Assistant:
         """Make a call for the middleware's own use. The caller gets none of its deltas."""
@@ -37,17 +50,19 @@ class CallNext(Protocol):
 class Middleware:
     """An optional base for a middleware with more than a request transform. Define any of these hooks:
 
-    - `on_request(request) -> Request`, sync or async, in list order.
-    - `on_reply(reply, request) -> Assistant`, sync or async, in reverse order.
-    - `on_event(event, request)`, giving an event, several or `None`, in reverse order. It gets a
-      `StreamEnd` last. With `on_reply` but no `on_event`, a stream is delivered only once it is whole,
-      unless `filters` is false.
-    - `async around(request, call_next) -> Assistant`, in the `call` stage or with `wraps`.
+    - `on_request(request) -> Request` changes the request. It may be async.
+    - `async around(request, call_next) -> Assistant` wraps the call: to watch it, refuse it or repeat it.
+    - `on_reply(reply, request) -> Assistant` changes the reply. It may be async. A stream waits for it,
+      unless the middleware has `on_event` too.
+    - `on_event(event, request)` changes a stream. It gives an event, several or `None`, may be async, and
+      gets a `StreamEnd` last.
 
-    The `request` that the reply hooks get is the one that this middleware's `on_request` returned.
+    The `request` that the reply hooks get is the one that this middleware's `on_request` returned. The usual
+    middleware sets none of the attributes below.
     """
 
-    stage: Stage = "edit"
+    stage: Stage | None = None
+    """By default it is `call` for a middleware with an `around` hook, and `edit` for any other."""
     after: tuple[type, ...] = ()
     """Middlewares of the same stage that must come first if they are in the pipeline."""
     wraps: tuple[type, ...] = ()
@@ -71,7 +86,9 @@ class Middleware:
 
         def on_request(self, request: Request) -> Request | Awaitable[Request]: ...
         def on_reply(self, reply: Assistant, request: Request) -> Assistant | Awaitable[Assistant]: ...
-        def on_event(self, event: Event | StreamEnd, request: Request) -> Passed: ...
+        def on_event(
+            self, event: Event | StreamEnd, request: Request
+        ) -> Passed | Awaitable[Passed] | AsyncIterator[AnyEvent | StreamEnd]: ...
         async def around(self, request: Request, call_next: CallNext) -> Assistant: ...
 
     def __repr__(self) -> str:
@@ -82,7 +99,10 @@ AnyMiddleware = Middleware | Callable[[Request], Request | Awaitable[Request]]
 
 
 def stage(name: Stage) -> Callable[[F], F]:
-    """A decorator that puts a plain function in the stage `name`, in place of `edit`."""
+    """A decorator that puts a plain function in the stage `name`, in place of `edit`.
+
+    In the `call` stage it runs before the hooks that follow it, such as `Retry`, and so once for a call.
+    """
 
     def declare(function: F) -> F:
         vars(function)["stage"] = name

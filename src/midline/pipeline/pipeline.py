@@ -11,7 +11,7 @@ from midline.errors import ConfigurationError
 from midline.ir import AnyEvent, Assistant, Event, Request
 from midline.pipeline.call import PipelineCall, Plan
 from midline.pipeline.drivers import Driver, by_hand, finish, on_loop
-from midline.pipeline.hooks import arounds_in_order, in_order
+from midline.pipeline.hooks import in_order, layers_in_order
 from midline.pipeline.middleware import AnyMiddleware
 from midline.pipeline.notes import Strict, strict_codes
 from midline.pipeline.streams import AsyncStream, Stream, Streaming
@@ -77,13 +77,13 @@ class Pipeline:
         hooks = in_order(self.middlewares)
         self._plan = Plan(
             middlewares=self.middlewares,
-            arounds=arounds_in_order(hooks),
-            steps=[entry for entry in hooks if entry.on_request or entry.on_reply or entry.on_event],
+            layers=layers_in_order(hooks),
+            steps=[entry for entry in hooks if entry.stage != "call" and entry.is_a_step],
             adapters=self._adapters,
             strict=self._strict,
             transport_for=self._transport_for,
         )
-        self._needs_loop = any(getattr(entry.middleware, "needs_loop", True) for entry in self._plan.arounds)
+        self._needs_loop = any(entry.needs_loop for entry in hooks)
         self._driver: Driver = on_loop if self._needs_loop else by_hand
         if client is not None:
             self._http  # noqa: B018 (a wrong client is refused now, not at the first call)
@@ -114,6 +114,8 @@ class Pipeline:
     def stream(self, request: Request, *, progress: bool = False) -> Stream[Any]:
         """A context manager that iterates events. Its `reply` is the finished turn.
 
+        Entering it waits for the first event, and raises any error that comes before that.
+
         With `progress`, it also tells each part's start and end, what the provider's tools do, and usage.
         """
         return Stream(Streaming(self._plan, request, not self._needs_loop, progress), self._driver)
@@ -128,7 +130,7 @@ class Pipeline:
 
     @hides_locals
     def render(self, request: Request) -> Wire:
-        """What `call` would send. It needs no key and no network."""
+        """What `call` would send. It needs no key and no network, and runs no `around` hook."""
         return finish(by_hand(lambda _: PipelineCall(self._plan, blocking=True).render(request))).wire
 
     @hides_locals

@@ -2,27 +2,32 @@
 
 import weakref
 from collections.abc import Iterable, Sequence
-from types import CoroutineType
+from types import AsyncGeneratorType, CoroutineType
 from typing import Any, get_args
 
 from midline.adapters import TurnBuilder
-from midline.errors import MiddlewareError, MidlineError
+from midline.errors import MidlineError
 from midline.ir import AnyEvent, Assistant, ProgressEvent, StreamEnd, Usage
 from midline.ir.events import events_of
-from midline.pipeline.drivers import Emit
+from midline.pipeline.drivers import Emit, wait_for
 from midline.pipeline.hooks import blame, wrong_return
 from midline.pipeline.progress_events import Bypass, HeldCalls, Outline
 from midline.pipeline.wire import StepLog
 from midline.sensitive.frames import calls_hooks
 
 _PROGRESS = frozenset(get_args(ProgressEvent))
+_ASYNC = frozenset((CoroutineType, AsyncGeneratorType))
+
+
+class Outrun(MidlineError):
+    """Another attempt of the call has begun to stream first, so this one is dropped."""
 
 
 class Channel:
     """Sends stream events to the caller, and records which attempt has begun to stream."""
 
-    def __init__(self, emit: Emit[AnyEvent], progress: bool, *, tells_usage: bool) -> None:
-        self.emit, self.progress, self.tells_usage = emit, progress, tells_usage
+    def __init__(self, emit: Emit[AnyEvent], progress: bool, *, tells_usage: bool, blocking: bool) -> None:
+        self.emit, self.progress, self.tells_usage, self.blocking = emit, progress, tells_usage, blocking
         self.speaker: Relay | None = None
         """The attempt whose events the caller has seen. No other may follow it."""
         self.answered: Relay | None = None
@@ -87,8 +92,10 @@ class Relay:
             for event in (*events, StreamEnd()) if end else events:
                 try:
                     result = hook(event, request)
-                    if type(result) is CoroutineType:  # `Redact` may have to ask the side store
-                        result = await result
+                    if type(result) in _ASYNC:
+                        result = (
+                            wait_for(_settled(result)) if self._channel.blocking else await _settled(result)
+                        )
                     passed += (result,) if result is event and not end else _as_events(name, result)
                 except MidlineError:
                     raise
@@ -108,8 +115,14 @@ class Relay:
     def claim(self) -> None:
         """Record that the caller gets this attempt's reply, so that no other may follow it."""
         if self._channel.speaker not in (None, self):
-            raise MiddlewareError("Two attempts of one call tried to stream to the caller at once.")
+            raise Outrun("Another attempt spoke first.")
         self._channel.speaker, self._fed = self, True
+
+
+@calls_hooks
+async def _settled(result: Any) -> Any:
+    """What an async `on_event` hook returns or yields."""
+    return await result if type(result) is CoroutineType else [event async for event in result]
 
 
 @calls_hooks

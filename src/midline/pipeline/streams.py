@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 from typing_extensions import TypeVar
@@ -38,6 +39,8 @@ class Feed(Generic[Item, Result]):
 
     def __init__(self, start: Start[Item, Result]) -> None:
         self._work = start
+        self._ahead: list[Item] = []
+        """An item that has been read early."""
 
     async def __aenter__(self) -> Self:
         import anyio
@@ -53,7 +56,7 @@ class Feed(Generic[Item, Result]):
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         assert self._events is not None
-        self._has_ended = True
+        self._has_ended, self._ahead = True, []
         with self._events:
             # The garbage collector may be closing the caller inside some other task, which a scope would hit.
             await self._producer.stop(shield=kind is not GeneratorExit)
@@ -92,6 +95,8 @@ class Feed(Generic[Item, Result]):
             raise ConfigurationError(
                 "Open the stream first: `async with pipeline.astream(request) as stream:`."
             )
+        if self._ahead:
+            return self._ahead.pop()
         try:
             try:
                 return self._events.receive_nowait()
@@ -144,13 +149,15 @@ class Stream(_Outcome, Generic[E]):
 
     def __init__(self, start: Streaming, driver: Driver) -> None:
         self._start, self._driven = start, driver(start)
-        self._entered = False
+        self._entered, self._ahead = False, list[E]()
 
     def __enter__(self) -> Self:
         self._entered = True
+        self._ahead = list(islice(self, 1))  # so that a refusal is raised here
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._ahead = []
         self._driven.close()
 
     def __iter__(self) -> Self:
@@ -159,6 +166,8 @@ class Stream(_Outcome, Generic[E]):
         return self
 
     def __next__(self) -> E:
+        if self._ahead:
+            return self._ahead.pop()
         try:
             return cast(E, next(self._driven))
         except StopIteration as finished:
@@ -180,10 +189,10 @@ class Stream(_Outcome, Generic[E]):
     def partial(self) -> Assistant | None:
         """The turn as far as it came, or `None` if nothing did. Reading this ends a call that is still going.
 
-        It has the finished parts with their state, the text so far and the usage that was reported. Unless
-        the stream was whole, its `stop_reason` is `interrupted`.
+        It has the finished parts with their state, the text so far and the usage, which is an estimate
+        where none was reported. Unless the stream was whole, its `stop_reason` is `interrupted`.
         """
-        self._driven.close()
+        self.__exit__()
         return self._turn_so_far()
 
 
@@ -193,6 +202,17 @@ class AsyncStream(_Outcome, Feed[E, Assistant]):
     def __init__(self, start: Streaming) -> None:
         self._start = start
         Feed.__init__(self, cast(Start[E, Assistant], start))
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        try:
+            self._ahead = [await anext(self)]  # so that a refusal is raised here
+        except StopAsyncIteration:
+            pass
+        except BaseException as error:
+            await self.__aexit__(type(error))
+            raise
+        return self
 
     @property
     def reply(self) -> Assistant:

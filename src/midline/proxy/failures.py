@@ -31,6 +31,8 @@ _STATUSES: list[tuple[type[errors.MidlineError], int]] = [
     (errors.RateLimited, 429),
     (errors.QuotaExceeded, 429),
     (errors.BadRequest, 400),
+    (errors.AuthenticationError, 401),
+    (errors.NotFound, 404),
     (errors.CallError, 502),
 ]
 

@@ -372,9 +372,9 @@ class AttemptStream:
         """Add a frame as it came."""
         outlet = self._outlet
         if role not in ("opening", "ping") and not self.has_spoken:
-            self.has_spoken = True
             if self.is_verbatim and self.attempt.relay:
                 self.attempt.relay.claim()
+            self.has_spoken = True
         if role and not (outlet.takes(role, self) and (role != "usage" or self._client_gets_usage())):
             return
         if frame.raw and self._has_own_frames:

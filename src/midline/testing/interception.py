@@ -46,7 +46,6 @@ class MemoryStore:
 
 
 class _Recorder(Middleware):
-    stage = "call"
     needs_loop = False
 
     def __init__(self) -> None:

@@ -64,7 +64,6 @@ class Playback(NamedTuple):
 
 
 class _Recorder(Middleware):
-    stage = "call"
     needs_loop = False
 
     def __init__(self, script: Iterator[Say]) -> None:

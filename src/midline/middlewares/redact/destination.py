@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from attrs import frozen
 
 from midline.errors import ConfigurationError
-from midline.toolkit import Secret
+from midline.sensitive.secret import Secret
 
 Source = Literal["user", "system", "tool"]
 """Who showed a value to the model. `system` is the app: its prompt, ambient context, tools and middleware."""

@@ -3,8 +3,12 @@
 import re
 from typing import Any
 
+from midline.basics import jsonio
+from midline.basics.jsonio import FrozenJson
 from midline.ir import ProviderTool, Tool
-from midline.toolkit import FrozenJson, Rewrite, jsonio, label_of, mapped_extras
+from midline.ir.extras import mapped_extras
+from midline.ir.provider_json import Rewrite
+from midline.sensitive.credentials.labels import label_of
 
 Tools = tuple[Tool | ProviderTool, ...]
 

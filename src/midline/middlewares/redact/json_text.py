@@ -2,7 +2,9 @@
 
 import re
 
-from midline.toolkit import Finding, jsonio, unescape
+from midline.basics import jsonio
+from midline.sensitive.escapes import unescape
+from midline.sensitive.findings import Finding
 
 _JSON_SCALAR = re.compile(r'"((?:[^"\\]++|\\.)*+)"|(-?\d[\d.eE+-]*+)')
 

@@ -10,8 +10,12 @@ from itertools import accumulate, chain
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
+from midline.basics import jsonio
 from midline.middlewares.redact.records import Claim
-from midline.toolkit import Finding, Literals, Secret, is_distinctive, jsonio, kind_of, short_matches
+from midline.sensitive.findings import Finding, Literals, short_matches
+from midline.sensitive.placeholders import kind_of
+from midline.sensitive.secret import Secret
+from midline.sensitive.words import is_distinctive
 
 ENCODED = "encoded "
 """The start of the label of a finding that is base64 or hex. The known value's placeholder follows."""

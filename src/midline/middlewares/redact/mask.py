@@ -13,7 +13,11 @@ from midline.middlewares.redact.policy import Policy
 from midline.middlewares.redact.records import Claim, returns_to_author
 from midline.middlewares.redact.survey import Survey
 from midline.middlewares.redact.vault import Vault
-from midline.toolkit import KNOWN_BY_CONTEXT, PLACEHOLDER, Finding, Secret, search
+from midline.sensitive.credentials import KNOWN_BY_CONTEXT
+from midline.sensitive.escapes import search
+from midline.sensitive.findings import Finding
+from midline.sensitive.placeholders import PLACEHOLDER
+from midline.sensitive.secret import Secret
 
 
 class Spot(NamedTuple):

@@ -23,11 +23,14 @@ from zlib import crc32
 
 from cachetools import LRUCache
 
+from midline.basics import jsonio
+from midline.basics.forks import Lock
 from midline.errors import StoreError
 from midline.middlewares.redact.destination import Origin
 from midline.middlewares.redact.known import Known, from_row, relatives_of, skeleton, to_row
 from midline.middlewares.redact.records import Claim
-from midline.toolkit import Lock, Secret, jsonio, readings
+from midline.sensitive.escapes import readings
+from midline.sensitive.secret import Secret
 
 VERSION = 1
 _HEAD = b"memory"

@@ -6,7 +6,11 @@ import re
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from midline.basics import jsonio
+from midline.basics.jsonio import Json
+from midline.concurrency.lanes import result_of
 from midline.ir import AnyEvent, Assistant, ReplyDetails, Request, StreamEnd, ToolCall
+from midline.ir.provider_json import Rewrite
 from midline.middlewares.redact.destination import Destination, RuleOptions
 from midline.middlewares.redact.known import Known, Matcher, Searched
 from midline.middlewares.redact.memory import Memory
@@ -22,19 +26,11 @@ from midline.middlewares.redact.records import (
 )
 from midline.middlewares.redact.redaction import Redaction
 from midline.pipeline import CallNext, Middleware
-from midline.toolkit import (
-    RESTORED,
-    Detector,
-    Finding,
-    Json,
-    Rewrite,
-    hides_locals,
-    joined,
-    jsonio,
-    result_of,
-    search,
-    workload_of,
-)
+from midline.pipeline.entering import workload_of
+from midline.sensitive.escapes import search
+from midline.sensitive.findings import Detector, Finding, joined
+from midline.sensitive.frames import hides_locals
+from midline.sensitive.placeholders import RESTORED
 
 if TYPE_CHECKING:
     from midline.middlewares.redact.restore import Restorer, StreamRestorer

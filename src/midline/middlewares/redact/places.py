@@ -8,7 +8,9 @@ from operator import itemgetter
 
 from midline.middlewares.redact.syntax.arguments import PATH_KEY, acting_strings
 from midline.middlewares.redact.syntax.roles import is_a_document, names_a_file
-from midline.toolkit import readings, short_matches, word_set
+from midline.sensitive.escapes import readings
+from midline.sensitive.findings import short_matches
+from midline.sensitive.words import word_set
 
 _NAME = r"(?:[\w-]{1,63}\.){1,10}[^\W\d_][\w-]{1,23}"
 _IN_URL = re.compile(r"""://(?:[^\s/?#"'<>\\]{0,512}@)?(\[[\w:.]{2,64}\]|[\w.%-]{1,256})""")

@@ -8,29 +8,15 @@ from operator import itemgetter
 from typing import Literal, get_args
 from urllib.parse import unquote
 
+from midline.basics import jsonio
 from midline.errors import ConfigurationError
 from midline.ir import ToolCall, variant
-from midline.toolkit import (
-    KNOWN_BY_CONTEXT,
-    KNOWN_BY_SHAPE,
-    PERSONAL,
-    PLACEHOLDER,
-    PREFIX,
-    Detector,
-    Finding,
-    Literals,
-    Shape,
-    find_credentials,
-    find_in_output,
-    is_distinctive,
-    is_unguessable,
-    joined,
-    jsonio,
-    looks_random,
-    of_kind,
-    placeholder,
-    search,
-)
+from midline.sensitive.credentials import KNOWN_BY_CONTEXT, KNOWN_BY_SHAPE, find_credentials, find_in_output
+from midline.sensitive.escapes import search
+from midline.sensitive.findings import Detector, Finding, Literals, Shape, joined, of_kind
+from midline.sensitive.personal import PERSONAL
+from midline.sensitive.placeholders import PLACEHOLDER, PREFIX, placeholder
+from midline.sensitive.words import is_distinctive, is_unguessable, looks_random
 
 Action = Literal["mask", "remove", "refuse", "keep"]
 

@@ -11,24 +11,18 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from midline import ir
+from midline.basics import jsonio
+from midline.basics.jsonio import FrozenJson, Json, present
+from midline.ir.envelope import AS_SENT
+from midline.ir.parts.base import strings_seen_by
 from midline.middlewares.redact import fields
 from midline.middlewares.redact.known import Known
 from midline.middlewares.redact.memory import Log, Memory
 from midline.middlewares.redact.records import Claim
 from midline.middlewares.redact.vault import Vault
-from midline.toolkit import (
-    AS_SENT,
-    KNOWN_BY_SHAPE,
-    PLACEHOLDER,
-    PREFIX,
-    FrozenJson,
-    Json,
-    Secret,
-    jsonio,
-    kind_of,
-    present,
-    strings_seen_by,
-)
+from midline.sensitive.credentials import KNOWN_BY_SHAPE
+from midline.sensitive.placeholders import PLACEHOLDER, PREFIX, kind_of
+from midline.sensitive.secret import Secret
 
 RECORD = "memory"
 _LEDGER = "ledger"

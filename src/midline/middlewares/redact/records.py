@@ -4,19 +4,15 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
 
+from midline.basics import jsonio
+from midline.basics.jsonio import EMPTY
 from midline.ir import Assistant, Image, Message, Native, ToolCall, TurnPart
+from midline.ir.envelope import AS_SENT
 from midline.middlewares.redact.policy import Policy
-from midline.toolkit import (
-    AS_SENT,
-    EMPTY,
-    KNOWN_BY_CONTEXT,
-    PLACEHOLDER,
-    RESTORED,
-    Secret,
-    jsonio,
-    kind_of,
-    readings,
-)
+from midline.sensitive.credentials import KNOWN_BY_CONTEXT
+from midline.sensitive.escapes import readings
+from midline.sensitive.placeholders import PLACEHOLDER, RESTORED, kind_of
+from midline.sensitive.secret import Secret
 
 MASKED = "masked"
 """A record on a turn: by placeholder, the values that were put back into it, and those in its request that

@@ -7,7 +7,9 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from midline import ir
+from midline.basics.jsonio import FrozenJson
 from midline.errors import SensitiveData
+from midline.ir.parts.base import strings_seen_by
 from midline.middlewares.redact import fields
 from midline.middlewares.redact.known import Known
 from midline.middlewares.redact.mask import Masker, Taken
@@ -23,7 +25,6 @@ from midline.middlewares.redact.survey import (
     survey_at,
 )
 from midline.middlewares.redact.vault import Vault
-from midline.toolkit import FrozenJson, strings_seen_by
 
 
 class Surveys(NamedTuple):

@@ -14,6 +14,8 @@ from attrs import Factory, define
 
 from midline import ir
 from midline.errors import SensitiveData
+from midline.ir.events import Delta
+from midline.ir.parts.base import strings_seen_by
 from midline.middlewares.redact.destination import RuleOptions
 from midline.middlewares.redact.json_text import is_json
 from midline.middlewares.redact.places import is_among_files
@@ -25,7 +27,7 @@ from midline.middlewares.redact.syntax import Landing, landings_in, landings_in_
 from midline.middlewares.redact.syntax.base import Role
 from midline.middlewares.redact.syntax.text import settled_length
 from midline.middlewares.redact.values import Resolved, Values
-from midline.toolkit import PLACEHOLDER, PREFIX, RESTORED, Delta, kinds_restored, strings_seen_by
+from midline.sensitive.placeholders import PLACEHOLDER, PREFIX, RESTORED, kinds_restored
 
 _REPLY = Role("reply", "reply")
 _LOOK_ALIKE = re.compile(r"(?i)redac[a-z]{0,4}\\{0,4}[_-](?:[\w-]|\\{1,4}_){0,80}[^\W_]")

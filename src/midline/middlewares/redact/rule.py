@@ -12,7 +12,8 @@ from midline.middlewares.redact.records import Claim
 from midline.middlewares.redact.syntax import Landing, Level
 from midline.middlewares.redact.syntax.arguments import acting_strings
 from midline.middlewares.redact.syntax.roles import is_a_document, names_a_file
-from midline.toolkit import issuers_of, readings
+from midline.sensitive.credentials import issuers_of
+from midline.sensitive.escapes import readings
 
 _LINK_START = re.compile(r"""(?:\]\(|\b(?:src|href|srcset|action)=["'])[^)"'>\n]*+\Z""")
 _ADDRESS_KEY = re.compile(r"(?i)(?:base|upload|target)?_?(?:url|host(?:name)?)")

@@ -16,7 +16,8 @@ from midline.middlewares.redact.places import is_among_files
 from midline.middlewares.redact.syntax import Landing, Level, landings_in
 from midline.middlewares.redact.syntax.base import TEXT, Requoted
 from midline.middlewares.redact.syntax.roles import syntax_of_file
-from midline.toolkit import COLOUR, PLACEHOLDER, unescape
+from midline.sensitive.escapes import COLOUR, unescape
+from midline.sensitive.placeholders import PLACEHOLDER
 
 _MOST_LINES = 256  # that are compared for one value, the latest ones
 _LINE_BREAK = re.compile("[\r\n]")

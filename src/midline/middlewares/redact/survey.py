@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from attrs import field, frozen
 
+from midline.basics import jsonio
 from midline.ir import Assistant, Message, ToolCall, ToolResult, Variant, over_history, per_message
+from midline.ir.parts.base import strings_seen_by
 from midline.middlewares.redact.json_text import within_json
 from midline.middlewares.redact.policy import Policy
 from midline.middlewares.redact.records import (
@@ -18,7 +20,10 @@ from midline.middlewares.redact.records import (
     put_into,
     returns_to_author,
 )
-from midline.toolkit import PLACEHOLDER, PREFIX, Finding, Literals, Secret, jsonio, search, strings_seen_by
+from midline.sensitive.escapes import search
+from midline.sensitive.findings import Finding, Literals
+from midline.sensitive.placeholders import PLACEHOLDER, PREFIX
+from midline.sensitive.secret import Secret
 
 PUT_BACK = "put back"
 """The label of a finding that is a value which midline itself had put into a turn."""

@@ -23,18 +23,12 @@ from midline.middlewares.redact.syntax import Landing, landings_in
 from midline.middlewares.redact.syntax.base import TEXT, is_mark
 from midline.middlewares.redact.syntax.roles import syntax_of_file
 from midline.middlewares.redact.vault import name_in_tenant
-from midline.toolkit import (
-    COLOUR,
-    KNOWN_BY_CONTEXT,
-    KNOWN_BY_SHAPE,
-    PERSONAL,
-    PLACEHOLDER,
-    Finding,
-    Secret,
-    placeholder,
-    readings,
-    unescape,
-)
+from midline.sensitive.credentials import KNOWN_BY_CONTEXT, KNOWN_BY_SHAPE
+from midline.sensitive.escapes import COLOUR, readings, unescape
+from midline.sensitive.findings import Finding
+from midline.sensitive.personal import PERSONAL
+from midline.sensitive.placeholders import PLACEHOLDER, placeholder
+from midline.sensitive.secret import Secret
 
 MOST_REMEMBERED = 1000
 """The most values that one request stores in the memory."""

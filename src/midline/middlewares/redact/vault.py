@@ -6,11 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
 
+from midline.basics import jsonio
 from midline.middlewares.redact.known import Known, Matcher, Searched, relatives_of
 from midline.middlewares.redact.policy import is_hard_to_guess
 from midline.middlewares.redact.records import Claim
 from midline.middlewares.redact.survey import Found, Survey
-from midline.toolkit import Finding, Secret, jsonio, kind_of, placeholder
+from midline.sensitive.findings import Finding
+from midline.sensitive.placeholders import kind_of, placeholder
+from midline.sensitive.secret import Secret
 
 
 def name_in_tenant(salt: bytes, kind: str, value: str, surroundings: str) -> str:

@@ -9,7 +9,8 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from midline import ir
-from midline.toolkit import EMPTY, Json, Sizer
+from midline.basics.jsonio import EMPTY, Json
+from midline.ir.tokens import Sizer
 
 RECORD = "window"
 CUT_OFF = "\n\n[The summary was cut off here.]"

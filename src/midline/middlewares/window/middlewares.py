@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from midline.errors import CallError, ConfigurationError, ContextOverflow
 from midline.ir import Assistant, Request, Usage
+from midline.ir.tokens import Count, Sizer, estimate_tokens
 from midline.middlewares.journal import Journal
 from midline.middlewares.recover import Recover
 from midline.middlewares.retry import Retry
@@ -19,8 +20,8 @@ from midline.middlewares.window.plan import (
     fitted,
 )
 from midline.pipeline import CallNext, Middleware
+from midline.pipeline.entering import workload_of
 from midline.targets import Target
-from midline.toolkit import Count, Sizer, estimate_tokens, workload_of
 
 _NEARLY_FULL = 0.8
 _BELOW_THE_LIMIT = 0.8
@@ -243,7 +244,7 @@ async def summary_of(
             if isinstance(error, ContextOverflow) and not is_other:
                 raise
             return SummaryResult("", spent, f"asking for one raised {type(error).__name__}")
-        spent += _billed_to(reply.model, reply.usage) if is_other else reply.usage
+        spent += reply.usage.billed_to(reply.model) if is_other else reply.usage
         if reply.stop_reason in ("stop", None) and reply.text.strip():
             return SummaryResult(reply.text.strip(), spent)
         if reply.stop_reason == "tool_calls":  # not from the start, since on Claude it costs the cache
@@ -272,8 +273,3 @@ def _with_settings(request: Request, rules: Rules, room: int) -> Request:
         request.reasoning is not None and request.target.profile.reasoning_style == "budget"
     )
     return request if thinks_by_budget else request.replace(max_tokens=room)
-
-
-def _billed_to(model: str | None, usage: Usage) -> Usage:
-    parts = [part.replace(model=part.model or model) for part in usage.iterations or [usage]]
-    return usage.replace(iterations=parts)

@@ -5,11 +5,11 @@ from math import inf
 from typing import NamedTuple
 
 from midline.ir import Message, Note, Request, Text, ToolResult, User
+from midline.ir.tokens import SIZE, Sizer
 from midline.middlewares.cache_markers import NEXT_EDIT_AFTER
 from midline.middlewares.window.cuts import CUT_OFF, Cuts
 from midline.middlewares.window.view import View
 from midline.targets import Target
-from midline.toolkit import SIZE, Sizer
 
 _WINDOW_SHARE = 0.8
 _HEADROOM = 0.98  # for the error of the estimate, and for ambient text

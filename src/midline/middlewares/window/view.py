@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate, groupby, islice
 
 from midline import ir
+from midline.ir.tokens import Correction, Sizer, counted_turn, stands_for_the_past
 from midline.middlewares.redact import Redact
 from midline.middlewares.window.cuts import (
     Cuts,
@@ -16,7 +17,8 @@ from midline.middlewares.window.cuts import (
     users_before,
     users_to_keep,
 )
-from midline.toolkit import Correction, Finding, Sizer, counted_turn, find_credentials, stands_for_the_past
+from midline.sensitive.credentials import find_credentials
+from midline.sensitive.findings import Finding
 
 _SUMMARY = "The earlier steps are left out to save room. This is a summary of them:\n\n{}"
 _OLDER_TASKS = "[The work on the messages above is left out to save room. The latest of it follows.]"

@@ -29,7 +29,8 @@ from midline.middlewares.redact.syntax.base import (
     only_plain,
     unless,
 )
-from midline.toolkit import DEEPEST, PLACEHOLDER
+from midline.sensitive.escapes import DEEPEST
+from midline.sensitive.placeholders import PLACEHOLDER
 
 _READERS: dict[str, Reader] = {
     "value": text.read_value,

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from midline.middlewares.redact.syntax import roles
 from midline.middlewares.redact.syntax.base import TEXT, Inner, Role, has_mark, is_mark
 from midline.middlewares.redact.syntax.data import Container, containers_in
-from midline.toolkit import escape, label_of, words_of
+from midline.sensitive.credentials.labels import label_of
+from midline.sensitive.escapes import escape
+from midline.sensitive.words import words_of
 
 # A tool's kind is that of the first row that its name matches, as lower-case words with spaces between.
 _TOOLS = (

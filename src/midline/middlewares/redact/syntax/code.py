@@ -24,7 +24,7 @@ from midline.middlewares.redact.syntax.base import (
     unless,
 )
 from midline.middlewares.redact.syntax.roles import names_a_file, role_of, role_of_file, roles_of_words
-from midline.toolkit import unescape
+from midline.sensitive.escapes import unescape
 
 
 class String(NamedTuple):

@@ -23,7 +23,7 @@ from midline.middlewares.redact.syntax.base import (
     unless,
 )
 from midline.middlewares.redact.syntax.roles import role_of, roles_of_words, syntax_of_file
-from midline.toolkit import escape, unescape
+from midline.sensitive.escapes import escape, unescape
 
 _ONE_LINE = unless("[\r\n]")
 

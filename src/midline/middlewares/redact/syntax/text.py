@@ -24,7 +24,7 @@ from midline.middlewares.redact.syntax.roles import (
     syntax_of_language,
     syntax_of_text,
 )
-from midline.toolkit import STRING_BODY, escape, unescape
+from midline.sensitive.escapes import STRING_BODY, escape, unescape
 
 PROSE = Role("prose")
 URL = Role("url")

@@ -79,7 +79,8 @@ def test_a_broken_stream_has_its_turn_and_the_usage_that_was_reported():
 def test_a_whole_stream_gives_its_reply_and_one_that_never_began_nothing():
     with faked()[0].stream(ask(CLAUDE)) as stream:
         assert stream.reply is stream.partial
-    with pytest.raises(midline.QuotaExceeded), faked(script=[Fault.quota()])[0].stream(ask(CLAUDE)) as stream:
+    stream = faked(script=[Fault.quota()])[0].stream(ask(CLAUDE))
+    with pytest.raises(midline.QuotaExceeded), stream:
         list(stream)
     assert stream.partial is None
 
@@ -104,7 +105,8 @@ def test_a_filter_gets_no_half_of_a_line_through():
         Retry(1),
         script=[Fault.cut()],
     )
-    with pytest.raises(midline.IncompleteStream), pipeline.stream(ask(CLAUDE)) as stream:
+    stream = pipeline.stream(ask(CLAUDE))
+    with pytest.raises(midline.IncompleteStream), stream:
         list(stream)
     assert stream.partial.text == ""
 
@@ -155,10 +157,9 @@ def cuts_in(frames):
 def test_a_recorded_stream_cut_at_any_event_goes_on_legally(exchange):
     target, frames, judge = target_of(exchange), streams(exchange)[0], FakeProvider().judge
     for end in cuts_in(frames):
-        with canned(response_of(frames[:end]))[0].stream(ask(target)) as stream:
-            said = []
-            with suppress(midline.CallError):
-                said += (event.text for event in stream if type(event) is TextDelta)
+        stream, said = canned(response_of(frames[:end]))[0].stream(ask(target)), []
+        with suppress(midline.CallError), stream:
+            said += (event.text for event in stream if type(event) is TextDelta)
         if (turn := stream.partial) is None:
             assert not said, end
             continue

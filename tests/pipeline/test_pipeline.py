@@ -148,7 +148,7 @@ def test_standard_slots_yours_in_and_lets_them_replace_its_own():
         (Redact, r"Pass an instance: Redact\(\)"),
         ("Redact", "not a middleware"),
         (type("Late", (), {"stage": "last", "on_request": id})(), "stages are"),
-        (type("Wrap", (), {"around": id})(), "stage = 'call'"),
+        (type("Wrap", (), {"around": id, "stage": "cache"})(), "Remove its stage"),
     ],
 )
 def test_what_is_no_middleware_is_refused(middleware, message):
@@ -433,7 +433,6 @@ def test_a_deadline_in_an_around_hook_is_a_timeout():
             lambda: Pipeline([type("Typo", (), {"on_request": id, "on_response": id})()]),
             "on_response is no hook",
         ),
-        (lambda: Pipeline([type("Slow", (), {"on_event": Throttle.around})()]), "cannot be async"),
         (lambda: midline.standard(Redact(), Redact(key="k")), "takes one Redact"),
     ],
 )

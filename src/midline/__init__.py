@@ -93,10 +93,12 @@ from midline.targets import Target as Target
 if TYPE_CHECKING:
     from midline.adapters.read_request import from_openai as from_openai
     from midline.adapters.read_request import read_request as read_request
+    from midline.archive import CounterStore as CounterStore
     from midline.archive import Kept as Kept
     from midline.archive import PostgresStore as PostgresStore
     from midline.archive import Recent as Recent
     from midline.archive import SideStore as SideStore
+    from midline.archive import Spent as Spent
     from midline.archive import SQLiteStore as SQLiteStore
     from midline.archive import Store as Store
     from midline.archive import dumps as dumps
@@ -113,7 +115,7 @@ if TYPE_CHECKING:
 else:
     export(
         globals(),
-        archive="Kept PostgresStore Recent SideStore SQLiteStore Store dumps loads",
+        archive="CounterStore Kept PostgresStore Recent SideStore Spent SQLiteStore Store dumps loads",
         diagnostics="Explanation explain",
         **{
             "adapters.read_request": "from_openai read_request",

@@ -1,5 +1,8 @@
 """Helpers for middlewares of your own, besides the messages and caches of `midline.ir`."""
 
+from midline.archive import CounterStore as CounterStore
+from midline.archive import Spent as Spent
+from midline.archive.opening import counters_of as counters_of
 from midline.basics import jsonio as jsonio
 from midline.basics.exports import export
 from midline.basics.jsonio import FrozenJson as FrozenJson

@@ -11,7 +11,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Self
 
 from midline.archive.recent import Recent
-from midline.archive.sql import SqlStore
+from midline.archive.sql import COUNTERS_VERSION, SqlStore
 from midline.errors import ConfigurationError, StoreError
 from midline.sensitive.frames import hides_locals
 from midline.sensitive.secret import Secret
@@ -33,6 +33,13 @@ _SCHEMA = f"""
     );
     CREATE INDEX ON midline_side (expires);
 """
+_COUNTERS = f"""
+    CREATE TABLE midline_counters_version AS SELECT {COUNTERS_VERSION} AS version;
+    CREATE TABLE midline_counters (
+        key bytea PRIMARY KEY, requests bigint NOT NULL, dollars float8 NOT NULL, expires float8 NOT NULL
+    );
+    CREATE INDEX ON midline_counters (expires);
+"""
 _OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
 """`TimedConnection.begin` starts each transaction. Nothing is prepared, since PgBouncer shares sessions."""
 _PAUSE_SECONDS = 0.05
@@ -52,13 +59,26 @@ class _Transaction:
         with self._connection.cursor() as cursor:
             cursor.executemany(_translated(sql), map(_encoded, rows))
 
+    def changes(self, sql: str, *values: object) -> int:
+        return self._connection.execute(_translated(sql), _encoded(values)).rowcount
+
+    def make_counters(self) -> None:
+        self.lock("")
+        # Not to_regclass, whose cache may predate the wait for the lock.
+        known = (
+            "SELECT 1 FROM pg_class WHERE relname = 'midline_counters_version' AND pg_table_is_visible(oid)"
+        )
+        if not self.run(known):
+            self._connection.execute(_COUNTERS.encode())
+
     def lock(self, conversation: str) -> None:
         number = int.from_bytes(sha256(f"midline {conversation}".encode()).digest()[:8], signed=True)
         self.run("SELECT pg_advisory_xact_lock(?::bigint)", number)
 
 
 def _translated(sql: str) -> bytes:
-    return sql.format(messages="midline_messages", side="midline_side").replace("?", "%s").encode()
+    named = sql.format(messages="midline_messages", side="midline_side", counters="midline_counters")
+    return named.replace("?", "%s").encode()
 
 
 def _encoded(values: Sequence[object]) -> list[object]:
@@ -66,7 +86,7 @@ def _encoded(values: Sequence[object]) -> list[object]:
 
 
 class PostgresStore(SqlStore):
-    """A store in three tables, which it makes at its first use. It needs the `postgres` extra.
+    """A store in a few tables, which it makes when it needs them. It needs the `postgres` extra.
 
     Args:
         url: A connection URL or string. libpq's `PG*` variables fill in the rest.

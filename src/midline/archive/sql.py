@@ -1,12 +1,13 @@
-"""What the stores on SQL databases share: append-only conversations, and the side store."""
+"""What the stores on SQL databases share: append-only conversations, the side store and counters."""
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+from midline.archive.counters import Spent, is_below
 from midline.archive.entries import from_entries, to_entry
 from midline.archive.recent import Recent
 from midline.archive.store import Kept
@@ -30,14 +31,28 @@ _KEEP = """
         owner = CASE WHEN old.expires < ? OR old.owner = excluded.owner THEN excluded.owner END,
         expires = excluded.expires
 """
+COUNTERS_VERSION = 1
+"""The counters have a version of their own, so that a midline without them still opens the store."""
+_COUNT = """
+    INSERT INTO {counters} AS old VALUES (?, ?, ?, ?) ON CONFLICT (key) DO UPDATE SET
+        requests = old.requests + excluded.requests, dollars = old.dollars + excluded.dollars
+"""
+_CLOCKS_DIFFER_SECONDS = 600
+"""How long a counter is kept after its end, since a machine with a slow clock may still be using it."""
 
 
 class Transaction(Protocol):
-    """One transaction. Its SQL has `?` for a value, and `{messages}` and `{side}` for the tables."""
+    """One transaction. Its SQL has `?` for a value, and a name in braces for a table."""
 
     def run(self, sql: str, *values: object) -> list[Any]: ...
 
     def run_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    def changes(self, sql: str, *values: object) -> int:
+        """Run a statement, and give how many rows it has changed."""
+
+    def make_counters(self) -> None:
+        """Make the tables `{counters}` and `{counters}_version`, unless they exist."""
 
     def lock(self, conversation: str) -> None:
         """Keep other writers of the conversation waiting."""
@@ -48,7 +63,7 @@ class WouldWait(Exception):
 
 
 class SqlStore(ABC):
-    """A `Store` and a `SideStore`. The async methods run the blocking ones on threads of the store's own."""
+    """A `Store`, `SideStore` and `CounterStore`. The async methods run on threads of the store's own."""
 
     def __init__(self, recent: Recent | None, timeout: float) -> None:
         if not isinstance(recent, Recent | None):
@@ -57,6 +72,7 @@ class SqlStore(ABC):
         self._timeout = self._side_timeout = timeout
         self._written = 0
         """How many entries have been kept since expired ones were last deleted."""
+        self._has_counters, self._counters_swept = False, 0.0
 
     @abstractmethod
     def _transaction(self, *, writes: bool = False) -> AbstractContextManager[Transaction]: ...
@@ -176,6 +192,43 @@ class SqlStore(ABC):
         rows = ((key, entries[key], owner, now + seconds, now, now) for key in sorted(entries))
         with self._side_transaction(writes=True) as database:
             database.run_each(_KEEP, rows)
+
+    def count(self, key: bytes, amount: Spent, *, expires: float, below: Spent | None = None) -> bool:
+        """As `CounterStore.count`. Now and then it also deletes the counters that have expired."""
+        if not is_below(Spent(), below):
+            return False
+        if (now := time.time()) > self._counters_swept + _SWEEP_SECONDS:
+            self._counters_swept = now
+            with self._counter_transaction() as database:
+                expired = "SELECT key FROM {counters} WHERE expires < ? ORDER BY expires LIMIT ?"
+                sweep = "DELETE FROM {counters} WHERE key IN (" + expired + ")"
+                if database.changes(sweep, now - _CLOCKS_DIFFER_SECONDS, _SWEPT_AT_ONCE) == _SWEPT_AT_ONCE:
+                    self._counters_swept = 0  # there may be more
+        condition = "WHERE old.requests < ? AND old.dollars < ?" if below else ""
+        with self._counter_transaction() as database:
+            return database.changes(_COUNT + condition, key, *amount, expires, *(below or ())) == 1
+
+    def counted(self, key: bytes) -> Spent:
+        """As `CounterStore.counted`."""
+        with self._counter_transaction() as database:
+            rows = database.run("SELECT requests, dollars FROM {counters} WHERE key = ?", key)
+        return Spent(*rows[0]) if rows else Spent()
+
+    @contextmanager
+    def _counter_transaction(self) -> Iterator[Transaction]:
+        """A transaction on the counters. The first makes their tables, which most stores never need."""
+        with self._side_transaction(writes=True) as database:
+            if is_first := not self._has_counters:
+                database.make_counters()
+                if (
+                    version := database.run("SELECT version FROM {counters}_version")[0][0]
+                ) > COUNTERS_VERSION:
+                    raise StoreError(
+                        f"The store's counters are version {version}, and this midline reads "
+                        f"{COUNTERS_VERSION}. Upgrade it."
+                    )
+            yield database
+        self._has_counters |= is_first
 
     @hides_locals
     async def aload(self, conversation: str, *, after: int = 0) -> list[Message]:

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from midline.archive.recent import Recent
-from midline.archive.sql import SqlStore, WouldWait
+from midline.archive.sql import COUNTERS_VERSION, SqlStore, WouldWait
 from midline.archive.sqlite_pool import FILE_SUFFIXES, Pool, create_if_missing
 from midline.basics.forks import delays_fork
 from midline.basics.private_files import make_private
@@ -32,6 +32,12 @@ _SIDE = (
     " (key BLOB PRIMARY KEY, value BLOB NOT NULL, owner BLOB, expires REAL NOT NULL)",
     "CREATE INDEX IF NOT EXISTS side_expires ON side (expires)",
 )
+_COUNTERS = (
+    f"CREATE TABLE counters_version AS SELECT {COUNTERS_VERSION} AS version",
+    "CREATE TABLE counters"
+    " (key BLOB PRIMARY KEY, requests INTEGER NOT NULL, dollars REAL NOT NULL, expires REAL NOT NULL)",
+    "CREATE INDEX counters_expires ON counters (expires)",
+)
 
 
 class _Transaction:
@@ -44,6 +50,14 @@ class _Transaction:
     def run_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         self._database.executemany(_with_tables(sql), rows)
 
+    def changes(self, sql: str, *values: object) -> int:
+        return self._database.execute(_with_tables(sql), values).rowcount
+
+    def make_counters(self) -> None:
+        if not self.run("SELECT 1 FROM sqlite_master WHERE name = 'counters_version'"):
+            for statement in _COUNTERS:
+                self._database.execute(statement)
+
     def lock(self, conversation: str) -> None:
         # A writer has the whole file already. Version 1 has the same table, and from here on its readers
         # must refuse the file, not misread it.
@@ -52,7 +66,7 @@ class _Transaction:
 
 
 def _with_tables(sql: str) -> str:
-    return sql.format(messages="messages", side="side")
+    return sql.format(messages="messages", side="side", counters="counters")
 
 
 class SQLiteStore(SqlStore):
@@ -148,6 +162,7 @@ class SQLiteStore(SqlStore):
             with self._connected(self._side_timeout, writes=True) as database:
                 for statement in _SIDE:
                     database.execute(statement)
+            self._has_counters = False  # the file may be a new one
             self._pool = Pool(os.path.realpath(self._path), self._side_timeout)
             return self._pool
         finally:

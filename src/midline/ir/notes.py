@@ -11,6 +11,7 @@ from midline.errors import InvalidRequest, MidlineError
 CODES = frozenset(
     """
     ambient.defanged ambient.malformed ambient.skipped cache.marker_dropped cache.marker_moved
+    budget.estimated budget.unwritten target.moved
     cache.ttl_raised call.abandoned call.blocked call.changed call.interrupted call.invalid_arguments
     call.renamed call.unfinished call.unknown_kind changes.refused citation.dropped field.dropped
     history.cleared history.over_budget history.overflowed history.summarized history.summary_due

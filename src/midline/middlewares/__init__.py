@@ -3,6 +3,7 @@
 from midline.middlewares.ambient_context import AmbientContext
 from midline.middlewares.append_changes import AppendChanges
 from midline.middlewares.approve_calls import ApproveCalls
+from midline.middlewares.budget import Budget
 from midline.middlewares.cache_markers import CacheMarkers
 from midline.middlewares.fallback import Fallback
 from midline.middlewares.filter_output import FilterOutput
@@ -11,6 +12,7 @@ from midline.middlewares.recover import Recover
 from midline.middlewares.redact import Destination, Redact
 from midline.middlewares.repair_tool_calls import RepairToolCalls
 from midline.middlewares.retry import Retry
+from midline.middlewares.route import Route
 from midline.middlewares.trace import Trace
 from midline.middlewares.validate_carriers import RestoreReplay, ValidateCarriers
 from midline.middlewares.window import ClearResults, Summarize, Trim
@@ -19,6 +21,7 @@ __all__ = [
     "AmbientContext",
     "AppendChanges",
     "ApproveCalls",
+    "Budget",
     "CacheMarkers",
     "ClearResults",
     "Destination",
@@ -30,6 +33,7 @@ __all__ = [
     "RepairToolCalls",
     "RestoreReplay",
     "Retry",
+    "Route",
     "Summarize",
     "Trace",
     "Trim",

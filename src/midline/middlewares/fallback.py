@@ -1,5 +1,6 @@
 from midline.errors import BadRequest, CallError, ConfigurationError, ContextOverflow, GenerationFailed
 from midline.ir import Assistant, Request
+from midline.middlewares.route import Route, is_left_to_route, retargeted
 from midline.pipeline import CallNext, Middleware, Wire
 from midline.targets import Target
 
@@ -12,6 +13,7 @@ class Fallback(Middleware):
             which another model would only hide.
     """
 
+    after = (Route,)
     needs_loop = False
 
     def __init__(self, *targets: str | Target, on: tuple[type[CallError], ...] | None = None) -> None:
@@ -34,18 +36,16 @@ class Fallback(Middleware):
                 reply = await call_next(attempt)
                 return _told_as_it_was(reply, attempt, call_next.wire, failed)
             except CallError as error:
+                if is_left_to_route(attempt, error, call_next.wire):
+                    raise
                 if target is None or error.delivered or not self._moves_on(error):
                     for failure in failures:
                         error.add_note(f"Earlier, {failure}.")
                     raise
                 failed.append(call_next.wire.request.target if call_next.wire else attempt.target)
                 failures.append(f"{failed[-1].name} failed with {type(error).__name__}")
-            attempt = request.replace(target=target)
-            attempt = attempt.with_note("target.fallback", f"{target.name} is used: {'; '.join(failures)}.")
-            is_same_api = (target.provider, target.api) == (request.target.provider, request.target.api)
-            if request.extra_body and not is_same_api:
-                why = f"extra_body is left out: it was written for {request.target.name}."
-                attempt = attempt.replace(extra_body=None).with_note("setting.changed", why)
+            why = f"{target.name} is used: {'; '.join(failures)}."
+            attempt = retargeted(request.with_note("target.fallback", why), target)
         raise AssertionError("unreachable")
 
     def _moves_on(self, error: CallError) -> bool:

@@ -1,5 +1,6 @@
 from midline.errors import CallError, ConfigurationError
 from midline.ir import Assistant, Request
+from midline.middlewares.route import is_left_to_route
 from midline.pipeline import CallNext, Middleware
 
 
@@ -32,6 +33,8 @@ class Retry(Middleware):
             try:
                 return await call_next(request, delay=delay)
             except CallError as error:
+                if is_left_to_route(request, error, call_next.wire):
+                    raise
                 hint = error.retry_after
                 if not error.retryable or error.delivered or (hint or 0) > self._max_wait:
                     raise

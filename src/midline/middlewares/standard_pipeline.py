@@ -8,6 +8,8 @@ from midline.pipeline.pipeline import Options
 
 # Each built-in in its place, and whether `standard` supplies one.
 _SLOTS: dict[type, bool] = {
+    built.Budget: False,
+    built.Route: False,
     built.Fallback: False,
     built.Retry: True,
     built.Recover: True,

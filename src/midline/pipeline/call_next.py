@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from math import inf
 from operator import attrgetter
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from midline.concurrency.threads import run_on_threads_of
 from midline.errors import IncompleteStream, MiddlewareError
 from midline.ir import Assistant, Cost, Prices, Request, Usage
 from midline.pipeline.attempt import Attempt
@@ -19,12 +21,16 @@ from midline.transports import Transport
 if TYPE_CHECKING:
     import anyio
 
+T = TypeVar("T")
+
 _what_is_sent = attrgetter("target", "messages", "tools", *SETTINGS)
 _EDITED = "The around hook changed the request, which render does not show. Do that in on_request."
 
 
 class Call(Protocol):
     """What `call_next` needs of the call that it belongs to."""
+
+    blocking: bool
 
     def speaker(self) -> Attempt | None: ...
     def signed(self, value: Request, name: str) -> Request: ...
@@ -138,6 +144,15 @@ class Next:
     async def render(self, request: Request) -> Wire:
         lenient = self._call.beside(lenient=True)
         return (await lenient.rendered(self._depth, self._checked(request), self._outer.steps)).wire
+
+    async def run_blocking(self, function: Callable[[], T], *, shield: bool = False) -> T:
+        if self._call.blocking:
+            return function()
+        import anyio
+
+        with anyio.CancelScope(shield=shield):
+            return await run_on_threads_of(type(self._hooks.middleware), function, inf)
+        raise AssertionError("unreachable")
 
     def _checked(self, request: Request) -> Request:
         name = self._hooks.name

@@ -11,6 +11,7 @@ from midline.pipeline.wire import Wire
 from midline.transports import Transport
 
 F = TypeVar("F")
+T = TypeVar("T")
 Passed = AnyEvent | StreamEnd | Iterable[AnyEvent | StreamEnd] | None
 
 
@@ -45,6 +46,12 @@ class CallNext(Protocol):
 
     async def render(self, request: Request) -> Wire:
         """What a call would send, as far as the `on_request` hooks decide. `strict` raises nothing."""
+
+    async def run_blocking(self, function: Callable[[], T], *, shield: bool = False) -> T:
+        """Call a function that blocks, such as a query: directly in a blocking call, and else on a thread.
+
+        With `shield`, it runs even if the call has been cancelled.
+        """
 
 
 class Middleware:

@@ -14,7 +14,7 @@ from midline.basics.jsonio import Json
 from midline.concurrency.lanes import Lanes, Workload
 from midline.errors import BadRequest, ConfigurationError, MidlineError, TransportError
 from midline.ir import Assistant, Note, Request
-from midline.middlewares import Journal, Redact, RestoreReplay, Retry, Trace, ValidateCarriers
+from midline.middlewares import Budget, Journal, Redact, RestoreReplay, Retry, Trace, ValidateCarriers
 from midline.middlewares.redact.memory import Memories, Memory
 from midline.middlewares.standard_pipeline import standard
 from midline.pipeline import Pipeline, Wire
@@ -44,7 +44,7 @@ from midline.targets.profile import names_stored_history
 
 DAYS_KEPT = 30
 _NAME = re.compile(r"[\w.:/@~+-]*")
-_NEED_MORE = RestoreReplay, Journal, Trace
+_NEED_MORE = RestoreReplay, Budget, Journal, Trace
 """With one of these in a pipeline, providers are asked for usage and for reasoning ciphertext."""
 
 

@@ -58,5 +58,5 @@ def failure_of(error: errors.MidlineError) -> Failure:
     )
     headers = [("x-should-retry", str(may_pass).lower())]  # OpenAI's and Anthropic's SDKs obey it
     if isinstance(error, errors.CallError) and error.retry_after is not None:
-        headers.append(("retry-after", f"{error.retry_after:g}"))
+        headers.append(("retry-after", f"{error.retry_after:.10g}"))
     return Failure(status, f"midline: {printable(scrub(str(error)))}", code, headers)

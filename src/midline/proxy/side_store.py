@@ -5,7 +5,6 @@ derived from the tenant and the clue, so the store can be read only by whoever h
 """
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
@@ -14,17 +13,17 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA512
 from cryptography.hazmat.primitives.hmac import HMAC
 
-from midline.archive import Kept, PostgresStore, SideStore, SQLiteStore
+from midline.archive import Kept, SideStore, SQLiteStore
+from midline.archive.opening import opened
 from midline.basics import jsonio
 from midline.concurrency.lanes import in_a_lane
-from midline.errors import ConfigurationError, StoreError
+from midline.errors import StoreError
 from midline.proxy.failures import ReplyLost
 from midline.proxy.tenants import Identity
 from midline.proxy.watched_store import WatchedStore, Write
 from midline.sensitive.frames import hides_locals
 
 VERSION = 1
-_POSTGRES = re.compile(r"postgres(ql)?://|\s*(host|hostaddr|port|dbname|user|password|service|sslmode)\s*=")
 _NONCE_BYTES, _KEY_BYTES = 12, 20
 _CLUES_AT_ONCE = 2000
 """A long history is looked up in parts, so that each meets its deadline and other requests run between."""
@@ -46,13 +45,7 @@ def store_of(given: StoreOption) -> SideStore:
                 f"{folder} cannot be made: {error.strerror}. Give a store of your own."
             ) from None
         return SQLiteStore(folder / "side-store.db")
-    if isinstance(given, str) and _POSTGRES.match(given):
-        return PostgresStore(given)
-    if isinstance(given, os.PathLike) or (isinstance(given, str) and "://" not in given):
-        return SQLiteStore(given)
-    if isinstance(given, str) or not hasattr(given, "recall"):
-        raise ConfigurationError("store must be a path, a postgresql:// URL or a SideStore.")
-    return given
+    return opened(given, "SideStore", "recall")
 
 
 class Entries:

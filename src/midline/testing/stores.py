@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from midline.archive import Kept
+from midline.archive import Kept, Spent
 from midline.errors import Conflict, MidlineError
 from midline.ir import Assistant, Envelope, Image, Message, ToolCall, ToolResult, User
 from midline.pipeline.drivers import wait_for
@@ -25,13 +25,13 @@ _MOMENT = 0.5
 
 
 def assert_store_conforms(store: Any) -> None:
-    """Check a `Store`, a `SideStore` or both, with whichever optional methods it has.
+    """Check a `Store`, a `SideStore` or a `CounterStore`, with whichever optional methods it has.
 
     It leaves a few conversations and entries behind, under random names.
     """
     checks = [check for method, check in _CHECKS if hasattr(store, method)]
     if not checks:
-        raise AssertionError(f"{type(store).__name__} has neither append nor keep.")
+        raise AssertionError(f"{type(store).__name__} has neither append nor keep nor counted.")
     for check in checks:
         check(store, f"{_ODD} {os.urandom(8).hex()}")
 
@@ -123,6 +123,23 @@ def _expiring(store: Any, _: str) -> None:
     _expect(store.recall([brief], seconds=60) == {brief: Kept(b"2", False)}, "an expired key is free again")
 
 
+def _counting(store: Any, _: str) -> None:
+    key, other, expires = os.urandom(32), os.urandom(32), time.time() + 60
+
+    def takes(key: bytes, below: Spent) -> bool:
+        return bool(store.count(key, Spent(requests=1), expires=expires, below=below))
+
+    _expect(store.counted(key) == Spent(), "a new counter is at nothing")
+    _expect(not takes(key, Spent(0, 1)) and not takes(key, Spent(1, 0)), "a limit of nothing admits nothing")
+    with ThreadPoolExecutor(_WRITERS) as threads:
+        taken = sum(threads.map(lambda _: takes(key, Spent(10, 1)), range(4 * _WRITERS)))
+    _expect(taken == 10, "writers at once fill a counter to its limit, and no further")
+    for each in key, other:
+        store.count(each, Spent(dollars=1.5), expires=expires)
+    _expect(store.counted(key) == Spent(10, 1.5), "only a refused amount is not added")
+    _expect(not takes(other, Spent(10, 1.5)) and takes(other, Spent(10, 2)), "dollars have a limit too")
+
+
 _CHECKS: list[tuple[str, Callable[[Any, str], None]]] = [
     ("append", _appending),
     ("append", _racing),
@@ -131,4 +148,5 @@ _CHECKS: list[tuple[str, Callable[[Any, str], None]]] = [
     ("aappend", _awaiting),
     ("keep", _keeping),
     ("keep", _expiring),
+    ("counted", _counting),
 ]

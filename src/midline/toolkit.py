@@ -9,6 +9,7 @@ from midline.basics.jsonio import FrozenJson as FrozenJson
 from midline.basics.jsonio import Json as Json
 from midline.basics.private_files import append_line as append_line
 from midline.ir.events import events_of as events_of
+from midline.ir.history import without_drafts as without_drafts
 from midline.ir.tokens import estimate_tokens as estimate_tokens
 from midline.pipeline.middleware import AnyMiddleware as AnyMiddleware
 from midline.sensitive.credentials import find_credentials as find_credentials

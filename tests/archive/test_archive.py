@@ -150,7 +150,7 @@ def archive(*messages, version=1):
         ("// mine\n[]", "a comment"),
         ('[{"role": "user", "content": "é"}]'.encode("cp1252"), "Save it as UTF-8"),
         ("{}", "neither a midline archive"),
-        (archive(version=3), "version 3.*Upgrade"),
+        (archive(version=4), "version 4.*Upgrade"),
         (archive(version="1"), "no version number"),
         (archive({"role": "canary", "parts": []}), r"messages\[0\]: its 'role' should be one of"),
         (

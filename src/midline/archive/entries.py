@@ -1,7 +1,7 @@
 """The saved form of a message, its *entry*: writing and reading it. Archives and stores share this form.
 
-A field that a class gains is saved once `FIELDS` names it. Version 2 only adds to version 1, so one reader
-serves both.
+A field that a class gains is saved once `FIELDS` names it. Each version only adds to the one before, so one
+reader serves all.
 """
 
 from base64 import b64decode, b64encode
@@ -40,7 +40,17 @@ FIELDS: dict[type, tuple[str, ...]] = {
     ir.System: ("parts", "extras"),
     ir.User: ("parts", "extras"),
     ir.ToolResult: ("call_id", "parts", "is_error", "extras"),
-    ir.Assistant: ("parts", "state", "model", "stop_reason", "usage", "details", "extras", "records"),
+    ir.Assistant: (
+        "parts",
+        "state",
+        "model",
+        "stop_reason",
+        "usage",
+        "details",
+        "extras",
+        "records",
+        "drafts",
+    ),
     ir.Text: ("text", "cache", "volatile", "citations", "extras"),
     ir.Image: (*_MEDIA, "detail"),
     ir.File: (*_MEDIA, "filename"),
@@ -69,7 +79,11 @@ _KNOWN = {kind: frozenset(names) for kind, names in FIELDS.items()}
 
 def to_entry(message: ir.Message) -> bytes:
     """The message as one line of JSON."""
-    return jsonio.dump({"role": _NAMES[type(message)], **_written(message)})
+    return jsonio.dump(_entry(message))
+
+
+def _entry(message: ir.Message) -> Json:
+    return {"role": _NAMES[type(message)], **_written(message)}
 
 
 def _written(value: Any) -> Json:
@@ -89,6 +103,8 @@ def _plain(name: str, value: Any) -> Any:
             return value
         case tuple() if name == "parts":
             return [{"type": _NAMES[type(part)], **_written(part)} for part in value]
+        case tuple() if name == "drafts":
+            return list(map(_entry, value))
         case tuple():
             return [_plain(name, entry) for entry in value]
         case ir.Envelope():
@@ -153,7 +169,7 @@ def _read(kind: type, entry: Any) -> Any:
 
 def _each(read: Callable[[Any], Any], entries: Any) -> tuple[Any, ...]:
     if type(entries) is not list:
-        raise ValueError("parts, citations and iterations should be lists")
+        raise ValueError("parts, citations, drafts and iterations should be lists")
     return tuple(map(read, entries))
 
 
@@ -178,6 +194,7 @@ def _records(records: Any) -> FrozenJson:
 _READERS: dict[str, Callable[[Any], Any]] = {
     "parts": partial(_each, partial(_tagged, PARTS, "type")),
     "citations": partial(_each, partial(_read, ir.Citation)),
+    "drafts": partial(_each, _message),
     "cache": partial(_read, ir.CacheMarker),
     "details": partial(_read, ir.ReplyDetails),
     "extras": partial(_read, ir.Extras),

@@ -8,20 +8,22 @@ from midline.adapters.read_request import from_openai
 from midline.archive.entries import from_entries, to_entry
 from midline.basics import jsonio
 from midline.errors import ArchiveError, LimitExceeded
-from midline.ir import Message
+from midline.ir import Assistant, Message
 from midline.ir.history import checked_messages
 from midline.sensitive.frames import hides_locals
 
-VERSION = 2
-_HEAD, _SEPARATOR, _TAIL = f'{{"format":"midline","version":{VERSION},"messages":[\n', ",\n", "\n]}\n"
+VERSION = 3
+"""It adds drafts. A history without any is written as version 2, so that an earlier midline can open it."""
+_HEAD, _HEAD_WITH_DRAFTS = (f'{{"format":"midline","version":{n},"messages":[\n' for n in (2, VERSION))
+_SEPARATOR, _TAIL = ",\n", "\n]}\n"
 
 
 @hides_locals
 def dumps(history: Iterable[Message]) -> str:
     """The history with its reasoning state and its real, unredacted text. Store it as you would a secret."""
-    text = (
-        _HEAD + _SEPARATOR.join(to_entry(message).decode() for message in checked_messages(history)) + _TAIL
-    )
+    messages = checked_messages(history)
+    head = _HEAD_WITH_DRAFTS if any(type(each) is Assistant and each.drafts for each in messages) else _HEAD
+    text = head + _SEPARATOR.join(to_entry(message).decode() for message in messages) + _TAIL
     jsonio.check_size(len(text))  # never write what `loads` would refuse
     return text
 
@@ -35,10 +37,10 @@ def loads(text: str | bytes) -> list[Message]:
 def split_entries(text: str | bytes) -> list[str]:
     """The unparsed entries of an archive that is laid out as `dumps` does it. Any other is a `ValueError`."""
     text = text.decode() if isinstance(text, bytes) else text
-    if not (isinstance(text, str) and text.startswith(_HEAD) and text.endswith(_TAIL)):
+    if not (isinstance(text, str) and text.startswith((_HEAD, _HEAD_WITH_DRAFTS)) and text.endswith(_TAIL)):
         raise ValueError("not one entry to a line")
     jsonio.check_size(len(text))
-    return text[len(_HEAD) : -len(_TAIL)].split(_SEPARATOR)
+    return text[text.index("\n") + 1 : -len(_TAIL)].split(_SEPARATOR)
 
 
 def parse_document(text: str | bytes) -> Any:

@@ -7,6 +7,7 @@ from typing import get_args
 
 from midline.basics.value import wrong_type
 from midline.errors import LimitExceeded
+from midline.ir.memo import per_message
 from midline.ir.messages import System, ToolResult, User
 from midline.ir.turn import Assistant
 
@@ -31,6 +32,38 @@ def checked_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
         hint = "Convert OpenAI-style dicts with midline.from_openai(...)." if isinstance(stray, dict) else ""
         raise wrong_type(f"messages[{position}]", "a System, User, Assistant or ToolResult", stray, hint)
     return checked
+
+
+def with_drafts(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """A history as the model has seen it, with each turn's `drafts` as messages before that turn."""
+    if not [message for message in messages if type(message) is Assistant and message.drafts]:
+        return messages
+    unfolded: list[Message] = []
+    for message in messages:
+        if type(message) is Assistant and message.drafts:
+            unfolded += *message.drafts, without_drafts(message)
+        else:
+            unfolded.append(message)
+    return tuple(unfolded)
+
+
+def without_drafts(turn: Assistant) -> Assistant:
+    """A turn as it stands after its drafts. It is one object each time, so what is cached on it lasts."""
+    return _without_drafts(turn, None) if turn.drafts else turn
+
+
+@per_message
+def _without_drafts(turn: Assistant, _: None) -> Assistant:
+    # A turn's size is estimated from its reasoning tokens, and its usage includes those of its drafts.
+    theirs = sum(draft.usage.reasoning_tokens for draft in turn.drafts if type(draft) is Assistant)
+    own = max(0, turn.usage.reasoning_tokens - theirs)
+    return turn.replace(drafts=(), usage=turn.usage.replace(reasoning_tokens=own))
+
+
+def follows_a_draft(messages: Sequence[Message], position: int) -> bool:
+    """Whether the message at `position` is the reason that a middleware gave for refusing a turn."""
+    before = messages[position - 1] if position else None
+    return type(before) is Assistant and before.is_draft
 
 
 def leading_system(messages: Sequence[Message]) -> int:

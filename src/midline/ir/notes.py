@@ -13,11 +13,13 @@ CODES = frozenset(
     ambient.defanged ambient.malformed ambient.skipped cache.marker_dropped cache.marker_moved
     budget.estimated budget.unwritten target.moved
     cache.ttl_raised call.abandoned call.blocked call.changed call.interrupted call.invalid_arguments
+    call.refused
     call.renamed call.unfinished call.unknown_kind changes.refused citation.dropped field.dropped
     history.cleared history.over_budget history.overflowed history.summarized history.summary_due
     history.summary_failed history.trimmed import.changed import.dropped import.target_guessed
     journal.failed media.changed media.moved media.unsupported message.empty message.inserted message.joined
-    part.as_text part.dropped reasoning.dropped reply.extra_choices reply.trailing_events
+    part.as_text part.dropped reasoning.dropped reply.extra_choices reply.refused
+    reply.trailing_events
     reply.unfinished_item request.edited result.clipped result.mended result.moved result.orphaned
     schema.changed secret.miscopied secret.not_restored secret.redacted secret.unresolved setting.changed
     state.dropped_by_provider

@@ -236,7 +236,7 @@ class Request(Value):
 
     @property
     def original_messages(self) -> tuple[Message, ...]:
-        """The history as the caller gave it, before any middleware changed it."""
+        """The history before any middleware changed it: the caller's, with each turn's drafts before it."""
         original = self.context.original_messages
         return self.messages if original is None else original
 

@@ -16,7 +16,7 @@ from midline.ir.answers import parsed
 from midline.ir.details import ReplyDetails
 from midline.ir.envelope import Envelope
 from midline.ir.extras import Extras
-from midline.ir.messages import BaseMessage, checked_parts
+from midline.ir.messages import BaseMessage, ToolResult, User, checked_parts
 from midline.ir.notes import Note, checked_notes
 from midline.ir.parts import Reasoning, Text, ToolCall, TurnPart
 from midline.ir.parts.base import strings_seen_by
@@ -34,12 +34,21 @@ StopReason = Literal["stop", "tool_calls", "length", "refusal", "pause", "compac
 ADDED = "added"
 """The record behind `Assistant.additions`."""
 
+_DRAFT = "draft"
 _TEXT = str, type(None)
 _TURN_PARTS = frozenset(get_args(TurnPart))
 
 
 def _turn_parts(content: str | TurnPart | Iterable[str | TurnPart]) -> tuple[TurnPart, ...]:
     return checked_parts(content, _TURN_PARTS)
+
+
+def _drafts(messages: Iterable[Assistant | User | ToolResult]) -> tuple[Assistant | User | ToolResult, ...]:
+    drafts = tuple(messages)
+    for each in drafts:
+        if type(each) not in (Assistant, User, ToolResult) or (type(each) is Assistant and each.drafts):
+            raise InvalidRequest("drafts must be turns with no drafts of their own, and the answers to them.")
+    return drafts
 
 
 def calls_in(parts: Iterable[object]) -> list[ToolCall]:
@@ -67,6 +76,8 @@ class Assistant(BaseMessage):
         details: Its id, the model that served it, and what else the provider said about it.
         extras: Fields of one wire format.
         records: What middlewares stored on the turn, by name. They are archived with it.
+        drafts: The turns that were refused before this one, each followed by what the model was told of it.
+            They are archived with it, and a pipeline sends them before it.
         notes: The notes of the call that produced the turn. They are not archived.
     """
 
@@ -78,6 +89,9 @@ class Assistant(BaseMessage):
     details: ReplyDetails = field(default=ReplyDetails(), kw_only=True, eq=False, repr=False)
     extras: Extras | None = field(default=None, kw_only=True)
     records: FrozenJson = field(default=EMPTY, converter=freeze, kw_only=True)
+    drafts: tuple[Assistant | User | ToolResult, ...] = field(
+        default=(), converter=_drafts, kw_only=True, repr=False
+    )
     notes: tuple[Note, ...] = field(default=(), converter=checked_notes, kw_only=True, eq=False)
 
     def __attrs_post_init__(self) -> None:
@@ -118,6 +132,15 @@ class Assistant(BaseMessage):
     def awaiting_results(self) -> Self:
         """This turn with `awaits_results` set."""
         return self.with_record("results_only", True)
+
+    @property
+    def is_draft(self) -> bool:
+        """Whether a middleware refused this turn. What follows it is then the reason, which no user wrote."""
+        return _DRAFT in self.records
+
+    def as_draft(self) -> Self:
+        """This turn with `is_draft` set."""
+        return self.with_record(_DRAFT, True)
 
     @property
     def refused_scope(self) -> str | None:
@@ -187,5 +210,6 @@ class Assistant(BaseMessage):
             details: ReplyDetails = ...,
             extras: Extras | None = ...,
             records: Mapping[str, Any] | None = ...,
+            drafts: Iterable[Assistant | User | ToolResult] = ...,
             notes: Iterable[Note] = ...,
         ) -> Self: ...

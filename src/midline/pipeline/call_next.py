@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from math import inf
 from operator import attrgetter
 from typing import TYPE_CHECKING, Protocol, TypeVar
@@ -11,6 +11,7 @@ from midline.concurrency.threads import run_on_threads_of
 from midline.errors import IncompleteStream, MiddlewareError
 from midline.ir import Assistant, Cost, Prices, Request, Usage
 from midline.pipeline.attempt import Attempt
+from midline.pipeline.drivers import wait_for
 from midline.pipeline.entering import continuing
 from midline.pipeline.hooks import Hooks
 from midline.pipeline.steps import SETTINGS
@@ -140,6 +141,12 @@ class Next:
             del request
             clear_locals(error)
             raise
+
+    async def result_of(self, value: T | Awaitable[T]) -> T:
+        if not isinstance(value, Awaitable):
+            return value
+        result: T = wait_for(value) if self._call.blocking else await value
+        return result
 
     async def render(self, request: Request) -> Wire:
         lenient = self._call.beside(lenient=True)

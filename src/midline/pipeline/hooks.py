@@ -51,6 +51,11 @@ class Hooks(NamedTuple):
         """What stands for its `around` hook among a wire's steps, when that has edited the request."""
         return Hooks(self.name, "call", self.around, None, None, None, None, False, False, False)
 
+    def holds_stream_of(self, sent: Request) -> bool:
+        """Whether the whole stream must wait for it, given the request as that is sent."""
+        only_calls = getattr(self.middleware, "holds_calls", None)
+        return not only_calls(sent) if callable(only_calls) else self.holds_stream
+
     def may_change_reply(self, request: Request) -> bool:
         """Whether it may change the reply to `request`, which is the one that its `on_request` returned."""
         is_idle = getattr(self.middleware, "is_idle", None)

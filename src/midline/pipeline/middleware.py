@@ -44,6 +44,9 @@ class CallNext(Protocol):
     async def aside(self, request: Request) -> Assistant:
         """Make a call for the middleware's own use. The caller gets none of its deltas."""
 
+    async def result_of(self, value: T | Awaitable[T]) -> T:
+        """What a function has returned, awaited if that was async. This needs no `needs_loop`."""
+
     async def render(self, request: Request) -> Wire:
         """What a call would send, as far as the `on_request` hooks decide. `strict` raises nothing."""
 
@@ -78,8 +81,11 @@ class Middleware:
     """Whether a pipeline may have only one of this type."""
     filters = True
     """Make this false if `on_reply` leaves the reply's content alone: a stream then does not wait for it."""
-    holds_calls = False
-    """Make this true if `on_reply` only replaces calls, each by one part: a stream holds just those."""
+    holds_calls: bool | Callable[[Request], bool] = False
+    """Make this true if `on_reply` only replaces calls, each by one part: a stream holds just those.
+
+    A function is asked about each request that is sent. Where it gives false, the whole stream waits.
+    """
     sees_progress = False
     """Make this true if `on_event` takes a `ProgressEvent` too. A `PartEnd` must follow all its text."""
     needs_loop = True

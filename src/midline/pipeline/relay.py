@@ -62,7 +62,7 @@ class Relay:
             if hooks.on_event
         ]
         # Streaming must not be a way round an output filter that sees only whole replies.
-        self.live = not any(hooks.holds_stream for hooks, _, _ in steps)
+        self.live = not any(hooks.holds_stream_of(steps[-1][2]) for hooks, _, _ in steps)
         self.held = HeldCalls() if any(hooks.holds_calls for hooks, _, _ in steps) else None
 
     async def finish(self, reply: Assistant) -> None:

@@ -50,7 +50,12 @@ def annotated(
     turn, can_pass = _as_sent(returned, items, target)
     if stored:  # the client has edited its calls, and the request before it is still the one that it answered
         records = without(stored.records.thaw(), RESTORED)
-        turn = turn.replace(records=turn.records.thaw() | records, usage=stored.usage, model=stored.model)
+        turn = turn.replace(
+            records=turn.records.thaw() | records,
+            usage=stored.usage,
+            model=stored.model,
+            drafts=stored.drafts,
+        )
         if turn.state and stored.state and stored.state_in_scope(target):
             turn = turn.replace(state=turn.state.replace(prefix=f"{AS_SENT}{stored.state.prefix}"))
     return Annotated(attrs.evolve(turn, details=ReplyDetails()), can_pass)

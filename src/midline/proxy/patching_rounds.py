@@ -15,6 +15,7 @@ from midline.adapters.base.encoding.turns import add_turn
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.ir import Assistant, Image, Message, Note, ToolCall, ToolResult, variant
+from midline.ir.history import without_drafts
 from midline.ir.turn import calls_in
 from midline.proxy import merging
 from midline.proxy.bodies import Bytes, Raw, parsed
@@ -86,7 +87,7 @@ class _RoundPatch:
         """The round's entries. If they cannot be had one by one, that is a `Mismatch`."""
         given, messages, entries, offset = self._sent.messages, self._now.messages, list[Bytes](), 0
         if self._sent.returned:
-            entries, offset = self._turn(given[0], messages[0]), 1  # type: ignore[arg-type]
+            entries, offset = self._turn(without_drafts(given[0]), messages[0]), 1  # type: ignore[arg-type]
         for theirs, old, new in self._pairs(given[offset:], messages[offset:]):
             if old == new and self._may_have(old):
                 entries += theirs

@@ -28,6 +28,7 @@ from midline.ir import (
     TurnPart,
 )
 from midline.ir.events import Delta
+from midline.middlewares.asking_again import AsksAgain
 from midline.pipeline.attempt import Attempt, Frame
 from midline.pipeline.drivers import Emit
 from midline.proxy.http import Head, head_of
@@ -195,8 +196,11 @@ class AttemptStream:
         self._has_own_frames = self.is_own_format and outlet.asked.is_bedrock == (
             target.route.entry.hosting == "invoke_model"
         )
-        self.is_held = any(hooks.holds_stream for hooks, _, _ in steps)
+        holding = [hooks.middleware for hooks, _, _ in steps if hooks.holds_stream_of(steps[-1][2])]
+        self.is_held = bool(holding)
         """Whether a hook needs the whole reply first."""
+        self._may_be_refused = any(isinstance(middleware, AsksAgain) for middleware in holding)
+        """If so, its opening waits too: OpenAI's SDK fails on a stream that ends under another reply's id."""
         self.has_spoken = self._has_begun = self._has_events = self._is_ending = False
         self.failure: Frame | None = None
         self._before_failure = 0
@@ -274,8 +278,9 @@ class AttemptStream:
         self._comparison.expect(events)
         needs = sys.maxsize if self._is_ending else len(self._comparison.expected)
         self._waiting.append(_Waiting(frame, role, needs, has_content))
-        self._ping_waits |= role == "ping"
-        self._release_what_has_passed()
+        if not self._may_be_refused:
+            self._ping_waits |= role == "ping"
+            self._release_what_has_passed()
 
     def _role_of(self, frame: Frame) -> Role | None:
         role = self._front.role_of(frame.parsed) if frame.parsed is not None else None

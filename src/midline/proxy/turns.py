@@ -64,10 +64,8 @@ async def remember(
     clues = Clues(written, items_of(reply), before)
     reply = reply.with_record(AFTER, [after.name.hex(), after.distance] if after else [])
     state = reply.state.checksum if reply.state and reply.state.opaque else ""
-    name = (
-        b"turn 2 "
-        + sha256(clues.exact_place() + f"{state} {reply.digest}".encode() + reply.records.raw).digest()
-    )
+    content = " ".join([state, *(message.digest for message in (*reply.drafts, reply))])
+    name = b"turn 2 " + sha256(clues.exact_place() + content.encode() + reply.records.raw).digest()
     marks = clues.by_mark()
     del marks[1:-1]  # OpenAI's streams give one item two ciphertexts, and its id does as well
     pointers = dict.fromkeys([*marks, clues.exact_place()] if marks else clues.by_place(), name)

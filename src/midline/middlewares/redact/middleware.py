@@ -101,7 +101,7 @@ class Redact(Middleware):
     async def around(self, request: Request, call_next: CallNext) -> Assistant:
         answered = self._answered(request)
         reply = await call_next(request)
-        if any(reply.details is details for details in answered) or not reply.records:
+        if any(reply.details is details for details in answered) or not (reply.records or reply.drafts):
             return reply
         # It is another call's turn, as from a cache. It gets this call's values in the place of that one's.
         sent = (await call_next.render(request)).request
@@ -179,7 +179,7 @@ def with_placeholders(turn: Assistant) -> Assistant:
 
 
 def _without_values(turn: Assistant, policy: Policy) -> Assistant:
-    """`with_placeholders`, and with no record that holds a value."""
+    """`with_placeholders`, with no record that holds a value, and without the other call's drafts."""
     masked, records = _masking(masked_before(turn)), {}
     for name, record in turn.records.thaw().items():
         text = jsonio.dump(record).decode()
@@ -188,7 +188,9 @@ def _without_values(turn: Assistant, policy: Policy) -> Assistant:
             records[name] = record
     parts = with_placeholders(turn).parts
     return turn.replace(
-        parts=[p.replace(restored=()) if type(p) is ToolCall else p for p in parts], records=records
+        parts=[p.replace(restored=()) if type(p) is ToolCall else p for p in parts],
+        records=records,
+        drafts=(),
     )
 
 

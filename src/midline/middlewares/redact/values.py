@@ -11,6 +11,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from midline.ir import Ambient, Assistant, File, Message, System, Text, ToolResult, User, per_message
+from midline.ir.history import follows_a_draft
 from midline.middlewares.redact.destination import Origin, Source
 from midline.middlewares.redact.known import Known, skeleton
 from midline.middlewares.redact.memory import Memory, Remembered
@@ -185,7 +186,8 @@ class Origins:
             return None
         messages, position, text, finding = places[0]
         files = [self._files_at(place) for place in (*places[:_MOST_PLACES], *places[-_MOST_PLACES:])]
-        is_typed = messages is self._original_messages and _is_from_user(messages[position], text)
+        is_the_callers = messages is self._original_messages and not follows_a_draft(messages, position)
+        is_typed = is_the_callers and _is_from_user(messages[position], text)
         return Origin(
             "user" if is_typed else "tool" if type(messages[position]) is ToolResult else "system",
             list(dict.fromkeys(chain.from_iterable(files))),
@@ -200,6 +202,7 @@ class Origins:
         message = self._messages[position]
         # What stands in a turn's text has been shown to the user already.
         is_shown = type(message) in (User, Assistant) and value in message.text
+        is_shown &= not follows_a_draft(self._messages, position)
         source: Source = "user" if is_shown else "tool" if type(message) is ToolResult else "system"
         text = next((text for text in message.strings() if value in text), "")
         return Origin(
@@ -241,8 +244,12 @@ class Origins:
 
     @cached_property
     def _named_by_people(self) -> Sequence[str]:
-        """The hosts in the user's and the system's text. A summary is left out, since a model wrote it."""
-        said = [message for message in self._original_messages if type(message) in (User, System)]
+        """The hosts in the user's and the system's text. A summary is left out, since a model wrote it.
+
+        So is the reason for refusing a turn, which may quote that turn.
+        """
+        given = self._original_messages
+        said = [m for n, m in enumerate(given) if type(m) in (User, System) and not follows_a_draft(given, n)]
         said += (message for message in self._messages if type(message) is System)
         return [*dict.fromkeys(host for message in reversed(said) for host in _hosts_in_text(message, None))]
 

@@ -157,7 +157,8 @@ def sets_a_task(messages: Sequence[ir.Message], position: int) -> bool:
     opening = opening_of(messages, position)
     before = messages[opening - 1] if opening else None
     if type(before) is ir.Assistant:
-        return before.stop_reason not in _UNFINISHED and ir.ToolCall not in map(type, before.parts)
+        is_finished = before.stop_reason not in _UNFINISHED and not before.is_draft
+        return is_finished and ir.ToolCall not in map(type, before.parts)
     return type(before) is not ir.ToolResult
 
 

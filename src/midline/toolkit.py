@@ -12,6 +12,8 @@ from midline.ir.events import events_of as events_of
 from midline.ir.history import without_drafts as without_drafts
 from midline.ir.tokens import estimate_tokens as estimate_tokens
 from midline.pipeline.middleware import AnyMiddleware as AnyMiddleware
+from midline.pipeline.options import RequestOptions as RequestOptions
+from midline.pipeline.options import takes_request as takes_request
 from midline.sensitive.credentials import find_credentials as find_credentials
 from midline.sensitive.findings import Detector as Detector
 from midline.sensitive.findings import Finding as Finding

@@ -1,3 +1,4 @@
+import random
 from itertools import count, pairwise
 
 import anyio
@@ -74,7 +75,8 @@ def test_a_value_is_resent_in_place_where_reasoning_is_bound_to_it(target):
     assert not any(type(part) is Ambient for message in history for part in message.parts)
     # A saved history is complete without the sources, and the copies are for that scope only.
     saved = midline.loads(midline.dumps(history))
-    assert midline.standard(strict=True).render(ask(target, saved)).content.count(TAG) == 6
+    wire = midline.standard().render(ask(target, saved))
+    assert (wire.content.count(TAG), codes(wire)) == (6, ["ambient.resent"])
     assert TAG not in midline.standard().render(ask(GPT, saved)).content
 
 
@@ -171,13 +173,17 @@ def blocks_of(body):
     return [block for message in body["messages"] for block in message["content"]]
 
 
+def is_a_loss(note):
+    return note.code != "ambient.resent"
+
+
 def sixty_requests(target, **markers):
     """A new pipeline for each question, with the history read back from its archive."""
     fake = FakeProvider([STEP, STEP, STEP, Say("Fixed.", reasoning="That was it.")] * 15)
     ticks, saved = count(), midline.dumps(LONG_OPENING[:1])
     for question in range(15):
         status = AmbientContext(status=lambda: f"{next(ticks)} files changed")
-        pipeline = connect(midline.standard(status, CacheMarkers(**markers), strict=True), fake)
+        pipeline = connect(midline.standard(status, CacheMarkers(**markers), strict=is_a_loss), fake)
         history = [*midline.loads(saved), User(f"Fix failure {question}.")]
         while type(history[-1]) is not Assistant:
             history += answered(pipeline.call(ask(target, history)))
@@ -210,7 +216,7 @@ def test_a_damaged_record_is_noted_and_costs_only_the_state_that_depended_on_it(
     _, history = converse(CLAUDE, ticking(), requests=2)
     history[4] = history[4].with_record("ambient", {"parts": 7})
     wire = midline.standard().render(ask(CLAUDE, history))
-    assert (codes(wire), len(blobs(wire.body))) == (["ambient.malformed"], 1)
+    assert (codes(wire), len(blobs(wire.body))) == (["ambient.resent", "ambient.malformed"], 1)
 
 
 def test_a_pinned_value_waits_while_a_providers_tool_is_running():
@@ -253,3 +259,76 @@ def test_a_strict_tools_schema_cannot_put_the_tag_on_the_wire(target):
     content = midline.standard().render(ask(target, tools=[tool])).content
     assert TAG not in content
     assert b"&lt;ambient_context>" in content
+
+
+def test_a_source_with_a_required_parameter_gets_the_request():
+    async def region(request):
+        return request.metadata["region"]
+
+    sources = AmbientContext(plan=lambda r: r.metadata["plan"], region=region, tier=lambda tier="basic": tier)
+    wire = midline.standard(sources).render(ask(GPT, metadata={"plan": "gold", "region": "north"}))
+    assert [part.text for part in wire.request.messages[-1].parts[-3:]] == ["gold", "north", "basic"]
+
+
+def chat_with(script, *middlewares):
+    pipeline, fake = faked(*middlewares, script=script)
+    history = list(LONG_OPENING[:1])
+    for number in range(len(script)):
+        history.append(User(f"Question {number}"))
+        history.append(pipeline.call(ask(CLAUDE, history)))
+    return fake.exchanges, [codes(turn) for turn in history[2::2]]
+
+
+def test_a_value_is_resent_only_to_a_turn_that_has_reasoning_and_that_is_noted():
+    plain, thoughtful = Say("Yes.", reasoning=None), Say("No.", reasoning="Hm.")
+    exchanges, notes = chat_with([plain, plain, thoughtful, plain, plain], ticking())
+    assert [n for n in range(1, 6) if f"t={n}".encode() in exchanges[-1].content] == [3, 5]
+    assert notes == [[], [], [], ["ambient.resent"], ["ambient.resent"]]
+    assert exchanges[-1].reasoning_kept == 1
+
+
+def test_a_value_that_is_never_resent_costs_only_its_own_turns_reasoning():
+    found = AmbientContext(docs=iter(["MANUAL", None, None]).__next__, resend=False)
+    exchanges, notes = chat_with([Say("Yes.", reasoning="Hm.")] * 3, ticking(), found)
+    assert [b"MANUAL" in exchange.content for exchange in exchanges] == [True, False, False]
+    assert b"t=1" not in exchanges[1].content
+    assert notes[0] == ["ambient.not_resent"]
+    assert [exchange.reasoning_kept for exchange in exchanges] == [0, 0, 1]
+
+
+def test_a_pinned_value_cannot_be_one_that_is_never_resent():
+    with pytest.raises(midline.ConfigurationError, match="pinned"):
+        AmbientContext(branch="main", pinned=True, resend=False)
+
+
+@pytest.mark.parametrize("target", [CLAUDE, GEMINI])
+@pytest.mark.parametrize("seed", range(6))
+def test_any_mix_of_turns_and_reloads_keeps_the_cache_and_all_reasoning_that_it_can(target, seed):
+    rng, ticks = random.Random(seed), count()
+    script = [
+        Say(f"Answer {n}.", reasoning=rng.choice([None, "Hm."]), calls=rng.choice([(), STEP.calls]))
+        for n in range(12)
+    ]
+    documents = [rng.choice([None, None, None, f"MANUAL{n};"]) for n in range(12)]
+    pipeline, fake = faked(
+        AmbientContext(tick=lambda: f"t={next(ticks)};", trusted=seed % 3 == 0),
+        AmbientContext(docs=iter(documents).__next__, resend=False),
+        AmbientContext(branch=lambda: rng.choice("aab"), pinned=True),
+        script=script,
+    )
+    history, bound = list(LONG_OPENING), []
+    for number, found in enumerate(documents):
+        reply = pipeline.call(ask(target, history))
+        sent = fake.exchanges[-1].content.decode()
+        assert [n for n in range(number) if f"t={n};" in sent] == bound
+        assert sent.count("MANUAL") == bool(found)
+        assert fake.exchanges[-1].reasoning_kept == len(bound)
+        if reply.state and reply.state.opaque and not found:
+            bound.append(number)
+        history += answered(reply) if reply.tool_calls else [reply, User("Next?")]
+        if rng.random() < 0.3:
+            history = list(midline.loads(midline.dumps(history)))
+    assert not any(exchange.error for exchange in fake.exchanges)
+    if target == CLAUDE:
+        for earlier, later in pairwise(fake.exchanges):
+            assert later.bill.read == earlier.bill.read + earlier.bill.written

@@ -1,8 +1,10 @@
+import threading
 from itertools import count
 
+import anyio
 import pytest
 
-from midline import ReasoningDelta, TextDelta
+from midline import ConfigurationError, MidlineError, ReasoningDelta, TextDelta
 from midline.middlewares import FilterOutput
 from midline.testing import Say
 
@@ -81,3 +83,122 @@ def test_each_line_is_rewritten_once():
     pipeline, _ = faked(FilterOutput(lambda line: f"{next(numbers)}. {line}"), script=[Say("a\na\nb")])
     events, reply = streamed(pipeline, ask(DEEPSEEK))
     assert shown(events)[1] == reply.text == "1. a\n2. a\n3. b"
+
+
+def chat_says(*chunks):
+    return sse(*({"choices": [{"delta": {"content": chunk}}]} for chunk in chunks), "[DONE]")
+
+
+async def rename_later(piece):
+    await anyio.sleep(0)
+    return rename(piece)
+
+
+@pytest.mark.parametrize(
+    "rewrite", [rename_later, lambda piece: rename_later(piece) if "P" in piece else piece]
+)
+def test_an_async_function_filters_a_blocking_call_and_its_stream(rewrite):
+    pipeline, _ = faked(FilterOutput(rewrite), script=[Say("Project Heron\nslips", reasoning="Hm.")] * 2)
+    events, reply = streamed(pipeline, ask(CLAUDE))
+    assert shown(events) == (reply.reasoning, reply.text) == ("Hm.", "it\nslips")
+    assert pipeline.call(ask(CLAUDE)).text == "it\nslips"
+
+
+@pytest.mark.anyio
+async def test_an_async_function_gets_each_sentence_of_a_stream_once_with_the_request():
+    asked = []
+
+    async def moderate(piece, request):
+        asked.append(piece)
+        await anyio.sleep(0)
+        return piece.replace(request.metadata["banned"], "***")
+
+    pipeline, _ = faked(
+        FilterOutput(moderate, by="sentence"), script=[Say("No tea. No tea. Milk", reasoning=None)]
+    )
+    async with pipeline.astream(ask(CLAUDE, metadata={"banned": "tea"})) as stream:
+        events = [event async for event in stream]
+    assert shown(events)[1] == stream.reply.text == "No ***. No ***. Milk"
+    assert events[0].text == "No ***. "
+    assert asked == ["No tea.", "No tea.", "Milk"]
+
+
+@pytest.mark.anyio
+async def test_the_pieces_of_a_whole_reply_are_asked_together_and_keep_their_order():
+    last_is_asked = anyio.Event()
+
+    async def shout(line):
+        if line == "c":
+            last_is_asked.set()
+        await last_is_asked.wait()
+        return line.upper()
+
+    pipeline, _ = faked(FilterOutput(shout), script=[Say("a\nb\nc", reasoning=None)])
+    with anyio.fail_after(30):
+        assert (await pipeline.acall(ask(CLAUDE))).text == "A\nB\nC"
+
+
+class Flagged(MidlineError):
+    pass
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_error_stops_the_reply_and_nothing_unchecked_gets_out(is_async):
+    asked = []
+
+    def moderate(piece):
+        asked.append(piece)
+        if "poison" in piece:
+            raise Flagged("Flagged.")
+        return piece
+
+    async def moderate_later(piece):
+        return moderate(piece)
+
+    guard = FilterOutput(moderate_later if is_async else moderate, by="sentence")
+    pipeline, _ = canned(chat_says("Hello. ", "Use poison. ", "Bye."), middlewares=[guard])
+    seen = []
+    with pipeline.stream(ask(keyed(DEEPSEEK))) as stream, pytest.raises(Flagged):
+        seen.extend(event.text for event in stream)
+    assert "".join(seen).strip() == stream.partial.text.strip() == "Hello."
+    assert asked == ["Hello.", "Use poison."]
+    with pytest.raises(Flagged):
+        faked(guard, script=["Use poison. " * 20])[0].call(ask(CLAUDE))
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "[It is 3.14 or 1,000.50.] [Really?!]  [Yes…]\n\n[Fine]",
+        "[See https://a.example/x.y?q=1!2 or ann.lee@a.example.] [Use REDACTED_SECRET_0123456789ab.]",
+        '[He said "Stop."] [Dr. J. Lee left, e.g. by bus.]\n[1. First.] [It was 2020.] [**Done.**] ',
+        "[你好。][「真的吗？！」][价格是3.5元。][好]",  # noqa: RUF001
+        "[https://a.example/娘。の歴史 を見て。][はい😀。]",
+        "[यह ठीक है।] [هل أنت بخير؟] [Да.]",
+    ],
+)
+def test_sentences_are_cut_the_same_however_the_text_comes(marked):
+    text, mark = marked.replace("[", "").replace("]", ""), FilterOutput("[{}]".format, by="sentence")
+    for size in 1, 2, 3, 7, len(text):
+        chunks = [text[start : start + size] for start in range(0, len(text), size)]
+        events, reply = streamed(canned(chat_says(*chunks), middlewares=[mark])[0], ask(keyed(DEEPSEEK)))
+        assert shown(events)[1] == reply.text == marked
+    assert faked(mark, script=[text])[0].call(ask(CLAUDE)).text == marked
+
+
+def test_a_sync_function_runs_on_the_callers_thread_and_keeps_its_defaults():
+    threads = set()
+
+    def sign(line, mark="!"):
+        threads.add(threading.current_thread())
+        return line + mark
+
+    assert streamed(faked(FilterOutput(sign), script=["a\nb"])[0], ask(CLAUDE))[1].text == "a!\nb!"
+    assert threads == {threading.current_thread()}
+
+
+def test_a_function_or_a_size_that_cannot_work_is_refused_at_once():
+    with pytest.raises(ConfigurationError, match="requires 3 arguments"):
+        FilterOutput(lambda piece, request, other: piece)
+    with pytest.raises(ConfigurationError, match="'line' or by 'sentence'"):
+        FilterOutput(rename, by="word")

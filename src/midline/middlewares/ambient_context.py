@@ -10,11 +10,14 @@ from midline.basics.jsonio import EMPTY
 from midline.errors import ConfigurationError
 from midline.pipeline import Middleware
 from midline.targets import Target
+from midline.toolkit import RequestOptions
 
-Source = str | Callable[[], object] | None
+Source = str | Callable[[], object] | Callable[[ir.Request], object] | None
 
 RECORD = "ambient"
 GONE = "(no longer set)"
+_NOT_RESENT = ir.Note("ambient.not_resent", "Ambient text is not resent, so this turn's reasoning is lost.")
+_RESENT = "Earlier ambient text is resent from here on, wherever a turn's reasoning is bound to it."
 
 
 class _Shared(NamedTuple):
@@ -23,6 +26,8 @@ class _Shared(NamedTuple):
     pinned: dict[str, str]
     """Each pinned name's latest value in the history."""
     added: tuple[ir.Ambient, ...] = ()
+    may_resend: bool = True
+    """False if one of the added parts is from an instance with `resend=False`."""
 
 
 class _Stretch(NamedTuple):
@@ -34,6 +39,8 @@ class _Stretch(NamedTuple):
     """All pinned values so far."""
     notes: tuple[ir.Note, ...]
     """All notes so far."""
+    resends: bool = False
+    """Whether any text that was for one request has been put back so far."""
 
 
 _START = _Stretch(0, [], {}, ())
@@ -42,34 +49,47 @@ _START = _Stretch(0, [], {}, ())
 class AmbientContext(Middleware):
     """Adds each source's value to the end of the request, as a tagged part.
 
-    A source is a string or a callable, sync or async, that is sampled once per call and may give `None`.
-    What has to be resent later is recorded on the reply, and put back before that turn.
+    A source is a string or a callable, sync or async, that is sampled once per call and may give `None`. A
+    callable with one required parameter gets the request. Some models bind their reasoning to all that came
+    before it. If such a reply has reasoning, the text is recorded on it, and put back before that turn.
 
     Args:
         pinned: State a value only when it changes, and keep it in the history. Otherwise it is for this
             request only.
         trusted: Use the provider's system-level slot. Not for text that a stranger can influence.
+        resend: Make this false to send a value only once even then, as for large retrieved documents. That
+            turn's reasoning is lost.
     """
 
     stage = "ambient"
     filters = False
 
-    def __init__(self, *, pinned: bool = False, trusted: bool = False, **sources: Source) -> None:
+    def __init__(
+        self, *, pinned: bool = False, trusted: bool = False, resend: bool = True, **sources: Source
+    ) -> None:
         for name, source in sources.items():
             ir.Ambient(name, "")  # checks the name
             if not (source is None or isinstance(source, str) or callable(source)):
                 raise ConfigurationError(f"The ambient source {name!r} must be a string or a callable.")
-        self._sources, self._pinned, self._trusted = sources, pinned, trusted
+        if not isinstance(resend, bool):
+            raise ConfigurationError(
+                "AmbientContext's resend is True or False. Give the source another name."
+            )
+        if pinned and not resend:
+            raise ConfigurationError("A pinned value stays in the history, so it cannot have resend=False.")
+        self._sources = RequestOptions(sources)
+        self._pinned, self._trusted, self._resend = pinned, trusted, resend
 
     def on_request(self, request: ir.Request) -> ir.Request | Awaitable[ir.Request]:
-        values: dict[str, object] = request.once(self, dict)
-        for name, source in self._sources.items():
-            if name not in values:
-                value = source() if callable(source) else source
-                if type(value) is not str and isinstance(value, Awaitable):
-                    return self._resume(request, name, value)
-                values[name] = value
+        values = self._sources.sample(request)
+        return (
+            self._with_values(request, values) if isinstance(values, dict) else self._resume(request, values)
+        )
 
+    async def _resume(self, request: ir.Request, values: Awaitable[dict[str, object]]) -> ir.Request:
+        return self._with_values(request, await values)
+
+    def _with_values(self, request: ir.Request, values: dict[str, object]) -> ir.Request:
         shared: _Shared | None = request.kept(AmbientContext)
         messages, pinned, notes = (
             (list(request.messages), shared.pinned, []) if shared else _put_back(request)
@@ -86,23 +106,28 @@ class AmbientContext(Middleware):
             if shared.added:
                 _take_out(messages, shared.added)
             messages += _with_parts(messages.pop() if messages else None, added)
-            shared = _Shared(pinned, added)
+            shared = _Shared(pinned, added, shared.may_resend and self._resend)
         return request.replace(messages=messages).with_notes(notes).keep(AmbientContext, shared)
 
     def on_reply(self, reply: ir.Assistant, request: ir.Request) -> ir.Assistant:
-        lasting = [part for part in request.kept(AmbientContext).added if not part.volatile]
-        if not lasting or RECORD in reply.records:  # the last instance, which runs first, records for all
+        shared: _Shared = request.kept(AmbientContext)
+        # The last instance, which runs first, decides for all.
+        if (
+            not shared.added
+            or RECORD in reply.records
+            or any(n.code == _NOT_RESENT.code for n in reply.notes)
+        ):
+            return reply
+        is_bound = request.target.profile.resends_ambient and reply.state is not None and reply.state.opaque
+        if is_bound and not shared.may_resend:
+            reply = reply.replace(notes=(*reply.notes, _NOT_RESENT))
+        lasting = [part for part in shared.added if part.pinned or (is_bound and shared.may_resend)]
+        if not lasting:
             return reply
         parts = [
             {key: getattr(part, key) for key in ("name", "text", "pinned", "trusted")} for part in lasting
         ]
         return reply.with_record(RECORD, {"scope": request.target.scope, "parts": parts})
-
-    async def _resume(self, request: ir.Request, name: str, pending: Awaitable[object]) -> ir.Request:
-        values: dict[str, object] = request.once(self, dict)
-        values[name] = await pending
-        result = self.on_request(request)
-        return result if isinstance(result, ir.Request) else await result
 
     def _part(self, name: str, value: object, shared: _Shared, request: ir.Request) -> ir.Ambient | None:
         if self._pinned:
@@ -112,8 +137,10 @@ class AmbientContext(Middleware):
             return ir.Ambient(name, text, pinned=True, trusted=self._trusted)
         if value is None:
             return None
-        volatile = not request.target.profile.resends_ambient
-        return ir.Ambient(name, str(value), trusted=self._trusted, volatile=volatile)
+        # Only the reply will show whether it is resent, and a cache entry that ends before it is read either
+        # way. But Responses puts a volatile part elsewhere, so there it could not be resent as it was.
+        lasts = self._resend and request.target.profile.resends_ambient and request.target.api == "responses"
+        return ir.Ambient(name, str(value), trusted=self._trusted, volatile=not lasts)
 
 
 def _with_parts(message: ir.Message | None, parts: tuple[ir.Ambient, ...]) -> list[ir.Message]:
@@ -165,7 +192,7 @@ def _stretches(
         turn = given[position]
         if type(turn) is not ir.Assistant or turn.records is EMPTY:
             continue
-        begin, _, pinned, notes = found[-1] if found else _START
+        begin, _, pinned, notes, resends = found[-1] if found else _START
         messages, parts = list(given[begin:position]), _recorded_parts(turn, scopes)
         if parts is None:
             notes += (
@@ -175,7 +202,9 @@ def _stretches(
             messages += _with_parts(messages.pop() if messages else None, parts)
             if newly_pinned := {part.name: part.text for part in parts if part.pinned}:
                 pinned = pinned | newly_pinned
-        found.append(_Stretch(position, messages, pinned, notes))
+            if not resends and not all(part.pinned for part in parts):
+                notes, resends = (*notes, ir.Note("ambient.resent", _RESENT, position)), True
+        found.append(_Stretch(position, messages, pinned, notes, resends))
 
 
 @ir.per_message

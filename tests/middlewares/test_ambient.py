@@ -41,7 +41,7 @@ def ticking(**options):
 
 
 def converse(target, *middlewares, requests=3):
-    pipeline, fake = faked(*middlewares, script=[STEP, "Done."] * requests)
+    pipeline, fake = faked(*middlewares, script=[STEP, Say("Done.", reasoning="Hm.")] * requests)
     history = list(OPENING)
     for _ in range(requests):
         history += answered(pipeline.call(ask(target, history)))
@@ -216,7 +216,8 @@ def test_a_damaged_record_is_noted_and_costs_only_the_state_that_depended_on_it(
     _, history = converse(CLAUDE, ticking(), requests=2)
     history[4] = history[4].with_record("ambient", {"parts": 7})
     wire = midline.standard().render(ask(CLAUDE, history))
-    assert (codes(wire), len(blobs(wire.body))) == (["ambient.resent", "ambient.malformed"], 1)
+    assert codes(wire) == ["ambient.resent", "ambient.malformed", "state.prefix_mismatch"]
+    assert len(blobs(wire.body)) == 1
 
 
 def test_a_pinned_value_waits_while_a_providers_tool_is_running():
@@ -332,3 +333,8 @@ def test_any_mix_of_turns_and_reloads_keeps_the_cache_and_all_reasoning_that_it_
     if target == CLAUDE:
         for earlier, later in pairwise(fake.exchanges):
             assert later.bill.read == earlier.bill.read + earlier.bill.written
+
+
+def test_two_instances_add_each_value_once_when_a_request_is_rendered_again():
+    pipeline, request = midline.standard(AmbientContext(a="A"), AmbientContext(b="B")), ask(GPT, [User("q")])
+    assert [pipeline.render(request).content.count(TAG) for _ in range(2)] == [2, 2]

@@ -167,7 +167,7 @@ def _awaits_continuation(messages: Sequence[ir.Message], target: Target) -> bool
 def _take_out(messages: list[ir.Message], parts: Sequence[ir.Ambient]) -> None:
     """Remove what an earlier instance added, wherever another middleware has left it."""
     for position in reversed(range(len(messages))):
-        others = [part for part in messages[position].parts if not any(part is ours for ours in parts)]
+        others = [part for part in messages[position].parts if part not in parts]
         if len(others) < len(messages[position].parts):
             messages[position] = messages[position].with_parts(others)
             if not others and type(messages[position]) is ir.User:

@@ -1,6 +1,6 @@
 """Options of a middleware that may be functions of the request."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import partial
 from inspect import Parameter, signature
 from typing import Any
@@ -34,7 +34,8 @@ class RequestOptions:
     """A middleware's options by name. Each is a value, or a function, sync or async, that gives the value.
 
     A function with one required parameter gets the request. It runs once for a call, however many attempts
-    that takes.
+    that takes. One that gets the request runs again for a side call, or if a middleware has changed the
+    `metadata`, so that its value is never that of another tenant.
     """
 
     def __init__(self, options: Mapping[str, object]) -> None:
@@ -67,4 +68,13 @@ class RequestOptions:
         if not callable(option):
             return option
 
-        return request.once((self, name), partial(option, request) if name in self._take_request else option)
+        if name not in self._take_request:
+            return request.once((self, name), partial(_result_of, option))
+        key = self, name, request.metadata.raw, request.context.is_aside
+        return request.once(key, partial(_result_of, option, request))
+
+
+@calls_hooks
+def _result_of(function: Callable[..., object], *arguments: Request) -> object:
+    result = function(*arguments)
+    return tuple(result) if isinstance(result, Iterator) else result  # a second attempt reads it again

@@ -7,7 +7,7 @@ import pytest
 import time_machine
 
 import midline
-from midline import Kept, PostgresStore, SQLiteStore, StoreError, User
+from midline import Kept, PostgresStore, Spent, SQLiteStore, StoreError, User
 from midline.testing import MemoryStore, assert_store_conforms
 
 from postgres import free_port, needs_pgbouncer, needs_postgres, pooled, running
@@ -133,6 +133,11 @@ def test_tables_of_version_1_open_and_later_ones_are_refused(server):
         connection.execute((SAMPLES / "postgres-1.sql").read_text())
         assert store.load("first") == [User("Hi")]
         assert store.recall([b"key"], seconds=1) == {b"key": Kept(b"value", False)}
+        connection.execute((SAMPLES / "postgres-counters-1.sql").read_text())
+        assert store.counted(b"key") == Spent(2, 0.5)
+        connection.execute("UPDATE midline_counters_version SET version = 2")
+        with PostgresStore(url) as other, pytest.raises(StoreError, match="counters are version 2"):
+            other.counted(b"key")
         connection.execute("UPDATE midline_version SET version = 2")
     with pytest.raises(StoreError, match="version 2"):
         PostgresStore(url).load("first")

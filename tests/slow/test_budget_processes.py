@@ -1,4 +1,4 @@
-"""Eight processes spend from one budget, in a SQLite file and in PostgreSQL, directly and behind PgBouncer."""
+"""Eight processes spend from one budget, in a SQLite file, in PostgreSQL and behind PgBouncer."""
 
 import subprocess
 import sys

@@ -4,9 +4,12 @@ import threading
 import time
 from typing import NamedTuple, Protocol
 
+from midline.basics.forks import delays_fork
 from midline.errors import StoreError
 
 _MOST_IN_MEMORY = 100_000
+_lock = threading.Lock()
+"""One for all counters in memory, so that they can be pickled."""
 
 
 class Spent(NamedTuple):
@@ -40,10 +43,9 @@ class MemoryCounters:
 
     def __init__(self) -> None:
         self._by_expiry: dict[float, dict[bytes, Spent]] = {}
-        self._lock = threading.Lock()
 
     def count(self, key: bytes, amount: Spent, *, expires: float, below: Spent | None = None) -> bool:
-        with self._lock:
+        with delays_fork(), _lock:
             if expires not in self._by_expiry:
                 now = time.time()
                 self._by_expiry = {end: live for end, live in self._by_expiry.items() if end > now}
@@ -56,5 +58,5 @@ class MemoryCounters:
             return True
 
     def counted(self, key: bytes) -> Spent:
-        with self._lock:
+        with delays_fork(), _lock:
             return next((counters[key] for counters in self._by_expiry.values() if key in counters), Spent())

@@ -267,7 +267,8 @@ def _estimate(call_next: CallNext, reply: Assistant | None, prices: Prices | Non
     if (wire := call_next.wire) is None:
         return 0
     used = call_next.usage or Usage()
-    written = sum(map(estimate_tokens, reply.strings())) if reply else 0
-    plain = Usage(input_tokens=used.input_tokens or wire.tokens, output_tokens=used.output_tokens or written)
-    cost = plain.cost(_model(wire.request.target), prices)
+    read, written = used.input_tokens, used.output_tokens
+    if reply and not reply.usage.input_tokens:  # the provider did not say
+        read, written = read + wire.tokens, written + sum(map(estimate_tokens, reply.strings()))
+    cost = Usage(input_tokens=read, output_tokens=written).cost(_model(wire.request.target), prices)
     return cost.total if cost else 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from time import monotonic
+from typing import Unpack
 
 import httpx2
 
@@ -9,7 +10,7 @@ from midline.archive import Kept
 from midline.ir import Assistant, Request
 from midline.middlewares.redact.memory import Memories
 from midline.pipeline import CallNext, Middleware, Pipeline, Wire
-from midline.proxy.client import CLIENT_DEFAULTS, PipelineTransport
+from midline.proxy.client import CLIENT_DEFAULTS, ClientOptions, PipelineTransport
 from midline.testing.fake import FakeProvider
 from midline.testing.playback import connect, with_recorder
 
@@ -68,17 +69,17 @@ class Interception:
     Args:
         pipeline: The one to test.
         fake: By default, one that answers "OK".
-        provider: As for `http_client`.
+        options: Those of `http_client`, such as `tenant`. By default the `store` is a new `MemoryStore`.
     """
 
     def __init__(
-        self, pipeline: Pipeline, fake: FakeProvider | None = None, *, provider: str | None = None
+        self, pipeline: Pipeline, fake: FakeProvider | None = None, **options: Unpack[ClientOptions]
     ) -> None:
-        recorder, store = _Recorder(), MemoryStore()
+        recorder = _Recorder()
+        if options.get("store") is None:
+            options["store"] = MemoryStore()
         self.fake, self.wires, self.replies = fake or FakeProvider(), recorder.wires, recorder.replies
         recorded = connect(with_recorder(pipeline, recorder), self.fake)
-        transport = PipelineTransport(
-            recorded, store=store, provider=provider, memories=Memories(is_salted=False)
-        )
+        transport = PipelineTransport(recorded, memories=Memories(is_salted=False), **options)
         self.client = httpx2.Client(transport=transport, **CLIENT_DEFAULTS)
         self.async_client = httpx2.AsyncClient(transport=transport, **CLIENT_DEFAULTS)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -11,6 +12,18 @@ if TYPE_CHECKING:
     from syrupy.assertion import SnapshotAssertion
 
     from midline.testing.fake import FakeProvider
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    """Let syrupy see the content of midline's values, in a test that takes snapshots."""
+    fixtures = getattr(item, "fixturenames", ())
+    if "syrupy" not in sys.modules or not ("snapshot" in fixtures or "wire_snapshot" in fixtures):
+        return (yield)
+    from midline.testing.extension import showing_content
+
+    with showing_content():
+        return (yield)
 
 
 @pytest.fixture

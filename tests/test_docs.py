@@ -53,7 +53,7 @@ def test_a_pages_examples_run_in_order(page, monkeypatch, tmp_path):
 
     names = {"__name__": "example"}
     exec(compile("\n".join(EXAMPLES[page]), page, "exec"), names)
-    fixtures = {"wire_snapshot": ANY, "fake_provider": FakeProvider()}
+    fixtures = {"snapshot": ANY, "wire_snapshot": ANY, "fake_provider": FakeProvider()}
     for test in [value for name, value in names.items() if name.startswith("test_")]:
         test(*(fixtures[name] for name in inspect.signature(test).parameters))
     assert len(names) > 2

@@ -156,7 +156,9 @@ def test_wire(name, wire_snapshot):
 
 def test_a_users_run_with_any_test_ids_has_no_warning_collision_or_unused_snapshot(pytester, monkeypatch):
     def run(*options):
-        return pytester.runpytest_subprocess("-W", "error", "-p", "syrupy", "-p", "midline.testing.plugin", *options)
+        return pytester.runpytest_subprocess(
+            "-W", "error", "-p", "syrupy", "-p", "midline.testing.plugin", *options
+        )
 
     pytester.makepyfile(test_user=USERS_TESTS)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")

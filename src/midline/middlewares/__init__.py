@@ -5,6 +5,7 @@ from midline.middlewares.append_changes import AppendChanges
 from midline.middlewares.approve_calls import ApproveCalls
 from midline.middlewares.budget import Budget
 from midline.middlewares.cache_markers import CacheMarkers
+from midline.middlewares.cassette import Cassette, NotRecorded
 from midline.middlewares.check_output import CheckOutput
 from midline.middlewares.fallback import Fallback
 from midline.middlewares.filter_output import FilterOutput
@@ -24,12 +25,14 @@ __all__ = [
     "ApproveCalls",
     "Budget",
     "CacheMarkers",
+    "Cassette",
     "CheckOutput",
     "ClearResults",
     "Destination",
     "Fallback",
     "FilterOutput",
     "Journal",
+    "NotRecorded",
     "Recover",
     "Redact",
     "RepairToolCalls",

@@ -15,6 +15,7 @@ _SLOTS: dict[type, bool] = {
     built.Recover: True,
     built.Journal: False,
     built.Trace: False,
+    built.Cassette: False,
     built.ClearResults: False,
     built.Summarize: False,
     built.Trim: False,

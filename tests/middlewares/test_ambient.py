@@ -32,6 +32,8 @@ from support import (
     wire_messages,
 )
 
+AMBIENT_TOKENS = 36
+"""The size of two short tagged values, which is all that the next request may fail to read."""
 TAG = b"<ambient_context"
 
 
@@ -332,7 +334,8 @@ def test_any_mix_of_turns_and_reloads_keeps_the_cache_and_all_reasoning_that_it_
     assert not any(exchange.error for exchange in fake.exchanges)
     if target == CLAUDE:
         for earlier, later in pairwise(fake.exchanges):
-            assert later.bill.read == earlier.bill.read + earlier.bill.written
+            assert later.bill.read >= earlier.bill.read + earlier.bill.written - AMBIENT_TOKENS
+            assert later.bill.read > earlier.bill.read
 
 
 def test_two_instances_add_each_value_once_when_a_request_is_rendered_again():

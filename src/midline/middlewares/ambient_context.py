@@ -8,6 +8,7 @@ from typing import NamedTuple
 from midline import ir
 from midline.basics.jsonio import EMPTY
 from midline.errors import ConfigurationError
+from midline.middlewares.cache_markers import UnseenMarkers
 from midline.pipeline import Middleware
 from midline.targets import Target
 from midline.toolkit import RequestOptions
@@ -107,6 +108,10 @@ class AmbientContext(Middleware):
                 _take_out(messages, shared.added)
             messages += _with_parts(messages.pop() if messages else None, added)
             shared = _Shared(pinned, added, shared.may_resend and self._resend)
+            if any(not (part.pinned or part.volatile) for part in parts):
+                # Only the reply will show whether these are resent, so the cache needs an entry that ends
+                # before them too. `CacheMarkers` writes one for a request that keeps this.
+                request = request.keep(UnseenMarkers, request.kept(UnseenMarkers) or UnseenMarkers())
         return request.replace(messages=messages).with_notes(notes).keep(AmbientContext, shared)
 
     def on_reply(self, reply: ir.Assistant, request: ir.Request) -> ir.Assistant:
@@ -137,9 +142,7 @@ class AmbientContext(Middleware):
             return ir.Ambient(name, text, pinned=True, trusted=self._trusted)
         if value is None:
             return None
-        # Only the reply will show whether it is resent, and a cache entry that ends before it is read either
-        # way. But Responses puts a volatile part elsewhere, so there it could not be resent as it was.
-        lasts = self._resend and request.target.profile.resends_ambient and request.target.api == "responses"
+        lasts = self._resend and request.target.profile.resends_ambient
         return ir.Ambient(name, str(value), trusted=self._trusted, volatile=not lasts)
 
 

@@ -43,6 +43,13 @@ def _add_serve(serve: argparse.ArgumentParser) -> None:
     either = serve.add_mutually_exclusive_group().add_argument
     either("--tenant", metavar="NAME", help="the one tenant of all callers (default: one for each key)")
     either("--tenant-header", metavar="NAME", help="names the tenant; have your own proxy set it")
+    add(
+        "--metadata-header",
+        action="append",
+        default=[],
+        metavar="HEADER[=NAME]",
+        help="show it to middlewares",
+    )
     add("--allow", action="append", default=[], metavar="PATH", help="let requests to it pass unread")
     add("--host-name", action="append", default=[], metavar="NAME", help="a name that reaches it on loopback")
     add("--max-body", type=int, default=64, metavar="MIB", help="for a request (default: %(default)s)")

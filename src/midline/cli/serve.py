@@ -82,6 +82,10 @@ def _gateway(options: Namespace, store: SideStore) -> Starlette:
         keys={name: keys[-1] for name, keys in _pairs("MIDLINE_KEYS").items()},
         store=store,
         tenant=itemgetter(options.tenant_header.lower()) if options.tenant_header else options.tenant,
+        metadata_headers={
+            header: name or header.lower()
+            for header, _, name in (given.partition("=") for given in options.metadata_header)
+        },
         days=options.days,
         allow=options.allow,
         max_body=options.max_body * 2**20,

@@ -13,7 +13,9 @@ from midline.pipeline import Pipeline
 from midline.pipeline.drivers import Driven, Emit, by_hand, on_loop
 from midline.pipeline.streams import Feed
 from midline.proxy.core import DAYS_KEPT, Outcome, Proxy
+from midline.proxy.failures import Refusal
 from midline.proxy.http import Head, Incoming, forwarded, keys_of
+from midline.proxy.metadata import MetadataHeaders, MetadataOption
 from midline.proxy.side_store import StoreOption
 from midline.proxy.tenants import Tenant, checked_tenant, identity_of, tenant_of
 from midline.sensitive.frames import clear_locals, hides_locals
@@ -28,6 +30,7 @@ class ClientOptions(TypedDict, total=False):
     provider: str | None
     store: StoreOption
     tenant: Tenant
+    metadata_headers: MetadataOption
     allow: Iterable[str]
     days: float
 
@@ -44,6 +47,8 @@ def http_client(pipeline: Pipeline | None = None, **options: Unpack[ClientOption
             the user's state folder.
         tenant: Whose entries in that store apply: a name, or a function from a request's headers to one. By
             default, each API key is a tenant.
+        metadata_headers: The headers that middlewares get as `request.metadata`, and that the provider does
+            not get. A dict such as `{"x-user-id": "user"}` gives each another name there.
         allow: The ends of other paths whose requests may pass unread, such as `/embeddings`.
         days: How long an entry lasts without being used.
     """
@@ -68,6 +73,7 @@ class PipelineTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         provider: str | None = None,
         store: StoreOption = None,
         tenant: Tenant = None,
+        metadata_headers: MetadataOption = (),
         allow: Iterable[str] = (),
         days: float = DAYS_KEPT,
         memories: Memories | None = None,
@@ -75,6 +81,7 @@ class PipelineTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         if provider is not None and not (isinstance(provider, str) and re.fullmatch(r"[\w.-]+", provider)):
             raise ConfigurationError("provider must be a name such as 'deepseek', without a model.")
         self._provider, self._tenant = provider, checked_tenant(tenant)
+        self._metadata_headers = MetadataHeaders(metadata_headers)
         self._proxy = Proxy(pipeline, store, allow, days, memories)
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -96,6 +103,11 @@ class PipelineTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             raise
 
     async def _answer(self, incoming: Incoming, emit: Emit[Head | bytes], blocking: bool) -> None:
+        try:
+            incoming = self._metadata_headers.moved(incoming, keys_of(incoming.url, incoming.headers))
+        except Refusal as refusal:
+            await self._proxy.refuse(incoming, refusal, emit)
+            return
         outcome = Outcome()
         try:
             await self._proxy.answer(incoming, emit, outcome, blocking=blocking)

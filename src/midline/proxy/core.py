@@ -148,9 +148,8 @@ class Proxy:
         await workload.finish(mending.recall, address.adapter, history)
         request = history.request.keep(Workload, workload)
         request = request.keep(Memory, memory) if memory else request
-        outcome.request = request = (
-            request.replace(metadata={"tenant": incoming.tenant}) if incoming.tenant else request
-        )
+        metadata = {**incoming.metadata, **jsonio.present(tenant=incoming.tenant)}
+        outcome.request = request = request.replace(metadata=metadata) if metadata else request
 
         is_stream = address.action == "stream" or (
             address.action == "call" and body.fields.get("stream") is True

@@ -48,6 +48,8 @@ class Incoming:
     """The most bytes that its body may have once it is decompressed."""
     elsewhere: Mapping[str, tuple[str, Secret | None]] = MappingProxyType({})
     """By provider, the base URL and the key that a gateway has been given for it."""
+    metadata: Mapping[str, str] = MappingProxyType({})
+    """The values of the headers that the operator has chosen for middlewares to see."""
 
 
 class Head(NamedTuple):

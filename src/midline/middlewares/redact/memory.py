@@ -192,8 +192,12 @@ class Memories:
 class Memory:
     """A tenant's memory, for one request. The request brings it as `request.kept(Memory)`."""
 
-    def __init__(self, entries: TenantEntries, log: Log) -> None:
-        self.entries, self.log = entries, log
+    def __init__(self, entries: TenantEntries, log: Log, section: str = "") -> None:
+        self.entries, self.log, self._section = entries, log, section
+
+    def section(self, name: str) -> "Memory":
+        """A part of this memory whose values are found from no other part."""
+        return Memory(self.entries, self.log, name)
 
     async def catch_up(self, pages: Mapping[bytes, bytes]) -> None:
         """Read the log to its end, given the answer to a first look at it."""
@@ -210,7 +214,7 @@ class Memory:
             origins = await self._origins_of(names)
         except StoreError:
             # Origins are only added, so with those read earlier a value goes to no place where it should not.
-            origins = {name: self.log.origins.get(name, []) for name in names}
+            origins = {name: self.log.origins.get(self._section + name, []) for name in names}
             if not (self.entries.is_paid() and all(origins.values())):
                 raise
         return {name: _merged(entries) for name, entries in origins.items() if entries}
@@ -250,7 +254,7 @@ class Memory:
                 clue = self._clue(claim.placeholder) + bytes([len(earlier)])
                 entries[clue] = jsonio.dump([to_row(known), source, files, hosts, meaning.reveal()])
                 earlier = [*earlier, jsonio.parse(entries[clue])]
-            origins[claim.placeholder] = earlier
+            origins[self._section + claim.placeholder] = earlier
             written |= {claim, _origin_key(value)}
         for known in (value.known for value in values if value.is_searched_for):
             encoded = [b64encode(jsonio.utf8(known.claim.value.reveal())).decode()] if known.spreads else []
@@ -309,7 +313,7 @@ class Memory:
         raise self.entries.error_for("The side store did not take the hints of newly masked values.")
 
     def _clue(self, key: str) -> bytes:
-        return b"value " + pbkdf2_hmac("sha256", jsonio.utf8(key), self.log.salt, _ROUNDS)
+        return b"value " + pbkdf2_hmac("sha256", jsonio.utf8(self._section + key), self.log.salt, _ROUNDS)
 
 
 def _origin_key(value: Remembered) -> Hashable:

@@ -25,6 +25,7 @@ from midline.middlewares.redact.records import (
     without_restored,
 )
 from midline.middlewares.redact.redaction import Redaction
+from midline.middlewares.redact.settings import NO_LITERALS, STAND_IN_KEY, Key, Names, SettingsByRequest
 from midline.pipeline import CallNext, Middleware
 from midline.pipeline.entering import workload_of
 from midline.sensitive.escapes import search
@@ -55,6 +56,9 @@ class Redact(Middleware):
     and arguments of a call, and into the reply's text if the user gave it. It does not go to a stranger's
     host, into an example or a document, or into prose that a call hands on.
 
+    `key`, `literals` and `hosts` may each be a function of the request, as for a tenant's own. If one fails
+    or gives `None`, nothing is sent.
+
     Args:
         key: A secret for the placeholders' HMAC. With it, personal data is masked too: e-mail addresses,
             phone numbers, cards, IBANs and your own kinds. Keep it constant.
@@ -79,24 +83,37 @@ class Redact(Middleware):
     def __init__(
         self,
         *,
-        key: str | bytes | None = None,
-        literals: Iterable[str] = (),
+        key: Key = None,
+        literals: Names = (),
         patterns: Mapping[str, str | re.Pattern[str]] | None = None,
         detectors: Mapping[str, Detector] | None = None,
         actions: Mapping[str, Action] | None = None,
         ignore: Iterable[str] = (),
-        hosts: Iterable[str] = (),
+        hosts: Names = (),
         restore_to: Iterable[str] | None = None,
         restore: Callable[[Destination], bool] | None = None,
     ) -> None:
-        self._policy = Policy(
-            key, literals or (), patterns or {}, detectors or {}, actions or {}, ignore or ()
+        policy = Policy(
+            STAND_IN_KEY if callable(key) else key,
+            NO_LITERALS if callable(literals) else literals or (),
+            patterns or {},
+            detectors or {},
+            actions or {},
+            ignore or (),
         )
-        self._options = RuleOptions(hosts or (), restore_to, restore)
+        options = RuleOptions(() if callable(hosts) else hosts or (), restore_to, restore)
+        self._settings = SettingsByRequest(policy, options, key=key, literals=literals, hosts=hosts)
 
-    def find(self, text: str) -> Sequence[Finding]:
-        """The values that would be masked in `text` alone. A middleware that cuts text must not split one."""
-        return self._policy.find(text)
+    def find(self, text: str, request: Request | None = None) -> Sequence[Finding]:
+        """The values that would be masked in `text` alone. A middleware that cuts text must not split one.
+
+        It needs the `request` if `literals` is a function.
+        """
+        return self.finder(request)(text)
+
+    def finder(self, request: Request | None) -> Callable[[str], Sequence[Finding]]:
+        """`find` for one request. Requests with the same options get an equal one, for use in a cache."""
+        return (self._settings.of(request).policy if request else self._settings.for_any_request()).find
 
     async def around(self, request: Request, call_next: CallNext) -> Assistant:
         answered = self._answered(request)
@@ -105,7 +122,8 @@ class Redact(Middleware):
             return reply
         # It is another call's turn, as from a cache. It gets this call's values in the place of that one's.
         sent = (await call_next.render(request)).request
-        return await self._restored(_without_values(reply, self._policy), sent.kept(self))
+        policy = self._settings.of(sent).policy
+        return await self._restored(_without_values(reply, policy), sent.kept(self))
 
     def _answered(self, request: Request) -> list[ReplyDetails]:
         """The details of each reply that this call has had from a provider, to know it again by."""
@@ -115,9 +133,11 @@ class Redact(Middleware):
         return _run(self._masked(request), request)
 
     async def _masked(self, request: Request) -> Request:
+        policy, options, section = self._settings.of(request)
         memory: Memory | None = request.kept(Memory)
+        memory = memory.section(section) if memory and section else memory
         recollection = await recollect(memory, request) if memory else None
-        redacted = Redaction(self._policy, request, recollection).run()
+        redacted = Redaction(policy, request, recollection).run()
         record = None
         if memory and recollection:
             record = await recollection.record(redacted and redacted.vault, memory)
@@ -127,9 +147,9 @@ class Redact(Middleware):
         from midline.middlewares.redact.restore import Restorer, StreamRestorer
         from midline.middlewares.redact.values import Values
 
-        values = Values(self._policy, redacted, memory)
+        values = Values(policy, redacted, memory)
         await values.remember_masked(recollection.start if recollection else 0)
-        restorer = Restorer(self._options, redacted, values)
+        restorer = Restorer(options, redacted, values)
         return redacted.request.keep(self, _Attempt(restorer, StreamRestorer(restorer), record))
 
     def is_idle(self, request: Request) -> bool:

@@ -52,10 +52,11 @@ class Policy:
         self._key = key.encode() if isinstance(key, str) else key
         if self._key is not None and not (isinstance(self._key, bytes) and self._key):
             raise ConfigurationError("Redact's key must be a string or bytes, and not empty.")
-        values = (literals,) if isinstance(literals, str) else tuple(literals)
+        self._literals = values = (literals,) if isinstance(literals, str) else tuple(literals)
         self.ignored = frozenset((ignore,) if isinstance(ignore, str) else ignore)
         if not all(isinstance(value, str) for value in self.ignored):
             raise ConfigurationError("Redact's ignore takes the exact strings to leave alone.")
+        self._others = dict(patterns), dict(detectors), dict(actions), self.ignored
         compiled = {kind: _compile(kind, pattern) for kind, pattern in patterns.items()}
         own = {kind: Shape(pattern) for kind, pattern in compiled.items()} | dict(detectors)
         self._own_kinds = frozenset(own)
@@ -77,6 +78,10 @@ class Policy:
         # Equal policies share what was worked out for a message. Functions cannot be compared.
         options = self._key, values, self.ignored, *compiled.items(), *self.actions.items()
         self.identity = self if detectors else variant(options)
+
+    def varied(self, key: str | bytes | None, literals: Iterable[str] | None) -> "Policy":
+        """This policy with another key or other literals. `None` leaves one as it is."""
+        return Policy(key or self._key, literals or self._literals, *self._others)
 
     def _check(self, kind: str, action: str, *, needs_key: bool) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", kind):

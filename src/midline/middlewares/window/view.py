@@ -37,8 +37,7 @@ class View:
     ) -> None:
         """`spared` are the tools whose results are never cleared, or `None` if nothing will clear any."""
         self.messages, self._sizer, self._workings = request.messages, sizer, request.workings
-        finders = (m.find for m in request.context.middlewares if isinstance(m, Redact))
-        self._find: Find = next(finders, find_credentials)
+        self._request = request
         self._marks = landmarks(request, reader)
         self._mark = mark = self._marks[-1] if self._marks else Landmark()
         self.recorded = self.cuts = mark.cuts
@@ -83,6 +82,13 @@ class View:
     @property
     def _start(self) -> int:
         return max(self._first, self.cuts.start)
+
+    @property
+    def _find(self) -> Find:
+        finders = (
+            m.finder(self._request) for m in self._request.context.middlewares if isinstance(m, Redact)
+        )
+        return next(finders, find_credentials)
 
     def _measure(self) -> None:
         self._whole = list(self.messages[self._first :])

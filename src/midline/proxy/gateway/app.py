@@ -16,6 +16,7 @@ from midline.proxy.gateway.guards import Tokens
 from midline.proxy.gateway.health import health
 from midline.proxy.gateway.limits import MAX_BODY, MAX_CALLS, Limits
 from midline.proxy.gateway.upstreams import upstreams_of
+from midline.proxy.metadata import MetadataHeaders, MetadataOption
 from midline.proxy.passthrough import allowed_paths
 from midline.proxy.side_store import StoreOption
 from midline.proxy.tenants import Tenant, checked_tenant
@@ -35,6 +36,7 @@ def gateway(
     keys: Mapping[str, str] | None = None,
     store: StoreOption = None,
     tenant: Tenant = None,
+    metadata_headers: MetadataOption = (),
     allow: Iterable[str] = (),
     days: float = DAYS_KEPT,
     max_body: int = MAX_BODY,
@@ -46,8 +48,8 @@ def gateway(
     """An ASGI application that takes each model call through a pipeline. It needs the `serve` extra.
 
     An upstream is served under `/NAME`, and `/health` says whether the side store works. Each request gets
-    a line in the `midline.gateway` log, and is counted at `/metrics`. `store`, `tenant`, `allow` and `days`
-    are as for `http_client`.
+    a line in the `midline.gateway` log, and is counted at `/metrics`. `store`, `tenant`,
+    `metadata_headers`, `allow` and `days` are as for `http_client`.
 
     Args:
         pipeline: By default, `standard()`.
@@ -77,7 +79,16 @@ def gateway(
     addresses = Addresses(innards_of(pipeline)[0].adapters if pipeline else ())
     metrics = metrics_for_a_gateway()
     endpoint = Endpoint(
-        served, callers, checked_tenant(tenant), allowed, _listed(hosts), limits, addresses, proxy, metrics
+        served,
+        callers,
+        checked_tenant(tenant),
+        MetadataHeaders(metadata_headers),
+        allowed,
+        _listed(hosts),
+        limits,
+        addresses,
+        proxy,
+        metrics,
     )
     app = Starlette(
         routes=[

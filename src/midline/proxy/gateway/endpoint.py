@@ -30,6 +30,7 @@ from midline.proxy.gateway.summary import Summary
 from midline.proxy.gateway.uploads import expanded, received
 from midline.proxy.gateway.upstreams import Upstream
 from midline.proxy.http import Head, Incoming, forwarded, keys_of
+from midline.proxy.metadata import MetadataHeaders
 from midline.proxy.passthrough import BrokenOff
 from midline.proxy.routing import FromOutside
 from midline.proxy.streams import LONGEST_SILENCE
@@ -80,6 +81,7 @@ class Endpoint:
         upstreams: Mapping[str, Upstream],
         tokens: Tokens,
         tenant: Tenant,
+        metadata_headers: MetadataHeaders,
         allowed: Sequence[str],
         hosts: Iterable[str],
         limits: Limits,
@@ -88,6 +90,7 @@ class Endpoint:
         metrics: Metrics,
     ) -> None:
         self._upstreams, self._tokens, self._tenant, self._allowed = upstreams, tokens, tenant, allowed
+        self._metadata_headers = metadata_headers
         self._hosts, self._limits = frozenset(map(str.lower, hosts)), limits
         self._addresses, self._proxy, self._metrics, self._misses = addresses, proxy, metrics, Misses()
         self._open_urls = [str(upstream.base) for upstream in upstreams.values() if upstream.is_open]
@@ -106,6 +109,7 @@ class Endpoint:
             unread = self._unread(name, path, headers, scope)
             incoming, tenant = self._permitted(unread, self._upstreams[name], headers, scope)
             summary.tenant = incoming.tenant
+            incoming = self._metadata_headers.moved(incoming, keys_of(unread.url, unread.headers))
             reply.lent = self._upstreams[name].key if incoming.may_borrow else None
             length = dict(headers).get("content-length", "")
             is_whole = await self._within_limits(incoming, tenant, length, reply, outcome, receive)

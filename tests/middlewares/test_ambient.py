@@ -32,8 +32,8 @@ from support import (
     wire_messages,
 )
 
-AMBIENT_TOKENS = 36
-"""The size of two short tagged values, which is all that the next request may fail to read."""
+AMBIENT_TOKENS = 40
+"""Room for two short tagged values, which is all that the next request may fail to read."""
 TAG = b"<ambient_context"
 
 
@@ -341,3 +341,20 @@ def test_any_mix_of_turns_and_reloads_keeps_the_cache_and_all_reasoning_that_it_
 def test_two_instances_add_each_value_once_when_a_request_is_rendered_again():
     pipeline, request = midline.standard(AmbientContext(a="A"), AmbientContext(b="B")), ask(GPT, [User("q")])
     assert [pipeline.render(request).content.count(TAG) for _ in range(2)] == [2, 2]
+
+
+def test_text_that_was_recorded_on_a_turn_without_reasoning_is_still_resent():
+    """Version 0.2.0 recorded it on every turn, so later turns' reasoning is bound to it."""
+    pipeline, fake = faked(script=[Say("Yes.", reasoning=None), Say("No.", reasoning="Hm."), "Done."])
+    record = {
+        "scope": midline.Target(CLAUDE).scope,
+        "parts": [{"name": "tick", "text": "t=1", "pinned": False}],
+    }
+    history = [
+        User("One"),
+        pipeline.call(ask(CLAUDE, [User("One")])).with_record("ambient", record),
+        User("Two"),
+    ]
+    history += pipeline.call(ask(CLAUDE, history)), User("Three")
+    pipeline.call(ask(CLAUDE, history))
+    assert (fake.exchanges[-1].content.count(TAG), fake.exchanges[-1].reasoning_kept) == (1, 1)

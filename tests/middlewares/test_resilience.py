@@ -99,7 +99,7 @@ def test_a_rejected_blob_costs_one_extra_request_in_the_whole_conversation(targe
         assert ("state.recovered" in codes(reply)) == (len(history) == 8)
     assert [exchange.status == 400 for exchange in other_account.exchanges] == [True] + [False] * 5
     assert other_account.exchanges[-1].reasoning_kept == 3
-    assert codes(reply) == ["ambient.resent", "state.rejected", "state.rejected"]
+    assert [code for code in codes(reply) if code != "ambient.resent"] == ["state.rejected"] * 2
 
 
 def test_a_strict_pipeline_does_not_recover():

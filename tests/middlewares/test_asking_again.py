@@ -10,7 +10,7 @@ import anyio
 import attrs
 import pydantic
 import pytest
-from wire import App
+from wire import App, logging_in
 
 import midline
 from midline import Assistant, Pipeline, TextDelta, ToolCallStart, User
@@ -26,6 +26,7 @@ from midline.testing import (
     assert_reasoning_survives,
 )
 
+from deployment import PASSWORD
 from sdks import MODELS, client_on, reply_by_sdk, said
 from support import (
     CLAUDE,
@@ -33,6 +34,7 @@ from support import (
     DEEPSEEK,
     GPT,
     LONG_OPENING,
+    ONE_PER_FORMAT,
     OPENING,
     SAMPLES,
     STEP,
@@ -349,3 +351,44 @@ def test_a_client_gets_an_error_and_no_word_of_a_reply_that_is_refused_to_the_en
     response = client.post(url, json=body)
     assert "CheckOutput refused" in response.text
     assert "WRONG" not in response.text
+
+
+def test_a_cut_between_a_question_and_the_reason_keeps_the_question():
+    pipeline, fake = faked(CheckOutput(check), Trim(1000), script=["WRONG " * 2000, GOOD])
+    reply = pipeline.call(ask(CLAUDE, [User("Please tell me why the nightly build fails. " * 12)]))
+    assert "history.trimmed" in codes(reply)
+    assert b"nightly build" in fake.exchanges[1].content
+
+
+@pytest.mark.parametrize("target", ONE_PER_FORMAT)
+def test_an_empty_turn_can_be_refused(target):
+    pipeline, _ = faked(CheckOutput(lambda reply, request: None if reply.text else REASON), script=["", GOOD])
+    reply = pipeline.call(ask(target))
+    assert pipeline.call(ask(target, [*OPENING, reply, User("Go on.")])).text == "OK"
+
+
+@pytest.mark.parametrize("api", MODELS)
+def test_a_value_in_a_refused_call_or_its_reason_is_masked_under_a_client(api):
+    def script(body):
+        return logging_in(body) if len(fake.exchanges) < 2 else GOOD
+
+    def quoting(call, request):
+        return len(fake.exchanges) > 1 or f"Not {call.arguments}"
+
+    app, fake, store = App(api), FakeProvider(script), MemoryStore()
+    pipeline = midline.standard(ApproveCalls(quoting, attempts=2))
+    reply = client_on(fake, pipeline, store=store).post(app.url, json=app.body)
+    body = app.body | {app.field: [*app.body[app.field], *app.answered(reply.json())]}
+    assert client_on(fake, pipeline, store=store).post(app.url, json=body).is_success
+    assert PASSWORD in reply.text
+    assert b"The call was refused. Not" in fake.exchanges[2].content
+    assert not any(PASSWORD.encode() in each.content or each.reasoning_dropped for each in fake.exchanges)
+
+
+def test_one_conversations_drafts_never_reach_its_twin():
+    fake = FakeProvider(["WRONG one", "Fine.", "WRONG two", "Fine."])
+    client, app = client_on(fake, midline.standard(CheckOutput(check))), App("chat")
+    first, _ = (client.post(app.url, json=app.body).json() for _ in range(2))
+    messages = [*app.body["messages"], *app.turn(first), app.said("Go on.")]
+    client.post(app.url, json=app.body | {"messages": messages})
+    assert b"WRONG two" not in fake.exchanges[-1].content

@@ -289,9 +289,11 @@ def test_a_cached_turn_brings_no_draft_of_another_call():
 
 
 def test_a_cached_turn_that_is_refused_is_not_sent_to_the_model():
-    cache = Remembering()
-    cache.reply = Assistant("WRONG")
-    pipeline, fake = faked(CheckOutput(check), cache)
+    class Answering(midline.Middleware):
+        async def around(self, request, call_next):
+            return Assistant("WRONG") if request.messages == OPENING else await call_next(request)
+
+    pipeline, fake = faked(CheckOutput(check), Answering())
     with pytest.raises(OutputError):
         pipeline.call(ask(CLAUDE))
     assert fake.exchanges == []
@@ -385,10 +387,20 @@ def test_a_value_in_a_refused_call_or_its_reason_is_masked_under_a_client(api):
     assert not any(PASSWORD.encode() in each.content or each.reasoning_dropped for each in fake.exchanges)
 
 
-def test_one_conversations_drafts_never_reach_its_twin():
+@pytest.mark.parametrize(("number", "other"), [(0, b"WRONG two"), (1, b"WRONG one")])
+def test_one_conversations_drafts_never_reach_its_twin(number, other):
     fake = FakeProvider(["WRONG one", "Fine.", "WRONG two", "Fine."])
-    client, app = client_on(fake, midline.standard(CheckOutput(check))), App("chat")
-    first, _ = (client.post(app.url, json=app.body).json() for _ in range(2))
-    messages = [*app.body["messages"], *app.turn(first), app.said("Go on.")]
-    client.post(app.url, json=app.body | {"messages": messages})
-    assert b"WRONG two" not in fake.exchanges[-1].content
+    client, app = client_on(fake, Pipeline([CheckOutput(check)])), App("chat")
+    replies = [client.post(app.url, json=app.body).json() for _ in range(2)]
+    messages = [*app.body["messages"], *app.turn(replies[number]), app.said("Go on.")]
+    assert client.post(app.url, json=app.body | {"messages": messages}).is_success
+    assert other not in fake.exchanges[-1].content
+
+
+def test_a_drafts_records_are_the_conversations():
+    class Counting(midline.Middleware):
+        def on_reply(self, reply, request):
+            return reply.with_record("turns", (request.last_record("turns") or 0) + 1)
+
+    reply = faked(CheckOutput(check), Counting(), script=[BAD, BAD, GOOD])[0].call(ask(CLAUDE))
+    assert reply.records["turns"] == 3

@@ -203,7 +203,7 @@ def test_the_version_3_sample_opens_whole_and_replays():
     history = midline.loads(text)
     assert midline.dumps(history) == text
     pipeline, fake = faked()
-    assert codes(pipeline.call(ask(CLAUDE, history))) == []
+    assert codes(pipeline.call(ask(CLAUDE, history))) == ["ambient.resent"]
     assert fake.exchanges[0].reasoning_kept == 4
 
 

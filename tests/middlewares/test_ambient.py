@@ -7,8 +7,9 @@ import pytest
 import midline
 from midline import Ambient, Assistant, File, System, Tool, ToolResult, User
 from midline.middlewares import AmbientContext, CacheMarkers, Retry
-from midline.testing import FakeProvider, Fault, Say, connect
+from midline.testing import FakeProvider, Fault, MemoryStore, Say, connect
 
+from sdks import client_on, sdk
 from support import (
     CLAUDE,
     DEEPSEEK,
@@ -358,3 +359,21 @@ def test_text_that_was_recorded_on_a_turn_without_reasoning_is_still_resent():
     history += pipeline.call(ask(CLAUDE, history)), User("Three")
     pipeline.call(ask(CLAUDE, history))
     assert (fake.exchanges[-1].content.count(TAG), fake.exchanges[-1].reasoning_kept) == (1, 1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_mix_of_turns_keeps_its_reasoning_under_a_client_that_restarts(seed):
+    rng, store, ticks = random.Random(seed), MemoryStore(), count()
+    script = [Say(f"Answer {n}.", reasoning=rng.choice([None, "Hm."])) for n in range(8)]
+    fake, history, bound = FakeProvider(script), [], []
+    pipeline = midline.standard(AmbientContext(tick=lambda: f"t={next(ticks)};"))
+    for number, say in enumerate(script):
+        if number == 0 or rng.random() < 0.4:
+            client = sdk("anthropic", client_on(fake, pipeline, store=store))
+        history.append({"role": "user", "content": f"Question {number}"})
+        reply = client.messages.create(model="claude-sonnet-5-6", max_tokens=100, messages=history)
+        history.append({"role": "assistant", "content": reply.content})
+        last = fake.exchanges[-1]
+        assert [n for n in range(number) if f"t={n};".encode() in last.content] == bound
+        assert (last.reasoning_kept, last.reasoning_dropped) == (len(bound), 0)
+        bound += [number] if say.reasoning else []

@@ -4,10 +4,12 @@ from itertools import count
 import anyio
 import pytest
 
+import midline
 from midline import ConfigurationError, MidlineError, ReasoningDelta, TextDelta
 from midline.middlewares import FilterOutput
-from midline.testing import Say
+from midline.testing import FakeProvider, Say
 
+from sdks import client_on, reply_by_sdk, said
 from support import CLAUDE, DEEPSEEK, ONE_PER_FORMAT, STEP, ask, canned, faked, keyed, sse, streamed
 
 
@@ -202,3 +204,11 @@ def test_a_function_or_a_size_that_cannot_work_is_refused_at_once():
         FilterOutput(lambda piece, request, other: piece)
     with pytest.raises(ConfigurationError, match="'line' or by 'sentence'"):
         FilterOutput(rename, by="word")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", ["anthropic", "chat", "responses", "gemini"])
+def test_an_async_function_filters_sentences_under_an_sdk(api, stream):
+    pipeline = midline.standard(FilterOutput(rename_later, by="sentence"))
+    client = client_on(FakeProvider(["Project Heron slips. So does Project Heron."]), pipeline)
+    assert "it slips. So does it." in said(api, reply_by_sdk(api, client, stream=stream))

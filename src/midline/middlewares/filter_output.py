@@ -97,6 +97,12 @@ class _Piece(NamedTuple):
     shares: list[str]
     text: str
 
+    def shared_out(self, result: str) -> Iterable[tuple[int, str]]:
+        """The index of each part, with its share of the text that replaces this piece."""
+        if len(self.indices) == 1:
+            return [(self.indices[0], result)]
+        return zip(self.indices, _cut_like(self.shares, result), strict=True)
+
 
 class _Stream:
     """Gathers one reply's deltas into pieces, and remembers what became of those."""
@@ -152,6 +158,9 @@ class _Stream:
 
     def _release(self, kind: _Kind, last_part: int) -> list[_Piece]:
         held = self._held[kind]
+        if len(held) == 1 and last_part in held:  # the usual case
+            text = jsonio.mend("".join(held.pop(last_part)), "surrogatepass")
+            return [_Piece(kind, [last_part], [text], text)]
         indices = sorted([index for index in held if index <= last_part])
         # A stream can split a surrogate pair between two deltas.
         shares = [jsonio.mend("".join(held.pop(index)), "surrogatepass") for index in indices]
@@ -269,9 +278,7 @@ def _with_results(items: Iterable[_Event | _Piece], results: Iterable[str]) -> I
     remaining = iter(results)
     for item in items:
         if isinstance(item, _Piece):
-            result = next(remaining)
-            shares = _cut_like(item.shares, result) if len(item.shares) > 1 else [result]
-            for index, share in zip(item.indices, shares, strict=True):
+            for index, share in item.shared_out(next(remaining)):
                 if share:
                     yield item.kind(index, share)
         elif not isinstance(item, _Delta) or item.text:
@@ -284,9 +291,13 @@ def _part_of(event: _Event) -> tuple[_Kind, int] | None:
 
 def _rewritten(reply: ir.Assistant, items: list[_Event | _Piece], results: list[str]) -> ir.Assistant:
     texts: list[list[str]] = [[] for _ in reply.parts]
-    for event in _with_results(items, results):
-        if isinstance(event, _Delta):
-            texts[event.index].append(event.text)
+    remaining = iter(results)
+    for item in items:
+        if isinstance(item, _Piece):
+            for index, share in item.shared_out(next(remaining)):
+                texts[index].append(share or "")
+        elif isinstance(item, _Delta):
+            texts[item.index].append(item.text)
     return reply.replace(parts=map(_with_text, reply.parts, map("".join, texts)))
 
 

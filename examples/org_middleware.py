@@ -25,9 +25,6 @@ def cap_output(request: Request) -> Request:
 
 
 class Meter(Middleware):
-    stage = "call"
-    needs_loop = False
-
     def __init__(self) -> None:
         self.tokens: Counter[str] = Counter()
 

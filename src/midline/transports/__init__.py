@@ -70,5 +70,7 @@ class Answer(Value):
 
 
 class Transport(Protocol):
+    """What carries a request to a provider."""
+
     async def send(self, post: Post, on_data: OnData | None, *, blocking: bool) -> Answer:
         """Post once. A stream's events go to `on_data`. If `blocking`, there is no event loop to await."""

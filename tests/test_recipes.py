@@ -32,9 +32,19 @@ def asking(text, target=GPT, **metadata):
 
 
 def test_settings_for_each_tenant(recipes):
-    acme, zenith = (recipes.per_tenant.render(asking("How is Project Heron?", tenant=name)) for name in ("acme", "zenith"))
-    assert (acme.body["model"], b"Be formal." in acme.content, b"Heron" in acme.content) == ("claude-sonnet-5-6", True, False)
-    assert (zenith.body["model"], b"Be brief." in zenith.content, b"Heron" in zenith.content) == ("gpt-5.6", True, True)
+    acme, zenith = (
+        recipes.per_tenant.render(asking("How is Project Heron?", tenant=name)) for name in ("acme", "zenith")
+    )
+    assert (acme.body["model"], b"Be formal." in acme.content, b"Heron" in acme.content) == (
+        "claude-sonnet-5-6",
+        True,
+        False,
+    )
+    assert (zenith.body["model"], b"Be brief." in zenith.content, b"Heron" in zenith.content) == (
+        "gpt-5.6",
+        True,
+        True,
+    )
     with pytest.raises(midline.AuthenticationError):
         recipes.per_tenant.render(asking("Hi"))
 
@@ -56,10 +66,14 @@ def test_a_guard_that_answers_by_itself(recipes, way):
     assert (outcome_of(way, pipeline, asking("Hi")).text, len(fake.exchanges)) == ("OK", 1)
 
 
-@pytest.mark.parametrize(("role", "names"), [("viewer", ["read"]), ("admin", ["deploy", "read"]), ("guest", [])])
+@pytest.mark.parametrize(
+    ("role", "names"), [("viewer", ["read"]), ("admin", ["deploy", "read"]), ("guest", [])]
+)
 def test_tools_by_role(recipes, role, names):
     fake = FakeProvider([Say(calls=[Call("deploy"), Call("read")])])
-    reply = connect(recipes.by_role, fake).call(asking("Go.", role=role).replace(tools=[Tool("read"), Tool("deploy")]))
+    reply = connect(recipes.by_role, fake).call(
+        asking("Go.", role=role).replace(tools=[Tool("read"), Tool("deploy")])
+    )
     assert [tool["name"] for tool in fake.exchanges[0].body.get("tools", [])] == names
     assert [call.name for call in reply.tool_calls] == names
 
@@ -84,7 +98,9 @@ def test_hedging(recipes, way):
         sent = httpx2.Client(transport=fake.transport).send(request)
         return httpx2.Response(sent.status_code, headers=sent.headers, content=sent.content)
 
-    pipeline = midline.standard(recipes.Hedge(0.001), client=httpx2.AsyncClient(transport=httpx2.MockTransport(answer)))
+    pipeline = midline.standard(
+        recipes.Hedge(0.001), client=httpx2.AsyncClient(transport=httpx2.MockTransport(answer))
+    )
     assert outcome_of(way, pipeline, asking("Hi", keyed(GPT))).text == "The second."
     with pytest.raises(midline.QuotaExceeded):
         outcome_of(way, faked(recipes.Hedge(), script=[Fault.quota()])[0], asking("Hi"))
@@ -110,5 +126,7 @@ def test_the_guard_and_the_cache_work_under_a_client(recipes, stream):
     client = midline.http_client(pipeline, store=MemoryStore())
     for text, expected in ("A lawsuit?", "legal"), ("Hi", "Hello"), ("Hi", "Hello"):
         body = {"model": "gpt-5.6", "input": text, "stream": stream}
-        assert expected in client.post("https://api.openai.com/v1/responses", json=body).raise_for_status().text
+        assert (
+            expected in client.post("https://api.openai.com/v1/responses", json=body).raise_for_status().text
+        )
     assert len(fake.exchanges) == 1

@@ -66,7 +66,11 @@ def test_documents_are_the_tenants_own_and_go_with_one_question(tmp_path):
     service.ask("acme", "And where is the parking?")
     first, second = (exchange.content for exchange in service.fake.exchanges)
     assert (b"five days" in first, b"vouchers" in first) == (True, False)
-    assert (b"five days" in second, b"Hall B" in second, service.fake.exchanges[1].error) == (False, True, None)
+    assert (b"five days" in second, b"Hall B" in second, service.fake.exchanges[1].error) == (
+        False,
+        True,
+        None,
+    )
 
 
 def test_a_tenant_past_its_budget_gets_429_and_the_others_go_on(tmp_path, monkeypatch):

@@ -140,6 +140,8 @@ class PipelineCall:
             timeout.delivered = self.delivered
             raise timeout from error
         except Exception as error:
+            if own := _own_error_in(error):
+                raise own from own.__cause__
             raise blame(hooks.name, "around", error) from error
         if not isinstance(reply, Assistant):
             raise wrong_return(hooks.name, "around", "an Assistant", reply)
@@ -273,3 +275,11 @@ class PipelineCall:
                     await self._hook(hooks, "on_reply", workload, Assistant, reply, kept), hooks.name
                 )
         return reply
+
+
+def _own_error_in(error: BaseException) -> MidlineError | None:
+    """The first error in a group, as a hook's task group raises it, if all of them are midline's."""
+    if not isinstance(error, ExceptionGroup):
+        return error if isinstance(error, MidlineError) else None
+    errors = list(map(_own_error_in, error.exceptions))
+    return errors[0] if all(errors) else None

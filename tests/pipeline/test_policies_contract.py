@@ -341,3 +341,21 @@ def test_a_client_gets_the_status_of_a_middlewares_error(kind, status):
         f"{CHAT}/chat/completions", json={"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
     )
     assert (response.status_code, response.headers["retry-after"]) == (status, "30")
+
+
+@pytest.mark.parametrize("hook", ["on_reply", "around"])
+def test_a_hooks_error_after_a_delta_is_not_retried(hook):
+    class Fails(Middleware):
+        filters, after = False, (Retry,)
+
+    def on_reply(self, reply, request):
+        raise midline.ServerError("The judge is down.", retry_after=0)
+
+    async def around(self, request, call_next):
+        return on_reply(self, await call_next(request), request)
+
+    setattr(Fails, hook, {"on_reply": on_reply, "around": around}[hook])
+    pipeline, fake = faked(Fails())
+    with pytest.raises(midline.ServerError) as caught:
+        streamed(pipeline, ask(GPT))
+    assert (caught.value.delivered, len(fake.exchanges)) == (True, 1)

@@ -126,13 +126,20 @@ class PipelineCall:
     async def enter(self, depth: int, request: Request, descent: Descent) -> Assistant:
         """Take the request through the layers from `depth` on, and then to the provider."""
         if depth == len(self.plan.layers):
-            return await self._attempt(request, descent)
+            try:
+                return await self._attempt(request, descent)
+            except CallError as error:  # a hook may have raised it too
+                error.delivered = self.delivered
+                raise
         hooks = self.plan.layers[depth]
         request, descent.steps = await self._in_the_call_stage(hooks, request, descent.steps)
         if hooks.around is None:
             return await self.enter(depth + 1, request, descent)
         try:
             reply = await hooks.around(request, Next(self, hooks, depth, request, descent))
+        except CallError as error:  # such as that of a side call after the reply
+            error.delivered |= self.delivered
+            raise
         except MidlineError:
             raise
         except TimeoutError as error:
@@ -251,9 +258,6 @@ class PipelineCall:
             follower = None if request.context.is_aside else client.follow(attempt)
         try:
             reply = await attempt.run(transport, follower, blocking=self.blocking)
-        except CallError as error:
-            error.delivered = self.delivered
-            raise
         except MidlineError:
             raise
         except Exception as error:

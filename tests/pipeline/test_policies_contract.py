@@ -14,7 +14,7 @@ from midline import Middleware, Request, System, TextDelta, User
 from midline.middlewares import Fallback, Retry
 from midline.testing import Fault, MemoryStore, Say, assert_cache_reusable
 
-from support import CLAUDE, GPT, WAYS, ask, at, faked, outcome_of
+from support import CLAUDE, GPT, WAYS, ask, at, faked, outcome_of, streamed
 
 CHAT = "https://llm.example.com/v1"
 

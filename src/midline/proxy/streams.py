@@ -28,7 +28,6 @@ from midline.ir import (
     TurnPart,
 )
 from midline.ir.events import Delta
-from midline.middlewares.asking_again import AsksAgain
 from midline.pipeline.attempt import Attempt, Frame
 from midline.pipeline.drivers import Emit
 from midline.proxy.http import Head, head_of
@@ -64,6 +63,8 @@ class Outlet:
         self.is_open = False
         self._opened_by = 0
         """The id of the source whose events have opened the reply. Those of any other are left out."""
+        self._ids: list[bytes] = []
+        """The id of each attempt's reply, as JSON. The client knows them all by the first."""
         self.frames: list[bytes] = []
         """What is ready to be sent."""
         self.number = 0
@@ -77,18 +78,22 @@ class Outlet:
             kind = kind or (bedrock.EVENT_STREAM if self.asked.is_bedrock else _EVENTS)
             await self._emit(head_of(200, headers, kind, codes))
 
-    def takes(self, role: Role | None, source: object) -> bool:
+    def takes(self, role: Role | None, event: Json, source: object) -> bool:
         """Whether the client is to get an event with this role from this source."""
-        if role == "opening":
-            self._opened_by = self._opened_by or id(source)
-            return self._opened_by == id(source)
-        return True
+        if role != "opening":
+            return True
+        self._opened_by = self._opened_by or id(source)
+        if (name := self.asked.front.reply_id(event)) and (quoted := jsonio.dump(name)) not in self._ids:
+            self._ids.append(quoted)
+        return self._opened_by == id(source)
 
     def write(self, events: Iterable[Json], source: object) -> None:
         """Add events that no provider has sent in this form."""
         front, asks_for_usage = self.asked.front, self.asked.asks_for_usage
         for event in events:
-            if self.takes(role := front.role_of(event), source) and (role != "usage" or asks_for_usage):
+            if self.takes(role := front.role_of(event), event, source) and (
+                role != "usage" or asks_for_usage
+            ):
                 self.frames.append(self.framed(jsonio.dump(front.numbered(event, self.number)), event))
                 self.number += 1
 
@@ -112,6 +117,8 @@ class Outlet:
             self.keep_alive()
         if content := b"".join(self.frames):
             self.frames, self._sent_at = [], now
+            for later in self._ids[1:]:
+                content = content.replace(later, self._ids[0])
             await self._emit(content)
 
 
@@ -196,11 +203,8 @@ class AttemptStream:
         self._has_own_frames = self.is_own_format and outlet.asked.is_bedrock == (
             target.route.entry.hosting == "invoke_model"
         )
-        holding = [hooks.middleware for hooks, _, _ in steps if hooks.holds_stream_of(steps[-1][2])]
-        self.is_held = bool(holding)
+        self.is_held = any(hooks.holds_stream_of(steps[-1][2]) for hooks, _, _ in steps)
         """Whether a hook needs the whole reply first."""
-        self._may_be_refused = any(isinstance(middleware, AsksAgain) for middleware in holding)
-        """If so, its opening waits too: OpenAI's SDK fails on a stream that ends under another reply's id."""
         self.has_spoken = self._has_begun = self._has_events = self._is_ending = False
         self.failure: Frame | None = None
         self._before_failure = 0
@@ -278,9 +282,8 @@ class AttemptStream:
         self._comparison.expect(events)
         needs = sys.maxsize if self._is_ending else len(self._comparison.expected)
         self._waiting.append(_Waiting(frame, role, needs, has_content))
-        if not self._may_be_refused:
-            self._ping_waits |= role == "ping"
-            self._release_what_has_passed()
+        self._ping_waits |= role == "ping"
+        self._release_what_has_passed()
 
     def _role_of(self, frame: Frame) -> Role | None:
         role = self._front.role_of(frame.parsed) if frame.parsed is not None else None
@@ -380,7 +383,9 @@ class AttemptStream:
             if self.is_verbatim and self.attempt.relay:
                 self.attempt.relay.claim()
             self.has_spoken = True
-        if role and not (outlet.takes(role, self) and (role != "usage" or self._client_gets_usage())):
+        if role and not (
+            outlet.takes(role, frame.parsed, self) and (role != "usage" or self._client_gets_usage())
+        ):
             return
         if frame.raw and self._has_own_frames:
             outlet.frames.append(frame.raw)

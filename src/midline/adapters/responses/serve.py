@@ -361,6 +361,10 @@ class FormatFront(Front):
     def role_of(self, event: Json) -> Role | None:
         return _ROLES.get(event.get("type", ""))
 
+    def reply_id(self, opening: Json) -> str | None:
+        name = (opening.get("response") or {}).get("id")
+        return name if isinstance(name, str) else None
+
     def bypass(self, fields: Json) -> str | None:
         return "background" if fields.get("background") else None
 

@@ -96,6 +96,10 @@ class Front(ABC):
         """The event with its place in the stream, in a format that tells that."""
         return event
 
+    def reply_id(self, opening: Json) -> str | None:
+        """The id in an opening event, if a client checks that the stream ends under the same one."""
+        return None
+
     def role_of(self, event: Json) -> Role | None:
         """What an event is for, if it is not for content."""
         return None

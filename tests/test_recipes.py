@@ -116,7 +116,11 @@ def test_an_exact_cache(recipes, way):
     asked = [("acme", "hunter22x"), ("acme", "Tr0ub4dor"), ("zenith", "Tr0ub4dor")]
     replies = [outcome_of(way, pipeline, asking(f"password={value}", tenant=name)) for name, value in asked]
     assert [reply.text for reply in replies] == [f"Use {value}" for _, value in asked]
-    assert (len(fake.exchanges), "org.cached" in codes(replies[1]), replies[1].usage.input_tokens) == (2, True, 0)
+    assert (len(fake.exchanges), "org.cached" in codes(replies[1]), replies[1].usage.input_tokens) == (
+        2,
+        True,
+        0,
+    )
     assert "hunter22x" not in midline.dumps(replies[1:])
 
 

@@ -349,3 +349,9 @@ def test_a_wrong_mode_or_path_is_refused_at_once(tmp_path):
         Cassette(tmp_path / "missing.jsonl")
     with pytest.raises(midline.ConfigurationError, match="cannot be written"):
         Cassette(tmp_path, mode="record")
+
+
+def test_a_client_with_a_cassette_remembers_nothing_of_earlier_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    midline.http_client(midline.standard(Cassette(tmp_path / "tape.jsonl", mode="record")))
+    assert not (tmp_path / "state").exists()

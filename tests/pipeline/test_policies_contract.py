@@ -11,10 +11,10 @@ import pytest
 
 import midline
 from midline import Middleware, Request, System, TextDelta, User
-from midline.middlewares import Fallback, Retry
+from midline.middlewares import AmbientContext, Fallback, Retry
 from midline.testing import Fault, MemoryStore, Say, assert_cache_reusable
 
-from support import CLAUDE, GPT, WAYS, ask, at, faked, outcome_of, streamed
+from support import CLAUDE, GPT, WAYS, ask, at, codes, faked, outcome_of, streamed
 
 CHAT = "https://llm.example.com/v1"
 
@@ -359,3 +359,14 @@ def test_a_hooks_error_after_a_delta_is_not_retried(hook):
     with pytest.raises(midline.ServerError) as caught:
         streamed(pipeline, ask(GPT))
     assert (caught.value.delivered, len(fake.exchanges)) == (True, 1)
+
+
+def test_strict_lets_the_notes_pass_that_tell_of_no_loss():
+    policies = Edits(lambda request: request.replace(max_tokens=900)), AmbientContext(day="Monday")
+    script = [Say("Yes.", reasoning="It is Monday.")] * 2
+    assert codes(faked(*policies, script=script, strict=True)[0].call(ask(CLAUDE))) == [
+        "request.edited",
+        "ambient.resent",
+    ]
+    with pytest.raises(midline.StrictError):
+        faked(*policies, script=script, strict={"ambient.resent"})[0].call(ask(CLAUDE))

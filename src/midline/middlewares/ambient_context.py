@@ -8,7 +8,6 @@ from typing import NamedTuple
 from midline import ir
 from midline.basics.jsonio import EMPTY
 from midline.errors import ConfigurationError
-from midline.middlewares.cache_markers import UnseenMarkers
 from midline.pipeline import Middleware
 from midline.targets import Target
 from midline.toolkit import RequestOptions
@@ -108,10 +107,6 @@ class AmbientContext(Middleware):
                 _take_out(messages, shared.added)
             messages += _with_parts(messages.pop() if messages else None, added)
             shared = _Shared(pinned, added, shared.may_resend and self._resend)
-            if any(not (part.pinned or part.volatile) for part in parts):
-                # Only the reply will show whether these are resent, so the cache needs an entry that ends
-                # before them too. `CacheMarkers` writes one for a request that keeps this.
-                request = request.keep(UnseenMarkers, request.kept(UnseenMarkers) or UnseenMarkers())
         return request.replace(messages=messages).with_notes(notes).keep(AmbientContext, shared)
 
     def on_reply(self, reply: ir.Assistant, request: ir.Request) -> ir.Assistant:

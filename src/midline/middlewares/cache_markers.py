@@ -194,10 +194,17 @@ class _Layout:
             if ours != latest:  # turns from elsewhere: the previous request could have ended anywhere
                 far = next(islice(self._backwards((latest, 0)), self.profile.look_back - 2, None), None)
                 yield far and self.before(far)
-        if self._request.kept(UnseenMarkers) and messages:
-            # Under another client the reply may not be told from a twin's, and its ambient text is then lost.
-            kinds = list(map(type, messages[-1].parts))
-            yield self.before((len(messages) - 1, kinds.index(Ambient))) if Ambient in kinds else None
+        # Only the reply will show whether ambient text is resent. Under another client even pinned text may
+        # be lost, if the reply cannot be told from a twin's.
+        ambient = [
+            (n, part)
+            for n, part in enumerate(messages[-1].parts if messages else ())
+            if type(part) is Ambient
+        ]
+        if ambient and (
+            self._request.kept(UnseenMarkers) or not all(p.pinned or p.volatile for _, p in ambient)
+        ):
+            yield self.before((len(messages) - 1, ambient[0][0]))
         for call_id in self._request.kept(NEXT_EDIT_AFTER) or ():
             answers = (p for p in lasting if type(m := messages[p]) is ToolResult and m.call_id == call_id)
             yield next((self.before((position + 1, 0)) for position in answers), None)

@@ -17,6 +17,8 @@ Strict = bool | Collection[str] | Callable[[Note], bool]
 _NOTES_PER_CODE = 32
 
 _RECORD = "noted"
+_NO_LOSS = "ambient.resent", "request.edited"
+"""The codes that `strict=True` lets pass."""
 
 
 def sign_notes(notes: Collection[Note], name: str, strict: Strict) -> tuple[Note, ...]:
@@ -57,7 +59,7 @@ def check_notes(notes: Collection[Note], strict: Strict) -> None:
 def _covers(strict: Strict, note: Note) -> bool:
     if callable(strict):
         return strict(note)
-    return strict if isinstance(strict, bool) else note.code in strict
+    return strict and note.code not in _NO_LOSS if isinstance(strict, bool) else note.code in strict
 
 
 def abridged(notes: tuple[Note, ...]) -> tuple[Note, ...]:

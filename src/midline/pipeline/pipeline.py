@@ -43,8 +43,8 @@ class Pipeline:
 
     Args:
         middlewares: Functions from `Request` to `Request`, or objects with `Middleware`'s hooks.
-        strict: Raise `StrictError` in place of every note, of those with these codes, or of those that a
-            function picks.
+        strict: Raise `StrictError` in place of every note of a loss, of those with these codes, or of
+            those that a function picks.
         adapters: Wire formats of your own. One with a built-in's `api` replaces it.
         client: An httpx2 client to use in place of the shared pool. It stays yours to close.
         timeout: The longest wait for a connection or for the next bytes, in seconds.

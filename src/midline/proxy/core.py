@@ -9,12 +9,22 @@ import attrs
 
 from midline.adapters import Adapter
 from midline.adapters.base.adapter import Encoded
+from midline.archive.memory import MemoryStore
 from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.concurrency.lanes import Lanes, Workload
 from midline.errors import BadRequest, ConfigurationError, MidlineError, TransportError
 from midline.ir import Assistant, Note, Request
-from midline.middlewares import Budget, Journal, Redact, RestoreReplay, Retry, Trace, ValidateCarriers
+from midline.middlewares import (
+    Budget,
+    Cassette,
+    Journal,
+    Redact,
+    RestoreReplay,
+    Retry,
+    Trace,
+    ValidateCarriers,
+)
 from midline.middlewares.redact.memory import Memories, Memory
 from midline.middlewares.standard_pipeline import standard
 from midline.pipeline import Pipeline, Wire
@@ -100,6 +110,8 @@ class Proxy:
         redacts = any(isinstance(middleware, Redact) for middleware in self._plan.middlewares)
         self._memories = (memories or Memories()) if redacts else None
         self._passthrough, self._lanes = Passthrough(transport, allow), Lanes()
+        if store is None and any(isinstance(middleware, Cassette) for middleware in pipeline.middlewares):
+            store = MemoryStore()  # or what earlier runs have stored would shape a recording
         self.store, self._seconds = WatchedStore(store_of(store)), days * 24 * 3600
 
     async def answer(

@@ -14,7 +14,7 @@ from midline import Middleware, Request, System, TextDelta, User
 from midline.middlewares import AmbientContext, Fallback, Retry
 from midline.testing import Fault, MemoryStore, Say, assert_cache_reusable
 
-from support import CLAUDE, GPT, WAYS, ask, at, codes, faked, outcome_of, streamed
+from support import CLAUDE, GPT, OPENING, WAYS, ask, at, codes, faked, outcome_of, streamed
 
 CHAT = "https://llm.example.com/v1"
 
@@ -363,10 +363,8 @@ def test_a_hooks_error_after_a_delta_is_not_retried(hook):
 
 def test_strict_lets_the_notes_pass_that_tell_of_no_loss():
     policies = Edits(lambda request: request.replace(max_tokens=900)), AmbientContext(day="Monday")
-    script = [Say("Yes.", reasoning="It is Monday.")] * 2
-    assert codes(faked(*policies, script=script, strict=True)[0].call(ask(CLAUDE))) == [
-        "request.edited",
-        "ambient.resent",
-    ]
+    pipeline, _ = faked(*policies, script=[Say("Yes.", reasoning="It is Monday.")], strict=True)
+    later = ask(CLAUDE, [*OPENING, pipeline.call(ask(CLAUDE)), User("More.")])
+    assert codes(pipeline.call(later)) == ["request.edited", "ambient.resent"]
     with pytest.raises(midline.StrictError):
-        faked(*policies, script=script, strict={"ambient.resent"})[0].call(ask(CLAUDE))
+        pipeline.replace(strict={"ambient.resent"}).call(later)

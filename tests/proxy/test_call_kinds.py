@@ -3,12 +3,13 @@
 import base64
 import json
 
+import httpx2
 import pytest
 
 import midline
 from midline import Extras, Image, Native, Target, ToolCall, ToolCallDelta, ToolResult, User
-from midline.middlewares import AmbientContext
-from midline.testing import FakeProvider
+from midline.middlewares import AmbientContext, Budget, Cassette
+from midline.testing import FakeProvider, Interception
 
 from replies import REASONING, THINKING, as_stream, claude, gpt, reply_to
 from sdk_types import sdk_problem
@@ -316,3 +317,29 @@ def test_a_call_built_by_hand_is_native_where_it_can_be():
     history = [*OPENING, midline.Assistant(call), ToolResult("c1", "gone", is_error=True)]
     assert sent(history).body["input"][-1]["status"] == "failed"
     assert sent(history, CLAUDE).body["messages"][1]["content"][0]["type"] == "tool_use"
+
+
+def test_a_budget_counts_a_compaction_and_refuses_one():
+    budget, fake = Budget(dollars=50, requests=1), FakeProvider()
+    client = Interception(midline.standard(budget), fake).client
+    body, url = {"model": "gpt-5.6", "input": "Hi " * 500}, "https://api.openai.com/v1/responses"
+    paths = "/input_tokens", "/compact", "/compact"
+    assert [client.post(url + path, json=body).status_code for path in paths] == [200, 200, 429]
+    assert (budget.spent().requests, budget.spent().dollars > 0) == (1, True)
+
+
+@pytest.mark.parametrize("path", ["/input_tokens", "/compact"])
+def test_a_cassette_replays_a_count_and_a_compaction(path, tmp_path):
+    answers, asked = [], []
+    fake = httpx2.Client(transport=FakeProvider().transport)
+    provider = httpx2.Client(
+        transport=httpx2.MockTransport(lambda sent: asked.append(sent) or fake.send(sent))
+    )
+    for mode in "record", "replay":
+        pipeline = midline.standard(Cassette(tmp_path / "tape.jsonl", mode=mode), client=provider)
+        client = midline.http_client(pipeline)
+        sent = client.post(
+            f"https://api.openai.com/v1/responses{path}", json={"model": "gpt-5.6", "input": "Hi"}
+        )
+        answers.append(sent.raise_for_status().json())
+    assert (answers[0], len(asked)) == (answers[1], 1)

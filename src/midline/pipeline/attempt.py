@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -74,6 +75,8 @@ class Client(NamedTuple):
     """Gives what to hand to the transport."""
     follow: Callable[[Attempt], Follower | None]
     """Hears of each attempt whose reply may be the call's, and gives what gets its stream."""
+    fetch: Callable[[Attempt, Transport], Awaitable[Assistant]] | None = None
+    """For a request that gets no turn, such as a count, this sends it in the place of `Attempt.run`."""
 
 
 class Attempt:
@@ -188,6 +191,13 @@ class Attempt:
     def count_in(self, answer: Answer) -> int:
         """The tokens in the answer to a request to count."""
         return self._interpret(lambda: self.wire.adapter.counted(jsonio.parse(answer.content or b"")))
+
+    def usage_in(self, answer: Answer) -> Usage:
+        """Take note of the usage in an answer that is no turn, such as a compaction."""
+        with suppress(MidlineError):
+            counts = self._interpret(lambda: jsonio.parse(answer.content or b"")["usage"])
+            self.turn.report_usage(self._interpret(self.wire.adapter.usage, counts), lambda usage: usage)
+        return self.turn.usage or Usage()
 
     async def opened(self, headers: Mapping[str, str]) -> None:
         if self._follower:

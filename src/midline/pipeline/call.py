@@ -254,6 +254,8 @@ class PipelineCall:
             attempt.stream_to(Relay(self._channel, attempt.steps))
         follower = None
         if client := self.plan.client:
+            if client.fetch:
+                return await client.fetch(attempt, transport)
             attempt.post = client.posted(attempt.post)
             follower = None if request.context.is_aside else client.follow(attempt)
         try:

@@ -1,7 +1,7 @@
 """One request of another client: read it, find its turns, run the pipeline, and answer in its format."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -14,7 +14,7 @@ from midline.basics import jsonio
 from midline.basics.jsonio import Json
 from midline.concurrency.lanes import Lanes, Workload
 from midline.errors import BadRequest, ConfigurationError, MidlineError, TransportError
-from midline.ir import Assistant, Note, Request
+from midline.ir import Assistant, Note, Request, Usage
 from midline.middlewares import (
     Budget,
     Cassette,
@@ -28,7 +28,7 @@ from midline.middlewares import (
 from midline.middlewares.redact.memory import Memories, Memory
 from midline.middlewares.standard_pipeline import standard
 from midline.pipeline import Pipeline, Wire
-from midline.pipeline.attempt import Client
+from midline.pipeline.attempt import Attempt, Client
 from midline.pipeline.call import PipelineCall, Plan
 from midline.pipeline.drivers import Emit
 from midline.pipeline.hooks import hooks_of, put_in_order
@@ -51,6 +51,7 @@ from midline.proxy.streams import Asked
 from midline.proxy.watched_store import WatchedStore
 from midline.sensitive.scrub import label
 from midline.targets.profile import names_stored_history
+from midline.transports import Transport
 
 DAYS_KEPT = 30
 _NAME = re.compile(r"[\w.:/@~+-]*")
@@ -218,29 +219,43 @@ async def _fetch(
     blocking: bool,
     request: Request,
 ) -> None:
-    """Answer a request that has a prompt and gets no turn: a count or a compaction. No `around` hook runs."""
-    assert plan.client is not None
-    is_count = address.action == "count"
+    """Answer a request that has a prompt and gets no turn: a count or a compaction.
+
+    Of the `around` hooks, only a cassette's runs, and for a compaction a budget's.
+    """
+    client, is_count, own = plan.client, address.action == "count", request.target
+    assert client is not None
+
+    async def fetch(attempt: Attempt, transport: Transport) -> Assistant:
+        post = attempt.post
+        is_own = post.target.route == own.route
+        if is_count:
+            attempt = attempt.counting()
+            if post.content is history.body.content and history.body.is_all:
+                attempt.post = attempt.post.replace(content=incoming.content)
+            elif is_own and address.front.history_field in jsonio.parse(attempt.post.content):
+                attempt.post = attempt.post.replace(content=post.content)  # it has the same form as a call's
+        elif is_own:
+            attempt.post = post.replace(url=post.url.replace("/responses", "/responses/compact"))
+        else:
+            why = f"Only {own.name} can compact for itself, and the pipeline chose {post.target.name}."
+            raise Refusal(400, "unsupported", why)
+        attempt.post = client.posted(attempt.post)
+        responder.follow(attempt)
+        answer = await attempt.fetch(transport, blocking=blocking)
+        content = answer.content if is_own else jsonio.dump(address.front.count(attempt.count_in(answer)))
+        answered.append(partial(responder.send, content or b"", attempt, is_providers=is_own))
+        return Assistant(usage=Usage() if is_count else attempt.usage_in(answer))
+
+    wrapping, answered = (
+        (Cassette,) if is_count else (Cassette, Budget),
+        list[Callable[[], Awaitable[None]]](),
+    )
+    layers = [h if isinstance(h.middleware, wrapping) else h._replace(around=None) for h in plan.layers]
     steps = [hooks for hooks in plan.steps if not (is_count and hooks.stage == "cache")]
-    attempt = await PipelineCall(plan._replace(steps=steps), blocking=blocking).render(request)
-    post, own = attempt.post, request.target
-    is_own = post.target.route == own.route
-    if is_count:
-        attempt = attempt.counting()
-        if post.content is history.body.content and history.body.is_all:
-            attempt.post = attempt.post.replace(content=incoming.content)
-        elif is_own and address.front.history_field in jsonio.parse(attempt.post.content):
-            attempt.post = attempt.post.replace(content=post.content)  # it has the same form as a call's
-    elif is_own:
-        attempt.post = post.replace(url=post.url.replace("/responses", "/responses/compact"))
-    else:
-        why = f"Only {own.name} can compact for itself, and the pipeline chose {post.target.name}."
-        raise Refusal(400, "unsupported", why)
-    attempt.post = plan.client.posted(attempt.post)
-    responder.follow(attempt)
-    answer = await attempt.fetch(plan.transport_for(post.target), blocking=blocking)
-    content = answer.content if is_own else jsonio.dump(address.front.count(attempt.count_in(answer)))
-    await responder.send(content or b"", attempt, is_providers=is_own)
+    plan = plan._replace(layers=layers, steps=steps, client=client._replace(fetch=fetch))
+    await PipelineCall(plan, blocking=blocking).run(request)
+    await answered[-1]()
 
 
 class _Encoder:

@@ -395,12 +395,3 @@ def test_one_conversations_drafts_never_reach_its_twin(number, other):
     messages = [*app.body["messages"], *app.turn(replies[number]), app.said("Go on.")]
     assert client.post(app.url, json=app.body | {"messages": messages}).is_success
     assert other not in fake.exchanges[-1].content
-
-
-def test_a_drafts_records_are_the_conversations():
-    class Counting(midline.Middleware):
-        def on_reply(self, reply, request):
-            return reply.with_record("turns", (request.last_record("turns") or 0) + 1)
-
-    reply = faked(CheckOutput(check), Counting(), script=[BAD, BAD, GOOD])[0].call(ask(CLAUDE))
-    assert reply.records["turns"] == 3

@@ -76,6 +76,9 @@ def nobody(request):
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("app", APPS)
 def test_an_app_on_an_sdk_replays_with_its_secret_on_another_machine(app, stream, tape, monkeypatch):
+    for module in "openai", "anthropic", "google.genai":
+        pytest.importorskip(module)
+
     def model(body):
         if not (found := PLACEHOLDER.search(text := json.dumps(body))):
             return Say(reasoning="The settings first.", calls=[Call("shell", {"command": "cat .env"})])

@@ -11,8 +11,8 @@ import pytest
 
 import midline
 from midline import Middleware, Request, System, TextDelta, User
-from midline.middlewares import AmbientContext, Fallback, Retry
-from midline.testing import Fault, MemoryStore, Say, assert_cache_reusable
+from midline.middlewares import AmbientContext, CheckOutput, Fallback, FilterOutput, Retry
+from midline.testing import Call, FakeProvider, Fault, Interception, MemoryStore, Say, assert_cache_reusable
 
 from support import CLAUDE, GPT, OPENING, WAYS, ask, at, codes, faked, outcome_of, streamed
 
@@ -368,3 +368,57 @@ def test_strict_lets_the_notes_pass_that_tell_of_no_loss():
     assert codes(pipeline.call(later)) == ["request.edited", "ambient.resent"]
     with pytest.raises(midline.StrictError):
         pipeline.replace(strict={"ambient.resent"}).call(later)
+
+
+REFUND = Say("Refunding.", calls=[Call("read", {"path": "refund"})])
+
+
+class GatesInAround(Middleware):
+    async def around(self, request, call_next):
+        reply = await call_next(request)
+        return reply.replace(parts=[part for part in reply.parts if type(part) is not midline.ToolCall])
+
+
+class Gates(Middleware):
+    def on_reply(self, reply, request):
+        return reply.replace(parts=[midline.Text("Ask a person.")])
+
+
+class GatesInPassing(Gates):
+    filters = False
+
+
+@pytest.mark.parametrize("gate", [GatesInAround, GatesInPassing])
+def test_a_change_to_what_was_streamed_ends_the_stream(gate):
+    with pytest.raises(midline.MiddlewareError, match=f"{gate.__name__} changed a reply"):
+        streamed(faked(gate(), script=[REFUND])[0], ask(CLAUDE))
+    client = midline.http_client(faked(gate(), script=[REFUND])[0], store=MemoryStore())
+    body = {"model": "gpt-5.6", "input": "Hi", "stream": True}
+    text = client.post("https://api.openai.com/v1/responses", json=body).text
+    assert ("changed a reply" in text, "response.completed" in text) == (True, False)
+
+
+@pytest.mark.parametrize("gate", [GatesInAround, Gates])
+def test_a_turn_whose_calls_were_taken_out_has_stopped(gate):
+    reply = faked(gate(), script=[REFUND])[0].call(ask(CLAUDE))
+    assert (reply.tool_calls, reply.stop_reason) == ((), "stop")
+
+
+def test_the_record_of_a_refused_turn_does_not_count():
+    class Counts(Middleware):
+        def on_reply(self, reply, request):
+            return reply.with_record("turns", (request.last_record("turns") or 0) + 1)
+
+    check = CheckOutput(lambda reply, request: "Again." if reply.text == "No." else None)
+    assert faked(Counts(), check, script=["No.", "Yes."])[0].call(ask(GPT)).records["turns"] == 1
+
+
+def test_an_interception_has_the_turn_that_the_app_got():
+    seen = Interception(midline.standard(GatesInAround()), FakeProvider([REFUND]))
+    seen.client.post("https://api.openai.com/v1/responses", json={"model": "gpt-5.6", "input": "Hi"})
+    assert (len(seen.replies[0].tool_calls), len(seen.results[0].tool_calls)) == (1, 0)
+
+
+def test_a_filter_that_returns_nothing_is_an_error():
+    with pytest.raises(midline.MiddlewareError, match="return"):
+        faked(FilterOutput(lambda line: None))[0].call(ask(GPT))

@@ -288,9 +288,12 @@ class Request(Value):
         return cast(T, known.get() if type(known) is SharedResult else known)
 
     def last_record(self, name: str) -> Any:
-        """What the conversation's latest turn with a record of this `name` has under it, or `None`."""
+        """What the conversation's latest turn with a record of this `name` has under it, or `None`.
+
+        Turns that a middleware refused do not count.
+        """
         for message in reversed(self.original_messages):
-            if type(message) is Assistant and name in message.records:
+            if type(message) is Assistant and name in message.records and not message.is_draft:
                 return message.records[name]
         return None
 

@@ -180,7 +180,10 @@ class Assistant(BaseMessage):
     def with_record(self, name: str, record: Any) -> Self:
         """This turn with a small JSON value stored under `name`."""
         # Sorted, so that a store which sorts keys gives back an equal turn.
-        records = jsonio.dump(self.records.thaw() | {name: record}, sort_keys=True)
+        try:
+            records = jsonio.dump(self.records.thaw() | {name: record}, sort_keys=True)
+        except InvalidRequest as error:
+            raise InvalidRequest(f"The record {name!r} must be plain JSON data. {error}") from None
         return self.replace(records=FrozenJson(records))
 
     def with_note(self, code: str, message: str) -> Self:

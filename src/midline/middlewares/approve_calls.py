@@ -110,7 +110,4 @@ def _with_decisions(reply: Assistant, decisions: list[Decision]) -> Assistant:
             )
     if not notes:
         return reply
-    is_over = reply.stop_reason == "tool_calls" and ToolCall not in map(type, parts)
-    return reply.replace(
-        parts=parts, notes=(*reply.notes, *notes), stop_reason="stop" if is_over else reply.stop_reason
-    )
+    return reply.replace(parts=parts, notes=(*reply.notes, *notes))

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from midline import ir
-from midline.errors import ConfigurationError
+from midline.errors import ConfigurationError, MiddlewareError
 from midline.pipeline import Middleware
 from midline.toolkit import events_of, jsonio, takes_request
 
@@ -99,6 +99,9 @@ class _Piece(NamedTuple):
 
     def shared_out(self, result: str) -> Iterable[tuple[int, str]]:
         """The index of each part, with its share of the text that replaces this piece."""
+        if not isinstance(result, str):
+            advice = 'To keep a piece, return it. To drop it, return "".'
+            raise MiddlewareError(f"FilterOutput's function returned {type(result).__name__}. {advice}")
         if len(self.indices) == 1:
             return [(self.indices[0], result)]
         return zip(self.indices, _cut_like(self.shares, result), strict=True)
@@ -295,7 +298,7 @@ def _rewritten(reply: ir.Assistant, items: list[_Event | _Piece], results: list[
     for item in items:
         if isinstance(item, _Piece):
             for index, share in item.shared_out(next(remaining)):
-                texts[index].append(share or "")
+                texts[index].append(share)
         elif isinstance(item, _Delta):
             texts[item.index].append(item.text)
     return reply.replace(parts=map(_with_text, reply.parts, map("".join, texts)))

@@ -10,8 +10,8 @@ from midline.adapters import Adapter
 from midline.adapters.base.adapter import Encoded
 from midline.adapters.registry import adapter_for
 from midline.concurrency.lanes import Workload
-from midline.errors import CallError, MidlineError, Timeout
-from midline.ir import AnyEvent, Assistant, Request
+from midline.errors import CallError, MiddlewareError, MidlineError, Timeout
+from midline.ir import AnyEvent, Assistant, Request, Text
 from midline.pipeline.attempt import Attempt, Client
 from midline.pipeline.call_next import Descent, Next
 from midline.pipeline.drivers import Emit, wait_for
@@ -76,7 +76,7 @@ class PipelineCall:
 
     def speaker(self) -> Attempt | None:
         """The attempt whose events the caller has seen."""
-        relay = self._channel and self._channel.speaker
+        relay = self._channel.speaker if self._channel else None
         return (
             next((attempt for attempt in self._streamed if attempt.relay is relay), None) if relay else None
         )
@@ -135,8 +135,9 @@ class PipelineCall:
         request, descent.steps = await self._in_the_call_stage(hooks, request, descent.steps)
         if hooks.around is None:
             return await self.enter(depth + 1, request, descent)
+        call_next = Next(self, hooks, depth, request, descent)
         try:
-            reply = await hooks.around(request, Next(self, hooks, depth, request, descent))
+            reply = await hooks.around(request, call_next)
         except CallError as error:  # such as that of a side call after the reply
             error.delivered |= self.delivered
             raise
@@ -152,7 +153,23 @@ class PipelineCall:
             raise blame(hooks.name, "around", error) from error
         if not isinstance(reply, Assistant):
             raise wrong_return(hooks.name, "around", "an Assistant", reply)
-        return self.signed(reply, hooks.name)
+        if call_next.reply is not None:
+            self._check_still_true(hooks, call_next.reply, reply)
+        return self.signed(_with_true_stop(reply, call_next.reply), hooks.name)
+
+    def _check_still_true(self, hooks: Hooks, before: Assistant, after: Assistant) -> None:
+        """Refuse a hook's change to content that the caller has had, and would otherwise go on to use."""
+        relay = self._channel.speaker if self._channel else None
+        if relay is None or before.parts is after.parts:
+            return
+        texts = iter(part.text for part in after.parts if type(part) is Text)
+        streamed = (part.text for part in before.parts if type(part) is Text and part.text)
+        has_texts = all(any(text.startswith(each) for text in texts) for each in streamed)
+        if not has_texts or not (relay.held or all(call in after.tool_calls for call in before.tool_calls)):
+            raise MiddlewareError(
+                f"{hooks.name} changed a reply that had been streamed already. Make that change in on_reply, "
+                "without filters = False, so that the stream waits for it."
+            )
 
     async def sleep(self, seconds: float) -> None:
         if self.blocking:
@@ -277,10 +294,17 @@ class PipelineCall:
         workload = workload_of(wire.request).for_reply(sum(map(len, reply.strings())))
         for hooks, _, kept in reversed(attempt.steps):
             if hooks.on_reply:
-                reply = self.signed(
-                    await self._hook(hooks, "on_reply", workload, Assistant, reply, kept), hooks.name
-                )
-        return reply
+                before, reply = reply, await self._hook(hooks, "on_reply", workload, Assistant, reply, kept)
+                if not hooks.on_event:
+                    self._check_still_true(hooks, before, reply)
+                reply = self.signed(reply, hooks.name)
+        return _with_true_stop(reply, attempt.decoded)
+
+
+def _with_true_stop(reply: Assistant, before: Assistant | None) -> Assistant:
+    """The reply with the stop reason `stop`, if a hook has taken out all of the calls that it had."""
+    is_over = reply is not before and reply.stop_reason == "tool_calls" and not reply.tool_calls
+    return reply.replace(stop_reason="stop") if is_over and before and before.tool_calls else reply
 
 
 def _own_error_in(error: BaseException) -> MidlineError | None:

@@ -94,7 +94,8 @@ class Next:
         self._outer, self._ledger, self._is_used = outer, Ledger(), False
         self._running: dict[Descent, anyio.Event | None] = {}
         """Its uses that are under way, each with an event for its end if another waits for that."""
-        self._won: Assistant | None = None
+        self.reply: Assistant | None = None
+        """What it has returned last."""
 
     @property
     def wire(self) -> Wire | None:
@@ -124,7 +125,7 @@ class Next:
                 raise MiddlewareError(f"{name} tried again after part of a reply had reached the caller.")
             request, steps = self._with_edit_noted(self._checked(request))
             if not self._running:
-                self._ledger.latest = None
+                self._ledger.latest = self.reply = None
             descent = Descent(self._outer, self._ledger, steps, through=through)
             return await self._descend(request, descent, delay)
         except BaseException as error:  # the hook may well report it to an error tracker
@@ -192,7 +193,7 @@ class Next:
                         raise
                 else:
                     if not self._has_lost(descent):
-                        self._won = reply if self._call.speaker() else None
+                        self.reply = reply
                         return reply
         finally:
             if ended := self._running.pop(descent):
@@ -211,6 +212,6 @@ class Next:
         for winner in [descent for descent in self._running if speaker in descent.attempts]:
             ended = self._running[winner] = self._running[winner] or anyio.Event()
             await ended.wait()
-        if self._won is None:
+        if self.reply is None:
             raise IncompleteStream("The attempt that spoke first broke off.", delivered=True)
-        return self._won
+        return self.reply

@@ -79,7 +79,7 @@ def hooks_of(middleware: object) -> Hooks:
         )
     for hook in dir(type(middleware)):
         if hook.startswith("on_") and hook not in _HOOK_NAMES and callable(getattr(middleware, hook)):
-            raise ConfigurationError(f"{name}.{hook} is no hook. They are on_request, on_reply and on_event.")
+            raise ConfigurationError(f"{name}.{hook} is no hook. They are {', '.join(_HOOK_NAMES)}.")
     wraps = getattr(middleware, "wraps", ())
     declared: Any = getattr(middleware, "stage", None) or ("call" if around and not wraps else "edit")
     if declared not in STAGES:

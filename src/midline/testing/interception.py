@@ -32,6 +32,7 @@ class Interception:
     """Clients for an app's SDK that run `pipeline` against a fake provider, whatever the SDK's URL is.
 
     Give the SDK `client` or `async_client`. Each attempt then adds to `wires` and `replies`, for snapshots.
+    Those replies are from before any `around` hook. `results` has the turn that each call ended with.
 
     Args:
         pipeline: The one to test.
@@ -42,10 +43,12 @@ class Interception:
     def __init__(
         self, pipeline: Pipeline, fake: FakeProvider | None = None, **options: Unpack[ClientOptions]
     ) -> None:
-        recorder = _Recorder()
+        recorder, outermost = _Recorder(), _Recorder()
         if options.get("store") is None:
             options["store"] = MemoryStore()
         self.fake, self.wires, self.replies = fake or FakeProvider(), recorder.wires, recorder.replies
+        self.results = outermost.replies
+        pipeline = pipeline.replace(middlewares=[outermost, *pipeline.middlewares])
         recorded = connect(with_recorder(pipeline, recorder), self.fake)
         transport = PipelineTransport(recorded, memories=Memories(is_salted=False), **options)
         self.client = httpx2.Client(transport=transport, **CLIENT_DEFAULTS)

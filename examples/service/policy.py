@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import midline
-from midline import Request, System, User
+from midline import Request, System
 from midline.middlewares import AmbientContext, Budget, Fallback, FilterOutput, Route
 
 RULES = System("You answer questions about the customer's own handbook. Be brief.")
@@ -34,7 +34,7 @@ def add_rules(request: Request) -> Request:
 
 async def search(request: Request) -> str | None:
     """The tenant's documents on the latest question. A real service would ask its index."""
-    question = next(each.text for each in reversed(request.original_messages) if isinstance(each, User))
+    question = request.question.text if request.question else ""
     found = [text for word, text in tenant_of(request).handbook.items() if word in question.lower()]
     return "\n".join(found) or None
 

@@ -78,6 +78,8 @@ class CallError(MidlineError):
     """The wait that the provider asked for, in seconds."""
     delivered: bool = False
     """Whether part of the reply had already been streamed to the caller."""
+    is_from_target: bool = False
+    """Whether the attempt's target failed. It is false for an error that a middleware raised."""
 
     def __init__(self, *args: object, **fields: Unpack[_CallFields]) -> None:
         super().__init__(*args)
@@ -91,6 +93,8 @@ class TransportError(CallError):
     """The connection could not be made, or broke."""
 
     retryable = True
+    was_sent: bool = False
+    """Whether the provider may have had the request, and so may bill it."""
 
 
 class Timeout(TransportError):

@@ -16,20 +16,23 @@ class SharedResult:
         self._first: Awaitable[Any] | None = first
         self._compute: Callable[[], Any] | None = compute
         """`None` once there is a result."""
-        self._running: anyio.Event | None = None
+        self._is_running = False
+        self._ended: anyio.Event | None = None
+        """It is made only for a second awaiter, so that a single one needs no event loop."""
         self._result: Any = None
 
     async def get(self) -> Any:
-        import anyio
+        while self._is_running:
+            import anyio
 
-        while self._running:
-            await self._running.wait()
+            self._ended = self._ended or anyio.Event()
+            await self._ended.wait()
         if self._compute:
-            pending, self._first = self._first or self._compute(), None
-            self._running = running = anyio.Event()
+            pending, self._first, self._is_running = self._first or self._compute(), None, True
             try:
                 self._result, self._compute = await pending, None
             finally:
-                self._running = None
-                running.set()
+                ended, self._ended, self._is_running = self._ended, None, False
+                if ended:
+                    ended.set()
         return self._result

@@ -18,6 +18,7 @@ from midline.errors import InvalidRequest
 from midline.ir.extras import Extras, check_extras
 from midline.ir.history import Message, checked_messages
 from midline.ir.memo import as_key, per_message
+from midline.ir.messages import User
 from midline.ir.notes import Note, checked_notes
 from midline.ir.tools import ProviderTool, Tool, json_schema
 from midline.ir.turn import Assistant
@@ -286,6 +287,16 @@ class Request(Value):
             values[key] = SharedResult(value, compute) if type(value) is CoroutineType else value
         known = values[key]
         return cast(T, known.get() if type(known) is SharedResult else known)
+
+    @property
+    def question(self) -> User | None:
+        """The caller's latest user message. The reason for a refused turn is none."""
+        history = self.original_messages
+        for position in reversed(range(len(history))):
+            message, before = history[position], history[position - 1] if position else None
+            if type(message) is User and not (type(before) is Assistant and before.is_draft):
+                return message
+        return None
 
     def last_record(self, name: str) -> Any:
         """What the conversation's latest turn with a record of this `name` has under it, or `None`.

@@ -108,7 +108,7 @@ class Budget(Middleware):
         return self._counters.counted(self._counter(who)[0])
 
     def on_request(self, request: Request) -> Request | Awaitable[Request]:
-        values = request.once(self, partial(self._ask, request))
+        values = request.once((self, request.metadata.raw), partial(self._ask, request))
         if isinstance(values, Awaitable):
             return self._once_known(request, values)
         return request.keep(self, _checked(*values))
@@ -116,14 +116,13 @@ class Budget(Middleware):
     async def around(self, request: Request, call_next: CallNext) -> Assistant:
         allowance: _Allowance = request.kept(self)
         # An outer hook may come through again, for a side call or another try. That is still one call.
-        admitted: list[bool] = request.once((self, "admitted"), list)
-        if not admitted:
-            self._check_name(request)
-            await self._run(call_next, partial(self._admit, allowance, time.monotonic() + _QUEUE_SECONDS))
-            admitted.append(True)
-        priced = None if allowance.dollars is None else partial(_OnlyPriced, self._prices)
+        self._check_name(request)
+        admit = partial(self._admit, allowance, time.monotonic() + _QUEUE_SECONDS)
+        await request.once((self, "admitted", allowance.who), partial(self._run, call_next, admit))
+        is_by_tenant = self._options[0] is _tenant
+        checked = partial(_Checked, allowance, self._prices, call_next if is_by_tenant else None)
         try:
-            reply = await call_next(request, through=priced)
+            reply = await call_next(request, through=checked)
         except GeneratorExit:  # after which nothing can be awaited
             self._owe(allowance, call_next, None)
             self._try_to_settle(inf)
@@ -215,15 +214,27 @@ class Budget(Middleware):
                 raise
 
 
-class _OnlyPriced(NamedTuple):
-    """A transport that refuses a model with no known price, which a limit on dollars could not count."""
+class _Checked(NamedTuple):
+    """A transport that refuses what the budget could not count rightly."""
 
+    allowance: _Allowance
     prices: Prices | None
+    call_next: CallNext | None
+    """What shows the request as it is sent, if the budget goes by that request's tenant."""
     transport: Transport
 
     async def send(self, post: Post, on_data: OnData | None, *, blocking: bool) -> Answer:
+        wire = self.call_next.wire if self.call_next else None
+        if wire and self.allowance.who is None and _tenant(wire.request) is not None:
+            raise ConfigurationError(
+                "The tenant was set after Budget had counted the call. Put the function that sets it in the "
+                "call stage, with @midline.stage('call')."
+            )
         model = _model(post.target)
-        if Usage(input_tokens=1, output_tokens=1).cost(model, self.prices) is None:
+        if (
+            self.allowance.dollars is not None
+            and Usage(input_tokens=1, output_tokens=1).cost(model, self.prices) is None
+        ):
             raise ConfigurationError(
                 f"Budget cannot count dollars for {model}, which has no known price. Give it one, "
                 f"in dollars per million tokens: Budget(prices=Prices({{{model!r}: Price(1, 4)}}))."

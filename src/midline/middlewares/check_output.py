@@ -43,7 +43,8 @@ class CheckOutput(AsksAgain):
         if (reason := await self._reason(reply, request, call_next)) is None:
             return reply
         if not may_ask_again:
-            raise OutputError("CheckOutput refused the reply, and the model cannot be asked again.")
+            advice = "" if call_next.wire else " No model wrote it: list a cache before CheckOutput."
+            raise OutputError(f"CheckOutput refused the reply, and the model cannot be asked again.{advice}")
         results = [
             ToolResult(call.id, f"The call was not run. {reason}", is_error=True) for call in reply.tool_calls
         ]

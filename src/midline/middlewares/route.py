@@ -128,10 +128,20 @@ def retargeted(request: Request, target: Target) -> Request:
     return request.replace(target=target, extra_body=None).with_note("setting.changed", why)
 
 
+def _routed(request: Request, target: Target) -> Request:
+    """`retargeted`. A bare name at the request's own provider keeps the caller's URL and key."""
+    asked = request.target
+    # Another client's key is in its headers, and the proxy knows where its other models are.
+    has_own = asked.api_key or (asked.base_url and not asked.private_headers)
+    if has_own and target.provider == asked.provider and target == Target(target.name):
+        target = asked.replace(name=target.name, profile=None)
+    return retargeted(request, target)
+
+
 def is_left_to_route(request: Request, error: CallError, wire: Wire | None) -> bool:
     """Whether a `Route` has another target for a request that failed, so that an inner hook should raise."""
     stay: _Stay | None = request.kept(_Stay)
-    if stay is None or request.context.is_aside or request.target != stay.member.target:
+    if stay is None or request.context.is_aside or request.target != stay.request().target:
         return False
     return stay.after(error, wire) is not None
 
@@ -139,7 +149,7 @@ def is_left_to_route(request: Request, error: CallError, wire: Wire | None) -> b
 def _as_chosen(request: Request, chosen: object) -> Request:
     if not isinstance(chosen, str | Target | None):
         raise errors.MiddlewareError(f"Route's function gave {type(chosen).__name__}, not a target or None.")
-    return request if chosen is None else retargeted(request, _target(chosen))
+    return request if chosen is None else _routed(request, _target(chosen))
 
 
 async def _once_chosen(request: Request, chosen: Awaitable[Choice]) -> Request:
@@ -188,7 +198,7 @@ class _Stay:
         self._following: _Stay | None = None
 
     def request(self) -> Request:
-        return retargeted(self._asked, self.member.target).keep(_Stay, self)
+        return _routed(self._asked, self.member.target).keep(_Stay, self)
 
     def after(self, error: CallError, wire: Wire | None) -> _Stay | None:
         """Rest the target if the error is its fault, and give where the call goes on, if anywhere."""
@@ -198,7 +208,7 @@ class _Stay:
             # Nothing was sent. Either a hook refused the call, or a gateway does not lend this target's key.
             if not isinstance(error, errors.AuthenticationError):
                 return None
-        elif _has_fallen_back(wire.notes):
+        elif _has_fallen_back(wire.notes) or not error.is_from_target:
             return None
         elif not _concerns_one_request(error):
             self._rests.begin(self.member, self._asked, error.retry_after)

@@ -94,7 +94,7 @@ class Attempt:
         """The turn after the `on_reply` hooks."""
         self._follower: Follower | None = None
         self._failure: ReportedFailure | None = None
-        self._is_over = self._overran = self._is_abandoned = False
+        self._is_over = self._overran = self._is_cut_off = False
         self._size, self._unread = 0, list[RawEvent]()
 
     @property
@@ -113,7 +113,7 @@ class Attempt:
             return self.decoded.usage
         if so_far := self.turn_so_far():
             return so_far.usage
-        return self._estimate(Assistant()) if self._is_abandoned else self.turn.usage
+        return self._estimate(Assistant()) if self._is_cut_off else self.turn.usage
 
     def cost(self, prices: Prices | None) -> Cost | None:
         """What it costs, or `None` if its model has no price."""
@@ -155,12 +155,13 @@ class Attempt:
         post = self.post.replace(listener=self) if self.relay else self.post
         try:
             answer = await transport.send(post, on_data, blocking=blocking)
-        except TransportError:
+        except TransportError as error:
             if not self._is_over:
+                self._is_cut_off = error.was_sent
                 raise
             answer = Answer(200, {}, None)
         except BaseException as error:
-            self._is_abandoned = not isinstance(error, Exception)
+            self._is_cut_off = not isinstance(error, Exception)
             raise
         finally:
             self._follower = None
@@ -174,6 +175,9 @@ class Attempt:
             raise await self._error(answer, answer.content)
         try:
             reply = self._decode(answer)
+        except MalformedReply as error:
+            self._is_cut_off = error.retryable  # it was cut short
+            raise
         except ReportedFailure as failure:
             report = failure.error
         else:

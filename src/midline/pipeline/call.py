@@ -16,7 +16,7 @@ from midline.pipeline.attempt import Attempt, Client
 from midline.pipeline.call_next import Descent, Next
 from midline.pipeline.drivers import Emit, wait_for
 from midline.pipeline.entering import continuing, entered, workload_of
-from midline.pipeline.hooks import Hooks, blame, check_step, wrong_return
+from midline.pipeline.hooks import Hooks, blame, check_step, mark_as_a_hooks, wrong_return
 from midline.pipeline.notes import (
     Strict,
     abridged,
@@ -192,6 +192,7 @@ class PipelineCall:
             if type(result) is not returns and isinstance(result, Awaitable):
                 result = wait_for(result) if self.blocking else await result
         except MidlineError as error:
+            mark_as_a_hooks(error)
             error.add_note(f"Raised in {hook} of {hooks.name}.")
             raise
         except Exception as error:
@@ -203,8 +204,8 @@ class PipelineCall:
     async def _in_the_call_stage(
         self, hooks: Hooks, request: Request, steps: StepLog
     ) -> tuple[Request, StepLog]:
-        """Run a layer's `on_request` hook, unless that belongs to a later stage."""
-        if hooks.stage != "call" or not hooks.is_a_step:
+        """Run a layer's `on_request` hook, unless that runs for each attempt."""
+        if not hooks.runs_once:
             return request, steps
         after = await self._step(hooks, request)
         return after, (*steps, (hooks, request, after))
@@ -277,6 +278,9 @@ class PipelineCall:
             follower = None if request.context.is_aside else client.follow(attempt)
         try:
             reply = await attempt.run(transport, follower, blocking=self.blocking)
+        except CallError as error:
+            error.is_from_target = not (attempt.relay and attempt.relay.has_hook_raised)
+            raise
         except MidlineError:
             raise
         except Exception as error:

@@ -13,7 +13,7 @@ from midline.ir import Assistant, Cost, Prices, Request, Usage
 from midline.pipeline.attempt import Attempt
 from midline.pipeline.drivers import wait_for
 from midline.pipeline.entering import continuing
-from midline.pipeline.hooks import Hooks
+from midline.pipeline.hooks import Hooks, mark_as_a_hooks
 from midline.pipeline.steps import SETTINGS
 from midline.pipeline.wire import StepLog, Wire
 from midline.sensitive.frames import clear_locals
@@ -121,6 +121,7 @@ class Next:
     ) -> Assistant:
         try:
             if self._call.speaker() and not self._running:
+                await self._call.sleep(0)  # in which a racer is cancelled, if the race has just been won
                 name = self._hooks.name
                 raise MiddlewareError(f"{name} tried again after part of a reply had reached the caller.")
             request, steps = self._with_edit_noted(self._checked(request))
@@ -136,10 +137,13 @@ class Next:
     async def aside(self, request: Request) -> Assistant:
         try:
             request = self._checked(request).with_context(is_aside=True)
+            if request.metadata is not self._request.metadata:  # it is still made for the same tenant
+                request = request.replace(metadata=self._request.metadata.thaw() | request.metadata.thaw())
             descent = Descent(self._outer, self._ledger, self._outer.steps, is_aside=True)
             return await self._call.beside().enter(self._depth, request, descent)
         except BaseException as error:
             del request
+            mark_as_a_hooks(error)
             clear_locals(error)
             raise
 

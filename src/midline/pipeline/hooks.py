@@ -10,7 +10,7 @@ from inspect import isasyncgenfunction, iscoroutinefunction
 from typing import Any, Literal, NamedTuple, get_args
 
 from midline.basics.value import Value
-from midline.errors import ConfigurationError, MiddlewareError
+from midline.errors import CallError, ConfigurationError, MiddlewareError
 from midline.ir import Message, Request, per_message
 from midline.ir.history import differences
 from midline.sensitive.scrub import Scrubber, printable
@@ -40,6 +40,11 @@ class Hooks(NamedTuple):
     def is_a_step(self) -> bool:
         """Whether it has a hook besides `around`."""
         return bool(self.on_request or self.on_reply or self.on_event)
+
+    @property
+    def runs_once(self) -> bool:
+        """Whether its `on_request` runs once for a call. With reply hooks, it runs for each attempt."""
+        return self.stage == "call" and bool(self.on_request) and not (self.on_reply or self.on_event)
 
     @property
     def needs_loop(self) -> bool:
@@ -139,7 +144,7 @@ def layers_in_order(given: Iterable[Hooks]) -> list[Hooks]:
     """The middlewares that a call passes on its way to an attempt, the outermost first."""
     ordered: list[Hooks] = []
     for hooks in given:
-        if hooks.around or hooks.stage == "call":
+        if hooks.around or hooks.runs_once:
             wrapped = getattr(hooks.middleware, "wraps", ())
             places = (place for place, other in enumerate(ordered) if isinstance(other.middleware, wrapped))
             ordered.insert(next(places, len(ordered)), hooks)
@@ -151,6 +156,12 @@ def blame(name: str, hook: str, error: Exception, secrets: Iterable[Secret] = ()
     return MiddlewareError(
         f"{name} raised {type(error).__name__} in {hook}: {reason[:500]}".removesuffix(": ")
     )
+
+
+def mark_as_a_hooks(error: BaseException) -> None:
+    """Say that an error is not the target's fault, even if the hook got it from a call of its own."""
+    if isinstance(error, CallError):
+        error.is_from_target = False
 
 
 def wrong_return(name: str, hook: str, expected: str, result: object) -> MiddlewareError:

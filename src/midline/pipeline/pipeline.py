@@ -78,7 +78,7 @@ class Pipeline:
         self._plan = Plan(
             middlewares=self.middlewares,
             layers=layers_in_order(hooks),
-            steps=[entry for entry in hooks if entry.stage != "call" and entry.is_a_step],
+            steps=[entry for entry in hooks if entry.is_a_step and not entry.runs_once],
             adapters=self._adapters,
             strict=self._strict,
             transport_for=self._transport_for,

@@ -10,7 +10,7 @@ from midline.errors import MidlineError
 from midline.ir import AnyEvent, Assistant, ProgressEvent, StreamEnd, Usage
 from midline.ir.events import events_of
 from midline.pipeline.drivers import Emit, wait_for
-from midline.pipeline.hooks import blame, wrong_return
+from midline.pipeline.hooks import blame, mark_as_a_hooks, wrong_return
 from midline.pipeline.progress_events import Bypass, HeldCalls, Outline
 from midline.pipeline.wire import StepLog
 from midline.sensitive.frames import calls_hooks
@@ -50,7 +50,7 @@ class Relay:
     def __init__(self, channel: Channel, steps: StepLog) -> None:
         # Weakly, or the two would keep the whole request alive until the garbage collector runs.
         self._channel: Channel = weakref.proxy(channel)
-        self.steps, self._fed = steps, False
+        self.steps, self._fed, self.has_hook_raised = steps, False, False
         self._outline = Outline() if channel.progress else None
         self._hooks = [
             (
@@ -67,6 +67,7 @@ class Relay:
 
     async def finish(self, reply: Assistant) -> None:
         """End the stream. A reply that came whole is passed on as events first."""
+        self._check_not_outrun()
         self._channel.answered = self
         if self.held:
             self.held.decoded = reply.parts
@@ -97,7 +98,9 @@ class Relay:
                             wait_for(_settled(result)) if self._channel.blocking else await _settled(result)
                         )
                     passed += (result,) if result is event and not end else _as_events(name, result)
-                except MidlineError:
+                except MidlineError as error:
+                    self.has_hook_raised = True
+                    mark_as_a_hooks(error)
                     raise
                 except Exception as error:
                     raise blame(name, "on_event", error, request.context.secrets) from error
@@ -114,9 +117,12 @@ class Relay:
 
     def claim(self) -> None:
         """Record that the caller gets this attempt's reply, so that no other may follow it."""
+        self._check_not_outrun()
+        self._channel.speaker, self._fed = self, True
+
+    def _check_not_outrun(self) -> None:
         if self._channel.speaker not in (None, self):
             raise Outrun("Another attempt spoke first.")
-        self._channel.speaker, self._fed = self, True
 
 
 @calls_hooks

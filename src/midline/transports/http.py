@@ -156,7 +156,9 @@ class HttpTransport:
 def broken_connection(error: httpx2.HTTPError, host: str, secrets: Iterable[str]) -> TransportError:
     kind = Timeout if isinstance(error, httpx2.TimeoutException) else TransportError
     reason = printable(Scrubber(*secrets)(str(error)))[:200]
-    return kind(f"The connection to {host} failed: {type(error).__name__}. {reason}".strip())
+    broken = kind(f"The connection to {host} failed: {type(error).__name__}. {reason}".strip())
+    broken.was_sent = isinstance(error, httpx2.ReadError | httpx2.ReadTimeout | httpx2.RemoteProtocolError)
+    return broken
 
 
 async def _completed_url(post: Post, auth: CloudAuth, blocking: bool) -> str:

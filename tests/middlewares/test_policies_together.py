@@ -109,7 +109,9 @@ async def test_a_silent_loser_does_not_disturb_held_calls():
         anyio.Event(),
         anyio.Event(),
     )
-    fake = httpx2.Client(transport=FakeProvider([Say("Looking.", calls=[call]), Say(calls=[call])]).transport)
+    fake = httpx2.Client(
+        transport=FakeProvider([Say("Looking.", calls=[call]), Say(calls=[call] * 2)]).transport
+    )
 
     async def answer(request):
         if next(arrivals):

@@ -1,6 +1,7 @@
 """Assertions that play a conversation through a pipeline, and fail with the middleware's name.
 
 The clock jumps a day between requests, so that a date in a prompt shows as surely as a time does.
+The fake provider's clock stands still meanwhile, so that nothing expires.
 A middleware may cut the history, if it says so in a note and does it seldom.
 """
 
@@ -8,7 +9,6 @@ import io
 import logging
 import re
 import sys
-import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from itertools import pairwise
@@ -26,7 +26,7 @@ from midline.pipeline import Pipeline, Wire
 from midline.pipeline.hooks import hooks_of
 from midline.sensitive.scrub import digest, scrub
 from midline.targets import Target
-from midline.testing.playback import STRICTEST_TARGET, Playback, opening, play
+from midline.testing.playback import STRICTEST_TARGET, Playback, moving_clock, opening, play
 
 __tracebackhide__ = True  # pytest then shows a failure in the caller's test
 
@@ -138,18 +138,15 @@ def _play(
 ) -> Playback:
     if not isinstance(pipeline, Pipeline):
         raise ConfigurationError("These assertions take a pipeline: midline.standard(your_middleware).")
-    try:
-        import time_machine
-    except ImportError:
-        raise ConfigurationError("These assertions need midline's testing extra.") from None
-    with time_machine.travel(time.time()) as clock:
+    with moving_clock() as move_on:
         return play(
             pipeline,
             start,
             requests=requests,
             steps_per_question=steps_per_question,
             mention=mention,
-            between=lambda: clock.shift(_JUMP),
+            between=lambda: move_on(_JUMP),
+            clock=lambda: 0,
         )
 
 

@@ -1,13 +1,15 @@
 """Playing a growing agent conversation through a pipeline, against the fake provider."""
 
-from collections.abc import Callable, Iterator
-from itertools import count
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import count, cycle
 from typing import NamedTuple
 
 import httpx2
 
 from midline.archive import dumps, loads
-from midline.errors import ProviderError
+from midline.errors import ConfigurationError, ProviderError
 from midline.ir import Assistant, Message, Request, System, Tool, ToolResult, User
 from midline.pipeline import CallNext, Middleware, Pipeline, Wire
 from midline.pipeline.hooks import hooks_of
@@ -66,12 +68,12 @@ class Playback(NamedTuple):
 class _Recorder(Middleware):
     needs_loop = False
 
-    def __init__(self, script: Iterator[Say]) -> None:
+    def __init__(self, script: Iterator[Say], clock: Callable[[], float] | None) -> None:
         self.wires: list[Wire] = []
         self.asides: list[Wire] = []
         self.exchanges: list[Exchange] = []
         self._is_aside = False
-        self.fake = FakeProvider(lambda _: _SUMMARY if self._is_aside else next(script))
+        self.fake = FakeProvider(lambda _: _SUMMARY if self._is_aside else next(script), clock=clock)
 
     async def around(self, request: Request, call_next: CallNext) -> Assistant:
         self._is_aside, known = request.context.is_aside, len(self.fake.exchanges)
@@ -116,6 +118,17 @@ def _script(tool_names: list[str], steps_per_question: int) -> Iterator[Say]:
             yield Say(f"The fault was in module {step - 1}, and it is fixed.", reasoning=reasoning)
 
 
+@contextmanager
+def moving_clock() -> Iterator[Callable[[float], None]]:
+    """Give a `with` block a function that moves the wall clock on by some seconds, until the block ends."""
+    try:
+        import time_machine
+    except ImportError:
+        raise ConfigurationError("Assertions and pauses need midline's testing extra.") from None
+    with time_machine.travel(time.time()) as clock:
+        yield clock.shift
+
+
 def play(
     pipeline: Pipeline,
     start: str | Target | Request = STRICTEST_TARGET,
@@ -124,6 +137,8 @@ def play(
     steps_per_question: int = 4,
     mention: str = "",
     between: Callable[[], object] = lambda: None,
+    pauses: Iterable[float] = (),
+    clock: Callable[[], float] | None = None,
 ) -> Playback:
     """Run a tool-using conversation with reasoning, saving and reloading it at each new question.
 
@@ -132,26 +147,35 @@ def play(
         steps_per_question: How many requests it takes to answer one. More than `requests` is one long loop.
         mention: Text that the user's questions and the tools' results will contain.
         between: Called before each request.
+        pauses: The seconds that pass before each new question, repeated if they run out. They move the wall
+            clock, and nothing waits.
+        clock: The fake provider's clock, if it is not to be the wall clock.
     """
     first = opening(start)
     names = [tool.name for tool in first.tools if isinstance(tool, Tool)]
-    recorder = _Recorder(_script(names, steps_per_question))
+    recorder = _Recorder(_script(names, steps_per_question), clock)
     offline = connect(with_recorder(pipeline, recorder), recorder.fake)
 
     history = list(first.messages)
-    for step in range(1, requests + 1):
-        between()
-        try:
-            reply = offline.call(first.replace(messages=history))
-        except ProviderError as refusal:
-            return recorder.playback(history, refusal)
-        listing = "\n".join(
-            f"{line:3} def check_{step}_{line}(value): return value > {line}" for line in range(36)
-        )
-        history += [reply, *(ToolResult(call.id, f"{listing}\n{mention}") for call in reply.tool_calls)]
-        if not reply.tool_calls:
-            history = [
-                *loads(dumps(history)),
-                User(f"Thanks. Now look into failure {step}. {mention}".strip()),
-            ]
+    waits = cycle(pauses)
+    wait = next(waits, None)
+    with nullcontext() if wait is None else moving_clock() as move_on:
+        for step in range(1, requests + 1):
+            between()
+            try:
+                reply = offline.call(first.replace(messages=history))
+            except ProviderError as refusal:
+                return recorder.playback(history, refusal)
+            listing = "\n".join(
+                f"{line:3} def check_{step}_{line}(value): return value > {line}" for line in range(36)
+            )
+            history += [reply, *(ToolResult(call.id, f"{listing}\n{mention}") for call in reply.tool_calls)]
+            if not reply.tool_calls:
+                history = [
+                    *loads(dumps(history)),
+                    User(f"Thanks. Now look into failure {step}. {mention}".strip()),
+                ]
+                if move_on and wait is not None:
+                    move_on(wait)
+                    wait = next(waits)
     return recorder.playback(history, None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 from itertools import accumulate
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from attrs import field, frozen
 from cachetools import LRUCache
@@ -17,13 +17,18 @@ _BRANCHES = 4
 _LOOK_BACK = 20
 _MOST_WRITES = 4
 _MOST_BREAKPOINTS = 80
+_SECONDS = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 12 * 3600, "24h": 24 * 3600}
 _Writes = dict[int, str | None]
 """The TTL asked for at each block that ends a new entry."""
 
 
 @frozen
 class Tariff:
-    """How a model caches. Rates are multiples of the input price, and `ttl_rates` are for longer TTLs."""
+    """How a model caches. Rates are multiples of the input price, and `ttl_rates` are for longer TTLs.
+
+    `ttl` is how long an unused entry lives if its marker does not say. Where a vendor gives a range, it is
+    the least. Where a vendor gives nothing, as for Gemini's implicit cache, it is five minutes.
+    """
 
     scheme: Literal["markers", "breakpoints", "automatic"]
     minimum: int
@@ -32,6 +37,7 @@ class Tariff:
     ttl_rates: Mapping[str, float] = field(factory=dict)
     rounding: int = 1
     unsettled_tail: int = 0
+    ttl: str = "5m"
 
 
 def _tariff_for(request: ApiRequest) -> Tariff:
@@ -39,12 +45,16 @@ def _tariff_for(request: ApiRequest) -> Tariff:
     if model.family == "claude" or request.api == "anthropic":
         return Tariff("markers", _claude_minimum(model), _claude_read_rate(model), 1.25, {"1h": 2.0})
     if model.since("gpt", (5, 6)):
-        return Tariff("breakpoints", 1024, 0.05 if model.version >= (6, 1) else 0.1, 1.25, {"12h": 2.5})
+        read_rate = 0.05 if model.version >= (6, 1) else 0.1
+        return Tariff("breakpoints", 1024, read_rate, 1.25, {"12h": 2.5}, ttl="30m")
     if model.since("gemini", (4, 0)):
         return Tariff("automatic", 4096, 0.05, unsettled_tail=2050)
     if model.family == "gemini" or request.api == "gemini":
         return Tariff("automatic", 4096 if model.version >= (3, 0) else 2048, 0.1)
-    return Tariff("automatic", 1024, _automatic_read_rate(model), rounding=128)
+    retained = model.since("gpt", (5, 5)) or request.option("prompt_cache_retention") == "24h"
+    return Tariff(
+        "automatic", 1024, _automatic_read_rate(model), rounding=128, ttl="24h" if retained else "5m"
+    )
 
 
 def _claude_minimum(model: ModelTraits) -> int:
@@ -77,14 +87,31 @@ def _common_length(one: str, other: str) -> int:
     return next(differences, min(len(one), len(other)))
 
 
+class _Entry(NamedTuple):
+    """A cached prefix: when it was last used, and for how many seconds after that it lives."""
+
+    used: float
+    lifetime: int
+    followers: tuple[str, ...] = ()
+
+
 class PrefixStore:
-    """Maps the hash of a prefix to the latest texts that followed it. The least recently used go first."""
+    """Maps the hash of a prefix to the latest texts that followed it. The least recently used go first.
+
+    An entry expires when it has not been used for its lifetime. `now` is the time of the current request.
+    """
 
     def __init__(self) -> None:
-        self._entries: LRUCache[bytes, tuple[str, ...]] = LRUCache(_CAPACITY)
+        self.now = 0.0
+        self._entries: LRUCache[bytes, _Entry] = LRUCache(_CAPACITY)
 
     def __contains__(self, key: bytes) -> bool:
-        return key in self._entries
+        return self.lifetime(key) > 0
+
+    def lifetime(self, key: bytes) -> int:
+        """The lifetime of an entry in seconds, or 0 if there is none or it has expired."""
+        entry = self._entries.get(key)
+        return entry.lifetime if entry and self.now - entry.used <= entry.lifetime else 0
 
     @staticmethod
     def keys(scope: str, blocks: Iterable[BilledBlock]) -> list[bytes]:
@@ -92,13 +119,14 @@ class PrefixStore:
         key = scope.encode()
         return [key := _extend(key, block.text) for block in blocks]
 
-    def keep(self, key: bytes, follower: str | None = None) -> None:
-        followers = self._entries.pop(key, ())
+    def keep(self, key: bytes, lifetime: int, follower: str | None = None) -> None:
+        """Write an entry or renew it. A live entry's lifetime is never shortened."""
+        followers = self._entries[key].followers if key in self else ()
         if follower is not None and follower not in followers:
             followers = (follower, *followers)[:_BRANCHES]
-        self._entries[key] = followers
+        self._entries[key] = _Entry(self.now, max(lifetime, self.lifetime(key)), followers)
 
-    def match_and_keep(self, scope: str, blocks: Iterable[BilledBlock]) -> int:
+    def match_and_keep(self, scope: str, blocks: Iterable[BilledBlock], lifetime: int) -> int:
         """Remember a whole prompt, and count the tokens that it shares with the closest earlier one."""
         key, shared, matching = scope.encode(), 0, True
         for block in blocks:
@@ -109,14 +137,16 @@ class PrefixStore:
                 if matching:
                     matching = extended in self
                     chars += len(chunk) if matching else self._overlap(key, chunk)
-                self.keep(key, chunk)
+                self.keep(key, lifetime, chunk)
                 key = extended
             shared += block.tokens if matching else min(block.tokens, chars // CHARS_PER_TOKEN)
-        self.keep(key)
+        self.keep(key, lifetime)
         return shared
 
     def _overlap(self, key: bytes, chunk: str) -> int:
-        return max((_common_length(chunk, known) for known in self._entries.get(key, ())), default=0)
+        followers = self._entries[key].followers if key in self else ()
+        live = (known for known in followers if _extend(key, known) in self)
+        return max((_common_length(chunk, known) for known in live), default=0)
 
 
 @frozen
@@ -148,18 +178,22 @@ def charge(request: ApiRequest, blocks: Sequence[BilledBlock], store: PrefixStor
     if total < tariff.minimum:
         return _bill(tariff, total, 0)
     if tariff.scheme == "automatic":
-        return _bill(tariff, total, _automatic_read(tariff, total, store.match_and_keep(scope, blocks)))
+        shared = store.match_and_keep(scope, blocks, _SECONDS[tariff.ttl])
+        return _bill(tariff, total, _automatic_read(tariff, total, shared))
 
     reads, writes = (_markers if tariff.scheme == "markers" else _breakpoints)(request, blocks)
     keys = store.keys(scope, blocks)
     hit = max((index for index in reads if keys[index] in store), default=None)
     read = cached = 0 if hit is None else ends[hit]
+    renewal = 0 if hit is None else store.lifetime(keys[hit])
     if hit is not None:
-        store.keep(keys[hit])
+        store.keep(keys[hit], renewal)
     spans = []
     for index, ttl in sorted(writes.items()):
         if ends[index] >= tariff.minimum:
-            store.keep(keys[index])
+            asked = _SECONDS.get(ttl or "", _SECONDS[tariff.ttl])
+            # What was read is not paid for again, so a marker within it cannot make it live longer.
+            store.keep(keys[index], asked if ends[index] > read else min(asked, renewal))
             spans.append((max(0, ends[index] - cached), tariff.ttl_rates.get(ttl or "", tariff.write_rate)))
             cached = max(cached, ends[index])
     return _bill(tariff, total, read, spans)

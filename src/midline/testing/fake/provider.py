@@ -4,8 +4,9 @@ import gzip
 import json
 import re
 import threading
+import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -86,6 +87,9 @@ class FakeProvider:
     the answer is "OK". Reasoning is valid with any provider of the same `account`, and with no other.
     Reach it in process through `transport`, from a sync or an async client, or over HTTP through `serve`.
     A prompt may have `window` tokens, or by default about as many as its model's may.
+
+    A cache entry expires when it has gone unused for its lifetime, and each read renews it. `clock` gives
+    the time in seconds. By default it is the wall clock, which `time_machine` moves.
     """
 
     def __init__(
@@ -95,12 +99,14 @@ class FakeProvider:
         account: str = "default",
         keep_exchanges: bool = True,
         window: int | None = None,
+        clock: Callable[[], float] | None = None,
     ) -> None:
         self.exchanges: list[Exchange] = []
         self.transport = httpx2.MockTransport(self._handle)
         self._play = player(script)
         self._account, self._window = account, window
         self._keep_exchanges = keep_exchanges
+        self._clock = clock
         self._store = PrefixStore()
         self._store_lock = threading.Lock()
 
@@ -172,6 +178,7 @@ class FakeProvider:
             raise refusal_for(request.api, entry)
         say = Say(_CUT_SHORT) if isinstance(entry, Fault) else Say(entry) if isinstance(entry, str) else entry
         with self._store_lock:
+            self._store.now = self._clock() if self._clock else time.time()
             bill = charge(request, prompt.blocks, self._store)
             answer = ScriptedAnswer(request, prompt, bill, say)
             if compaction:

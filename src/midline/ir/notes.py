@@ -22,6 +22,7 @@ CODES = frozenset(
     part.as_text part.dropped reasoning.dropped reply.extra_choices reply.refused
     reply.trailing_events
     reply.unfinished_item request.edited result.clipped result.mended result.moved result.orphaned
+    result.shrunk
     schema.changed secret.miscopied secret.not_restored secret.redacted secret.unresolved setting.changed
     state.dropped_by_provider
     state.edited state.imported state.malformed state.not_released state.out_of_scope state.prefix_changed

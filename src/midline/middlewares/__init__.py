@@ -15,6 +15,7 @@ from midline.middlewares.redact import Destination, Redact
 from midline.middlewares.repair_tool_calls import RepairToolCalls
 from midline.middlewares.retry import Retry
 from midline.middlewares.route import Route
+from midline.middlewares.shrink import ShrinkResults
 from midline.middlewares.trace import Trace
 from midline.middlewares.validate_carriers import RestoreReplay, ValidateCarriers
 from midline.middlewares.window import ClearResults, Summarize, Trim
@@ -39,6 +40,7 @@ __all__ = [
     "RestoreReplay",
     "Retry",
     "Route",
+    "ShrinkResults",
     "Summarize",
     "Trace",
     "Trim",

@@ -1,0 +1,222 @@
+"""A simulation: what the fake provider bills for two coding tasks, with `ShrinkResults` and without.
+
+The commands really run, on copies of installed packages. No model chose them: they were written by hand,
+before any figure was known. Nothing is edited, and a command that is given twice runs twice. The bill is for
+input, with the cache's discount, and the fake counts four characters as a token.
+
+It needs pytest, pip, ruff and, for jsonschema's own tests, jsonpath-ng.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import process_time
+
+import midline
+from midline import Request, System, Tool, ToolResult, User
+from midline.middlewares import ShrinkResults
+from midline.testing import Call, FakeProvider, Say, connect
+
+TARGETS = "anthropic/claude-sonnet-5-6", "openai/gpt-5.6", "gemini/gemini-3.5-flash"
+BASH = Tool("bash", "Run a command.", {"type": "object", "properties": {"command": {"type": "string"}}})
+RULES = "Read the tests before you change the code. " * 200
+KINDS = {"a reference": "the same text", "a table": "a JSON list", "grouped lines": '"[N lines'}
+
+# 24 file reads, 18 searches, 12 test runs and 6 of JSON.
+FIX_A_BUG = """
+find jsonschema -name '*.py'
+pip list --format=json
+grep -rn best_match jsonschema
+cat jsonschema/exceptions.py
+pytest -v jsonschema/tests/test_exceptions.py
+sed -n 1,140p jsonschema/tests/test_exceptions.py
+grep -rn relevance jsonschema
+grep -rn 'ValidationError(' jsonschema
+sed -n 1,150p jsonschema/_keywords.py
+sed -n 320,400p jsonschema/_keywords.py
+grep -rn 'context=' jsonschema
+pytest -v jsonschema/tests/test_exceptions.py -k BestMatch
+sed -n 200,330p jsonschema/validators.py
+grep -rn 'def descend\\|\\.descend(' jsonschema
+sed -n 330,480p jsonschema/validators.py
+pip list --format=json --not-required
+grep -rn _matches_type jsonschema
+cat jsonschema/_types.py
+pytest -v jsonschema/tests/test_types.py
+grep -rn is_type jsonschema
+sed -n 390,490p jsonschema/exceptions.py
+pytest -v jsonschema/tests/test_exceptions.py
+grep -rn json_path jsonschema
+sed -n 130,200p jsonschema/exceptions.py
+sed -n 600,759p jsonschema/tests/test_exceptions.py
+pytest -v jsonschema/tests/test_exceptions.py -k Path
+grep -rn 'absolute_path\\|relative_path' jsonschema
+cat jsonschema/_utils.py
+pytest -v jsonschema/tests/test_utils.py
+ruff check --isolated --select B --output-format json jsonschema/exceptions.py jsonschema/_utils.py
+grep -rn extras_msg jsonschema
+sed -n 1,120p jsonschema/_legacy_keywords.py
+grep -rn 'anyOf\\|oneOf' jsonschema --include='_*.py'
+sed -n 320,400p jsonschema/_keywords.py
+pytest -v jsonschema/tests/test_exceptions.py -k BestMatch
+grep -rn best_match jsonschema
+sed -n 1250,1340p jsonschema/validators.py
+cat jsonschema/cli.py
+grep -rn 'import.*exceptions\\|exceptions import' jsonschema
+pip list --format=json
+cat jsonschema/__init__.py
+grep -rn ErrorTree jsonschema
+sed -n 290,390p jsonschema/exceptions.py
+pytest -v jsonschema/tests/test_exceptions.py -k ErrorTree
+grep -rn 'warnings.warn' jsonschema
+sed -n 1,110p jsonschema/tests/test_deprecations.py
+sed -n 100,230p jsonschema/protocols.py
+pytest -v jsonschema/tests/test_format.py
+grep -rn FormatError jsonschema
+sed -n 1,140p jsonschema/_format.py
+ruff check --isolated --select E501,B --output-format json jsonschema/exceptions.py jsonschema/_format.py
+sed -n 390,490p jsonschema/exceptions.py
+pytest -v jsonschema/tests/test_exceptions.py
+grep -rn relevance jsonschema
+sed -n 140,280p jsonschema/tests/test_exceptions.py
+pytest -v jsonschema/tests/test_types.py jsonschema/tests/test_utils.py
+grep -rn 'TODO\\|FIXME' jsonschema
+cat jsonschema/exceptions.py
+ruff check --isolated --select B --output-format json jsonschema/exceptions.py jsonschema/_utils.py
+pytest -v jsonschema/tests/test_exceptions.py
+"""
+
+# 32 file reads, 16 searches, 10 test runs, half of them quiet, and 2 of JSON.
+ADD_A_FEATURE = """
+ls -R referencing
+cat referencing/__init__.py
+sed -n 1,200p referencing/_core.py
+sed -n 200,420p referencing/_core.py
+grep -rn retrieve referencing
+cat referencing/retrieval.py
+cat referencing/typing.py
+cat referencing/tests/test_retrieval.py
+pytest -v referencing/tests/test_retrieval.py
+grep -rn NoSuchResource referencing
+cat referencing/exceptions.py
+cat referencing/_attrs.py
+pip list --format=json
+grep -rn 'def crawl\\|\\.crawl(' referencing
+sed -n 420,580p referencing/_core.py
+sed -n 580,739p referencing/_core.py
+pytest -q referencing/tests/test_core.py
+grep -rn 'get_or_retrieve' referencing
+sed -n 1,120p referencing/tests/test_core.py
+sed -n 380,520p referencing/tests/test_core.py
+pytest -v referencing/tests/test_core.py -k retriev
+grep -rn -A3 'class Unre' referencing
+cat referencing/tests/test_exceptions.py
+pytest -q referencing/tests/test_exceptions.py
+grep -rn anchor referencing/jsonschema.py referencing/typing.py
+sed -n 1,130p referencing/jsonschema.py
+sed -n 540,642p referencing/jsonschema.py
+grep -rn 'lookup(' referencing
+sed -n 700,860p referencing/tests/test_core.py
+pytest -v referencing/tests/test_core.py -k Resolver
+cat referencing/retrieval.py
+grep -rn lru_cache referencing
+sed -n 380,440p referencing/_core.py
+pytest -q referencing/tests/test_retrieval.py
+grep -rn 'evolve(' referencing
+sed -n 440,540p referencing/_core.py
+grep -n 'def ' referencing/_core.py
+sed -n 130,260p referencing/jsonschema.py
+sed -n 1,110p referencing/tests/test_jsonschema.py
+pytest -q referencing/tests/test_jsonschema.py
+grep -rn 'Retrieve\\b' referencing
+cat referencing/typing.py
+ruff check --isolated --select B,E501 --output-format json referencing
+sed -n 260,400p referencing/jsonschema.py
+grep -rn 'with_resource(' referencing
+sed -n 120,260p referencing/tests/test_core.py
+sed -n 260,380p referencing/tests/test_core.py
+pytest -v referencing/tests/test_core.py -k combine
+grep -rn CannotDetermineSpecification referencing
+sed -n 30,110p referencing/_core.py
+cat referencing/exceptions.py
+grep -rn 'type: ignore' referencing
+sed -n 640,700p referencing/_core.py
+cat referencing/tests/test_retrieval.py
+pytest -v referencing/tests/test_retrieval.py
+grep -rn retrieve referencing
+sed -n 380,440p referencing/_core.py
+cat referencing/retrieval.py
+cat referencing/__init__.py
+pytest -q referencing/tests/test_core.py
+"""
+TASKS = {"Fix a bug": ("jsonschema", FIX_A_BUG), "Add a feature": ("referencing", ADD_A_FEATURE)}
+Steps = list[tuple[str, str]]
+
+
+def outputs(package: str, commands: str) -> Steps:
+    """Each command with what it prints."""
+    modules = "".join(f'{name}() {{ "$PYTHON" -m {name} "$@"; }}; ' for name in ("pytest", "pip", "ruff"))
+    switches = "PYTHONDONTWRITEBYTECODE", "PYTEST_DISABLE_PLUGIN_AUTOLOAD", "PIP_DISABLE_PIP_VERSION_CHECK"
+    environment = os.environ | {"PYTHON": sys.executable} | dict.fromkeys(switches, "1")
+    steps = []
+    with TemporaryDirectory() as folder:
+        shutil.copytree(str(files(package)), Path(folder, package), ignore=shutil.ignore_patterns("*.pyc"))
+        for command in commands.strip().splitlines():
+            script = ["bash", "-c", f"{modules}{command} 2>&1"]
+            done = subprocess.run(script, cwd=folder, env=environment, capture_output=True, text=True)
+            assert "No module named" not in done.stdout, done.stdout
+            steps.append((command, done.stdout))
+    return steps
+
+
+def run(target: str, steps: Steps, *middlewares: ShrinkResults) -> tuple[float, int, list[str], float]:
+    """The bill, the reasoning that was lost, the results as last sent, and a warm render's CPU seconds."""
+    turns = [Say("Next.", reasoning="Go on.", calls=[Call("bash", {"command": c})]) for c, _ in steps]
+    fake = FakeProvider([*turns, Say("Done.")])
+    pipeline = connect(midline.standard(*middlewares), fake)
+    history: list[midline.Message] = [System(RULES), User("Do the task.")]
+    for _, output in steps:
+        reply = pipeline.call(Request(target, history, tools=[BASH]))
+        history += reply, ToolResult(reply.tool_calls[0].id, output)
+    pipeline.call(request := Request(target, history, tools=[BASH]))
+
+    start = process_time()
+    for _ in range(500):
+        sent = pipeline.render(request).request
+    seconds = (process_time() - start) / 500
+    assert not any(exchange.error for exchange in fake.exchanges)
+    billed = sum(exchange.bill.cost for exchange in fake.exchanges if exchange.bill)
+    lost = sum(exchange.reasoning_dropped for exchange in fake.exchanges) + len(sent.context.withheld)
+    return billed, lost, [m.text for m in sent.messages if type(m) is ToolResult], seconds
+
+
+def main() -> None:
+    for name, (package, commands) in TASKS.items():
+        steps = outputs(package, commands)
+        sizes: Counter[str] = Counter()
+        for command, output in steps:
+            sizes[command.split()[0]] += len(output)
+        print(f"\n{name}: {len(steps)} steps. Characters by program: {dict(sizes.most_common())}\n")
+        print(f"| Target | Bill / plain | Reasoning lost | Saving from {' | '.join(KINDS)} | Warm CPU |")
+        print("|---" * 7 + "|")
+        for target in TARGETS:
+            plain, _, _, plain_seconds = run(target, steps)
+            billed, lost, sent, seconds = run(target, steps, ShrinkResults())
+            shares = []
+            for opening in KINDS.values():  # the bill with only the rewrites of one kind
+                mixed = [
+                    (command, text if text.startswith(f"[Shortened: {opening}") else output)
+                    for (command, output), text in zip(steps, sent, strict=True)
+                ]
+                shares.append(f"{(plain - run(target, mixed)[0]) / (plain - billed):.0%}")
+            added = f"{(seconds - plain_seconds) * 1000:+.2f} ms"
+            print(f"| `{target}` | {billed / plain:.3f} | {lost} | {' | '.join(shares)} | {added} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,289 @@
+"""ShrinkResults, on the fake provider. `rebuilt` shares no code with it."""
+
+import json
+import random
+import re
+
+import pytest
+
+import midline
+from midline import Assistant, Request, Text, ToolCall, ToolResult, User
+from midline.middlewares import ClearResults, RestoreReplay, ShrinkResults, Summarize, Trim, ValidateCarriers
+from midline.testing import Call, FakeProvider, MemoryStore, Say, connect
+
+from credential_files import FILES, WRAPPINGS
+from deployment import PASSWORD
+from long_task import Agent
+from plain_client import turn, user
+from support import CLAUDE, GPT, OLDER_CLAUDE, ONE_PER_FORMAT, PNG
+
+SEARCH = {"command": "grep -rn total src"}
+MATCHES = "".join(f"src/shop/billing/invoice.py:{n}:    total += {n}\n" for n in range(30))
+RECORDS = [{"name": f"package-{n}", "version": f"1.{n}"} for n in range(30)]
+PROSE = "Nothing in this line has a shorter form. " * 20
+LAYOUTS = {"compact": {"separators": (",", ":")}, "one line": {}, "indent 2": {"indent": 2}}
+
+
+def rebuilt(results):
+    """The tools' own texts, from those that were sent in the order of their calls."""
+    texts = []
+    for text in results:
+        legend, _, body = text.partition("\n")
+        if repeat := re.match(
+            r"\[Shortened: the same text as the result of the tool call (\d+) before", text
+        ):
+            text = texts[-int(repeat[1])]
+        elif table := re.match(r"\[Shortened: a JSON list of (\d+) objects \((.*?)\)", legend):
+            *lines, last = body.split("\n", int(table[1]))
+            row = last.rstrip(" \t\r\n")
+            keys, *rows = (json.loads(f"[{line}]") for line in (*lines, row))
+            records = [dict(zip(keys, values, strict=True)) for values in rows]
+            text = json.dumps(records, ensure_ascii=body.isascii(), **LAYOUTS[table[2]]) + last[len(row) :]
+        elif legend.startswith('[Shortened: "[N lines: P]"'):
+            lines, given = [], iter(body.split("\n"))
+            for line in given:
+                heading = re.fullmatch(r"\[(\d+) lines: (.*)\]", line)
+                lines += [heading[2] + next(given) for _ in range(int(heading[1]))] if heading else [line]
+            text = "\n".join(lines)
+        elif legend.startswith("[Shortened: "):
+            assert legend.startswith("[Shortened: no.")
+            text = body
+        texts.append(text)
+    return texts
+
+
+def history_of(*results, name="bash", arguments=SEARCH):
+    history = [User("Go.")]
+    for n, result in enumerate(results):
+        history += Assistant(ToolCall(f"c{n}", name, arguments)), ToolResult(f"c{n}", result)
+    return history
+
+
+def results_in(wire):
+    return [message for message in wire.request.messages if type(message) is ToolResult]
+
+
+def sent(history, *middlewares, target=GPT, **settings):
+    wire = midline.standard(ShrinkResults(), *middlewares).render(Request(target, history, **settings))
+    return [result.text for result in results_in(wire)]
+
+
+def searching(target, *middlewares, **options):
+    agent = Agent(target, *middlewares, **options)
+    agent.next = Say("Next.", reasoning="A search may tell.", calls=[Call("bash", SEARCH)])
+    agent.settings = {"tools": [midline.Tool("bash")]}
+    return agent
+
+
+def random_text(rng, earlier):
+    odd = ["", " ", "\r", "é", "\u2028", '"', "\\", "]", ":", "::", "\t", "\x7f", "[2 lines: a]", "1.50", ","]
+    match rng.randrange(6):
+        case 0 | 1 if earlier:
+            return rng.choice(earlier)
+        case 2:
+            values = [*odd, None, True, 1.5, 10**20, [1, {"a": []}], {}, "a\nb"]
+            keys = rng.sample(["identifier", "description", "", 'a"b', "é"], rng.randint(1, 4))
+            records = [{key: rng.choice(values) for key in keys} for _ in range(rng.randint(1, 30))]
+            records += rng.choice([[], [], [], [{"other": 1}], [3]])
+            text = json.dumps(records, ensure_ascii=rng.random() < 0.5, **rng.choice([*LAYOUTS.values()]))
+            return text.replace("1.5", rng.choice(["1.5", "1.5", "1.50"])) + rng.choice(
+                ["", "\n", " \r\n", "x"]
+            )
+        case 3:
+            return rng.choice(sent(history_of(MATCHES, MATCHES, json.dumps(RECORDS), "[Shortened: so]")))
+    starts = ["src/shop/billing/invoice.py", "FAILED tests/shop/test_cart.py", "docs/how-to/guides/", *odd]
+    runs = [(rng.choice(starts[: rng.choice([3, 99])]), rng.randint(1, 12)) for _ in range(rng.randint(1, 6))]
+    ends = [":1:", "::test", "::Cart::test", "-2-", ":"]
+    return "\n".join(s + rng.choice(ends) + rng.choice(odd) for s, count in runs for _ in range(count))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_original_can_be_rebuilt_from_what_was_sent_also_after_cuts(seed):
+    rng = random.Random(seed)
+    window = [(), (Trim(4000),), (ClearResults(4000),), (Summarize(4000),)][seed % 4]
+    agent, texts, openings = searching(GPT, ShrinkResults(), *window, rules=10), {}, set()
+    for step in range(60):
+        if step % 17 == 0:
+            agent.reload()
+        reply = agent.step(text := random_text(rng, [*texts.values()][-12:]))
+        items = [item for item in agent.steps[-1].body["input"] if item.get("type") == "function_call_output"]
+        outputs = [o if isinstance(o := item["output"], str) else o[0]["text"] for item in items]
+        for item, output, original in zip(items, outputs, rebuilt(outputs), strict=True):
+            assert original == texts[item["call_id"]] or output.startswith("[This result was cleared")
+            openings.add(output[:14])
+        texts[reply.tool_calls[0].id] = text
+    assert {"[Shortened: th", '[Shortened: "['} <= openings
+    assert any(note.code.startswith("history.") for note in reply.notes) == bool(window)
+
+
+def test_each_rewrite_reads_plainly():
+    grouped, table, repeat = sent(history_of(MATCHES, json.dumps(RECORDS), MATCHES))
+    assert grouped.splitlines()[1:3] == ["[30 lines: src/shop/billing/invoice.py:]", "0:    total += 0"]
+    assert table.splitlines()[1:3] == ['"name","version"', '"package-0","1.0"']
+    assert repeat.endswith('the tool call 2 before this one, bash {"command":"grep -rn total src"}]')
+
+
+@pytest.mark.parametrize("text", ["ok", MATCHES[:130], json.dumps(RECORDS[:3]), '[{"a":' + "[" * 9000])
+def test_what_saves_little_stays(text):
+    assert sent(history_of(text)) == [text]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "stays"),
+    [
+        *(
+            ("bash", {"command": command}, True)
+            for command in [
+                *(
+                    "cat a.txt",
+                    "sed -n 1,80p a.txt",
+                    "cd src && head -50 a.txt",
+                    "ls\ncat a",
+                    "ls | xargs cat",
+                ),
+                *("git diff", "git log -p", "echo $(cat a)", "find . -exec cat {} +", "./show a", "ls 'a"),
+                *("grep total a.txt", "grep -n '' a.txt", "grep -rh a .", "ls | tail a.txt", "jq . a.json"),
+            ]
+        ),
+        ("read_file", {"path": "a.txt"}, True),
+        ("get_item", {"path": "a.txt"}, True),
+        ("str_replace_based_edit_tool", {"command": "view"}, True),
+        ("frobnicate", {}, True),
+        ("shell", {"command": ["bash", "-lc", "cat a.txt"]}, True),
+        ("bash", {"command": "cd src && python -m pytest -v 2>&1 | tail -n 50"}, False),
+        ("exec_command", {"cmd": "rg -n 'a|b' src | grep -v test"}, False),
+        ("Grep", {"pattern": "total", "path": "src"}, False),
+        ("list_orders", {"customer": "7"}, False),
+    ],
+)
+def test_what_may_be_a_file_stays(name, arguments, stays):
+    results = sent(history_of(MATCHES, MATCHES, name=name, arguments=arguments))
+    assert [result == MATCHES for result in results] == [stays, stays]
+
+
+def test_only_the_text_of_a_result_changes():
+    history = history_of(MATCHES)
+    part = Text(MATCHES, cache=midline.CacheMarker())
+    history[-1] = ToolResult("c0", [part, PNG], is_error=True)
+    (result,) = results_in(midline.Pipeline([ShrinkResults()]).render(Request(CLAUDE, history)))
+    assert result.text != MATCHES
+    assert result == history[-1].replace(parts=[part.replace(text=result.text), PNG])
+
+
+def test_a_reference_counts_calls_where_results_come_in_another_order():
+    calls = Assistant([ToolCall(name, "bash", SEARCH) for name in "abc"])
+    results = ToolResult("b", PROSE), ToolResult("a", PROSE), ToolResult("c", PROSE)
+    b, a, c = sent([User("Go."), calls, *results])
+    assert c != PROSE
+    assert rebuilt([a, b, c]) == [PROSE] * 3
+
+
+def test_a_repeat_of_a_clipped_result_is_no_reference_to_it():
+    text = "A line of a long log.\n" * 600
+    agent = searching(GPT, ShrinkResults(), Trim(2000), rules=10)
+    agent.step(text), agent.step(text)
+    agent.pipeline = midline.standard(ShrinkResults(), Trim(100_000))
+    first, second = results_in(agent.pipeline.render(agent.request))
+    assert "left out here" in first.text
+    assert second.text == text
+
+
+def test_nothing_refers_to_what_a_provider_has_summarised():
+    history = history_of(PROSE, PROSE, PROSE)
+    history[3] = history[3].replace(parts=[midline.ir.Summary("So far."), *history[3].parts])
+    assert [text == PROSE for text in sent(history)] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("target", "body"),
+    [
+        (CLAUDE, {"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}}),
+        (GPT, {"truncation": "auto"}),
+    ],
+)
+def test_there_is_no_reference_where_the_app_lets_the_provider_drop_results(target, body):
+    assert sent(history_of(PROSE, PROSE), target=target, extra_body=body) == [PROSE, PROSE]
+
+
+def test_clearing_by_claude_costs_no_text_and_no_reasoning():
+    agent = searching(CLAUDE, ShrinkResults(), ClearResults(4000), rules=10)
+    replies = [agent.step(PROSE * 2) for _ in range(14)]
+    assert "context_management" in agent.steps[-1].body
+    assert b"the same text" not in agent.steps[-1].content
+    assert not [note for reply in replies for note in reply.notes if note.code.startswith("state.")]
+
+
+@pytest.mark.parametrize("target", [*ONE_PER_FORMAT, OLDER_CLAUDE])
+def test_added_under_way_it_keeps_the_cache_and_the_reasoning(target):
+    agent = searching(target, rules=3000)
+    for _ in range(3):
+        agent.step(MATCHES)
+    agent.pipeline = connect(midline.standard(ShrinkResults(), strict=True), agent.fake)
+    for _ in range(3):
+        agent.step(MATCHES)
+        agent.reload()
+    results = [result.text for result in results_in(agent.pipeline.render(agent.request))]
+    assert [text == MATCHES for text in results] == [True] * 2 + [False] * 4
+    assert not any(exchange.reasoning_dropped for exchange in agent.steps)
+    reads = [exchange.bill.read for exchange in agent.steps]
+    assert reads == sorted(reads)
+
+
+@pytest.mark.parametrize("wrapping", ["as it is", "grep", "json"])
+def test_nothing_that_is_masked_without_it_goes_out_with_it(wrapping):
+    value, masked = "q7Lm2Xw9Rt4Zk8Vb3Nc6", 0
+    rows = [{"user": f"user-{n}", "password": "§" if n == 9 else ""} for n in range(20)]
+    labels = "".join(f"production/database/password: {'§' if n == 9 else ''}\n" for n in range(20))
+    for text in *FILES.values(), json.dumps(rows), labels:
+        result = WRAPPINGS[wrapping](text.replace("§", value))
+        result += "" if result.startswith(("[", "{")) else MATCHES
+        request = Request(GPT, history_of(result, result))
+        plain, shrunk = midline.standard().render(request), midline.standard(ShrinkResults()).render(request)
+        assert rebuilt([r.text for r in results_in(shrunk)]) == [r.text for r in results_in(plain)]
+        if value.encode() not in plain.content:
+            masked += 1
+            assert value.encode() not in shrunk.content
+    assert masked > 30
+
+
+def test_a_value_from_a_table_is_put_back():
+    def model(body):
+        (placeholder,) = set(re.findall(r"REDACTED_\w+", str(body)))
+        return Say(calls=[Call("bash", {"command": f"login --password {placeholder}"})])
+
+    rows = json.dumps([{"user": f"user-{n}", "password": PASSWORD if n == 9 else None} for n in range(20)])
+    fake = FakeProvider(model)
+    reply = connect(midline.standard(ShrinkResults()), fake).call(Request(GPT, history_of(rows, rows)))
+    assert b"a JSON list" in fake.exchanges[0].content
+    assert PASSWORD.encode() not in fake.exchanges[0].content
+    assert PASSWORD in reply.tool_calls[0].arguments
+
+
+@pytest.mark.parametrize("clears", [False, True])
+def test_under_a_client_only_the_results_change_whichever_worker_answers(clears):
+    fake = FakeProvider(lambda body: Say("Next.", reasoning="So.", calls=[Call("bash", SEARCH)]))
+    store, history, texts = (
+        MemoryStore(),
+        [user("Go.")],
+        [MATCHES, MATCHES, json.dumps(RECORDS), MATCHES, PROSE],
+    )
+    fields = {"tools": [{"name": "bash", "input_schema": {"type": "object"}}]}
+    if clears:
+        fields["context_management"] = {"edits": [{"type": "clear_tool_uses_20250919"}]}
+    for step, text in enumerate(texts):
+        pipeline = midline.Pipeline([*[ShrinkResults()] * (step > 1), ValidateCarriers(), RestoreReplay()])
+        with midline.http_client(connect(pipeline, fake), store=store) as client:
+            client.headers["anthropic-beta"] = "context-management-2025-06-27"
+            reply, _ = turn(client, history, **fields)
+        result = {"type": "tool_result", "tool_use_id": reply["content"][-1]["id"], "content": text}
+        history += reply, user([result])
+
+    assert not any(exchange.error or exchange.reasoning_dropped for exchange in fake.exchanges)
+    messages = fake.exchanges[-1].body["messages"]
+    blocks = [message["content"][0] for message in messages[2::2]]
+    results = [block["content"] for block in blocks]
+    assert [text.startswith("[Shortened") for text in results] == [False, True, True, True]
+    assert ("the same text" in results[-1]) != clears
+    for block, text in zip(blocks, rebuilt(results), strict=True):
+        block["content"] = text
+    assert messages == history[:-2]

@@ -1,6 +1,6 @@
 """Estimating tokens offline, and correcting the estimate by what the provider last reported."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from midline.ir.history import Message, leading_system
@@ -21,12 +21,29 @@ _MEDIA_TOKENS = 1600
 _CIPHERTEXT_PER_TOKEN = 5  # base64 of about four bytes
 _PART_TOKENS = 12  # the role, ids and framing around each part
 _BELIEVABLE = 0.5, 4
+_USUAL_RATIO = 0.9  # a count below this share of its estimate suggests that the prompt has grown since
 _FIXED_OVERHEAD = 2000  # up to here, a difference may be the provider's own prompt and not its tokeniser
 
 
 def estimate_tokens(text: str) -> int:
     """About four bytes of UTF-8 to a token."""
     return len(text.encode(errors="replace")) // 4 + 1
+
+
+class Preamble(NamedTuple):
+    """The estimated tokens of what comes before the history: the system prompt, and each tool by its name."""
+
+    prompt: int
+    tools: Mapping[str, int]
+
+    @property
+    def total(self) -> int:
+        return self.prompt + sum(self.tools.values())
+
+    def growth_since(self, earlier: "Preamble") -> int:
+        """The tokens that were added. None are taken off, since a removed tool may still be declared."""
+        added = (max(0, size - earlier.tools.get(name, 0)) for name, size in self.tools.items())
+        return max(0, self.prompt - earlier.prompt) + sum(added)
 
 
 class Sizer:
@@ -38,25 +55,47 @@ class Sizer:
     def of(self, message: Message) -> int:
         return _size(message, self._key, count=self._count)
 
-    def of_tools(self, request: Request) -> int:
-        """The tokens of a request's tools. Deferred tools count for nothing."""
-        return _tools_size(request.workings, self._key, request.tools, count=self._count)
+    def of_preamble(self, request: Request) -> Preamble:
+        """The tokens of a request's system prompt and tools. Deferred tools count for nothing."""
+        prompt = sum(map(self.of, request.messages[: leading_system(request.messages)]))
+        return Preamble(prompt, _tool_sizes(request.workings, self._key, request.tools, count=self._count))
 
 
 class Correction(NamedTuple):
-    """The factors that correct estimates: one before a turn whose prompt was counted, and one from it on."""
+    """How to correct estimates, going by a turn whose prompt the provider has counted."""
 
+    preamble: float
+    """The corrected tokens of the system prompt and tools, as they are now."""
     position: int = 0
+    """Where that turn is, or 0 if there is none."""
     before: float = 1
+    """The factor for the messages that were counted."""
     since: float = 1
+    """The factor for those that were not."""
 
     @classmethod
-    def at(cls, position: int, reported: int, estimated: int) -> "Correction | None":
-        """The correction for a reported size, or `None` if that is too far off to be of the same prompt."""
-        ratio = reported / max(1, estimated)
-        since = (reported + _FIXED_OVERHEAD) / (estimated + _FIXED_OVERHEAD)
-        is_believable = ratio >= _BELIEVABLE[0] and since <= _BELIEVABLE[1]
-        return cls(position, ratio, max(1, since)) if is_believable else None
+    def at(
+        cls, position: int, reported: int, history: int, now: Preamble, then: Preamble | None = None
+    ) -> "Correction":
+        """The correction for a `reported` size, given the estimates of that `history` and of the preamble.
+
+        `then` is the preamble that was counted, if that is known. A size that is too far off to be of the
+        same prompt corrects nothing.
+        """
+        if then is None:
+            counted = min(now.total, max(0, round(reported / _USUAL_RATIO) - history))
+            growth = now.total - counted
+        else:
+            counted, growth = then.total, now.growth_since(then)
+        ratio = reported / max(1, counted + history)
+        since = max(1, (reported + _FIXED_OVERHEAD) / (counted + history + _FIXED_OVERHEAD))
+        if ratio < _BELIEVABLE[0] or since > _BELIEVABLE[1]:
+            return cls(now.total)
+        return cls(counted * ratio + growth * since, position, ratio, since)
+
+    def total(self, counted: int, later: int) -> float:
+        """The size of a prompt, from the estimates of its history before that turn and from it on."""
+        return self.preamble + counted * self.before + later * self.since
 
 
 def counted_turn(messages: Sequence[Message], target: Target, first: int) -> tuple[int, int] | None:
@@ -87,11 +126,10 @@ def tokens_of(request: Request) -> int:
     prompt = leading_system(messages)
     summaries = (p for p in reversed(range(len(messages))) if stands_for_the_past(messages[p], target))
     start = next(summaries, prompt)
-    sizes = [sizer.of(m) if not prompt <= position < start else 0 for position, m in enumerate(messages)]
+    sizes = [sizer.of(m) if position >= start else 0 for position, m in enumerate(messages)]
     position, reported = counted_turn(messages, target, start + 1) or (0, 0)
-    before, since = sizer.of_tools(request) + sum(sizes[:position]), sum(sizes[position:])
-    correction = Correction.at(position, reported, before) or Correction()
-    return round(before * correction.before + since * correction.since)
+    counted, later = sum(sizes[:position]), sum(sizes[position:])
+    return round(Correction.at(position, reported, counted, sizer.of_preamble(request)).total(counted, later))
 
 
 @per_message
@@ -103,15 +141,15 @@ def _size(message: Message, counter: Hashable, *, count: Count) -> int:
 
 
 @per_conversation
-def _tools_size(
+def _tool_sizes(
     workings: Workings, counter: Hashable, tools: Sequence[Tool | ProviderTool], *, count: Count
-) -> int:
-    return sum(
-        count(f"{t.name} {t.description} {t.parameters.raw.decode()}" if isinstance(t, Tool) else t.name)
-        + _PART_TOKENS
-        for t in tools
-        if not t.deferred
-    )
+) -> dict[str, int]:
+    def text_of(tool: Tool | ProviderTool) -> str:
+        if isinstance(tool, Tool):
+            return f"{tool.name} {tool.description} {tool.parameters.raw.decode()}"
+        return tool.name
+
+    return {tool.name: count(text_of(tool)) + _PART_TOKENS for tool in tools if not tool.deferred}
 
 
 def _part_size(part: Part, count: Count) -> int:

@@ -99,6 +99,10 @@ class Profile(Value):
     max_image_side_among_many: int = 0
     """The longest side of an image in a request with more than 20 of them."""
     max_image_bytes: int = 20 * 2**20
+    max_images: int = 0
+    """The most images that a request may have. 0 if that is not known."""
+    max_request_bytes: int = 0
+    """The most bytes that a request's body may have. 0 if that is not known."""
     images_in_turns: bool = False
     """Whether a model's turn may hold any image. Otherwise one from elsewhere is shown as the user's."""
     call_ids: str = r"[\w.:|-]{1,64}"

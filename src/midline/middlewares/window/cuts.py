@@ -3,14 +3,14 @@
 A record counts back from its own turn, so it holds wherever that stands and whatever is put before it.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from midline import ir
 from midline.basics.jsonio import EMPTY, Json
-from midline.ir.tokens import Sizer
+from midline.ir.tokens import Preamble, Sizer
 
 RECORD = "window"
 CUT_OFF = "\n\n[The summary was cut off here.]"
@@ -40,6 +40,12 @@ class Cuts(NamedTuple):
     """The most tokens that each result of a step keeps, by the position where the step ends."""
     limits: Mapping[str, int] = MappingProxyType({})
     """The budget that an overflow has taught, by scope."""
+    stripped: int = 0
+    """The position before which images and files are left out, to make the body smaller."""
+    emptied: int = 0
+    """The position before which results are blank in the body, even where the provider does the clearing."""
+    byte_limits: Mapping[str, int] = MappingProxyType({})
+    """The most bytes of a body that an HTTP 413 has taught, by scope."""
 
 
 class Landmark(NamedTuple):
@@ -50,10 +56,16 @@ class Landmark(NamedTuple):
     same_since: int = 0
     """The position from which all turns answered requests that had these very cuts."""
     cut_since: int = 0
-    """The position from which all turns answered requests that had this `cuts.start`."""
+    """The position from which all turns answered requests that had this `cuts.start` and `stripped`."""
     late_system: tuple[int, ...] = ()
     provider_summary: int = 0
     first_file: int | None = None
+    preamble: Preamble | None = None
+    """The system prompt and tools that the turns from `same_since` on were sent, if that is recorded."""
+    failures: int = 0
+    """How many calls in a row have asked for a summary in vain."""
+    failed_at: int = 0
+    """The position of the reply to the last of those calls."""
 
 
 @ir.over_history
@@ -75,10 +87,7 @@ def landmarks(messages: Sequence[ir.Message], start: int, found: list[Landmark],
                 mark = mark._replace(provider_summary=position)
             if message.records is not EMPTY and RECORD in message.records:
                 with suppress(AttributeError, LookupError, TypeError, ValueError):  # damaged, so cut afresh
-                    record = message.records[RECORD]
-                    cuts = _read(record, messages, position, mark.cuts)
-                    mark = mark._replace(cuts=cuts, same_since=position + ("passing" in record))
-                    mark = mark._replace(cut_since=position) if "kept" in record else mark
+                    mark = _after(mark, message.records[RECORD], messages, position)
         if mark is not known or type(message) is ir.User:
             found.append(mark._replace(position=position))
 
@@ -91,9 +100,18 @@ def opening_of(messages: Sequence[ir.Message], turn: int) -> int:
     return turn
 
 
-def record_of(cuts: Cuts, earlier: Cuts, messages: Sequence[ir.Message]) -> Json:
-    """What the reply to `messages` must record, so that `cuts` follow from the `earlier` ones."""
+def record_of(
+    mark: Landmark, cuts: Cuts, messages: Sequence[ir.Message], preamble: Preamble, *, has_failed: bool
+) -> Json:
+    """What the reply to `messages` must record: all that is new since the latest landmark."""
     record: Json = {}
+    earlier = mark.cuts
+    if mark.preamble is None or preamble.prompt != mark.preamble.prompt:
+        record["prompt"] = preamble.prompt
+    if preamble.tools != (mark.preamble.tools if mark.preamble else {}):
+        record["tools"] = dict(preamble.tools)
+    if has_failed:
+        record["failed"] = True
     if cuts.start != earlier.start:
         record["kept"] = {"turns": _count(messages[cuts.start :], ir.Assistant), "users": cuts.users}
     if cuts.summarized != earlier.summarized:
@@ -107,7 +125,30 @@ def record_of(cuts: Cuts, earlier: Cuts, messages: Sequence[ir.Message]) -> Json
         record["clipped"] = cuts.clips[len(messages)]
     if cuts.limits != earlier.limits:
         record["limits"] = dict(cuts.limits)
+    if cuts.stripped != earlier.stripped:
+        record["stripped"] = _count(messages[cuts.stripped :], ir.Assistant)
+    if cuts.emptied != earlier.emptied:
+        record["emptied"] = _count(messages[cuts.emptied :], ir.ToolResult)
+    if cuts.byte_limits != earlier.byte_limits:
+        record["byte_limits"] = dict(cuts.byte_limits)
     return record
+
+
+def _after(mark: Landmark, record: Any, messages: Sequence[ir.Message], position: int) -> Landmark:
+    """What is known once the turn at `position` has added its record."""
+    cuts = _read(record, messages, position, mark.cuts)
+    mark = mark._replace(cuts=cuts, same_since=position + ("passing" in record))
+    if "kept" in record or "stripped" in record:
+        mark = mark._replace(cut_since=position)
+    if "prompt" in record or "tools" in record:
+        prompt, tools = mark.preamble or (0, {})
+        tools = {name: int(size) for name, size in record.get("tools", tools).items()}
+        mark = mark._replace(preamble=Preamble(int(record.get("prompt", prompt)), tools))
+    if "summary" in record:
+        mark = mark._replace(failures=0)
+    if "failed" in record:
+        mark = mark._replace(failures=mark.failures + 1, failed_at=position)
+    return mark
 
 
 def _read(record: Any, messages: Sequence[ir.Message], end: int, cuts: Cuts) -> Cuts:
@@ -123,6 +164,12 @@ def _read(record: Any, messages: Sequence[ir.Message], end: int, cuts: Cuts) -> 
         cuts = cuts._replace(clips={**cuts.clips, end: int(clipped)})
     if limits := record.get("limits"):
         cuts = cuts._replace(limits={scope: int(limit) for scope, limit in limits.items()})
+    if "stripped" in record:
+        cuts = cuts._replace(stripped=back_to(messages, end, ir.Assistant, int(record["stripped"])))
+    if "emptied" in record:
+        cuts = cuts._replace(emptied=back_to(messages, end, ir.ToolResult, int(record["emptied"])))
+    if limits := record.get("byte_limits"):
+        cuts = cuts._replace(byte_limits={scope: max(1, int(limit)) for scope, limit in limits.items()})
     return cuts
 
 
@@ -163,24 +210,29 @@ def sets_a_task(messages: Sequence[ir.Message], position: int) -> bool:
 
 
 def users_to_keep(
-    messages: Sequence[ir.Message], marks: Sequence[Landmark], start: int, budget: float, sizer: Sizer
+    messages: Sequence[ir.Message],
+    marks: Sequence[Landmark],
+    start: int,
+    sizer: Sizer,
+    share_of: Callable[[ir.Message], float],
 ) -> int:
     """How many of the user's messages before `start` stay: all those of the task that is open there.
 
     Work that began on a brief word, such as "Yes", has its real task further back. So what led up to that
-    word stays too, and so does an earlier long task, as far as a share of the budget goes.
+    word stays too, and so does an earlier long task, as far as a share of the budget goes. `share_of` tells
+    how much of the budget a message takes.
     """
     is_open = start >= len(messages) or not sets_a_task(messages, start)
     is_brief = is_open
-    keep, task_end, later, spent = 0, start, start, 0
+    keep, task_end, later, spent = 0, start, start, 0.0
     for count, position in enumerate(users_before(messages, marks, start), 1):
         size = sizer.of(messages[position])
         if not is_open:
-            spent += size
+            spent += share_of(messages[position])
         elif _follows_a_cut_answer(messages, later):
-            spent += sizer.of(messages[later])
+            spent += share_of(messages[later])
         may_be_the_task = is_brief and size > _BRIEF and not is_open
-        if spent > budget * (_REAL_TASK_SHARE if may_be_the_task else _EARLIER_TASKS_SHARE):
+        if spent > (_REAL_TASK_SHARE if may_be_the_task else _EARLIER_TASKS_SHARE):
             break
         if is_open or (is_brief and keep == count - 1 and _is_only_talk(messages, position, later)):
             keep = count

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from midline.errors import CallError, ConfigurationError, ContextOverflow
+from midline.errors import BadRequest, CallError, ConfigurationError, ContextOverflow
 from midline.ir import Assistant, Request, Usage
 from midline.ir.tokens import Count, Sizer, estimate_tokens
 from midline.middlewares.journal import Journal
@@ -11,14 +11,8 @@ from midline.middlewares.recover import Recover
 from midline.middlewares.retry import Retry
 from midline.middlewares.trace import Trace
 from midline.middlewares.window.cuts import CUT_OFF, RECORD, Cuts, record_of
-from midline.middlewares.window.plan import (
-    CutPlan,
-    EarlierAttempts,
-    Lesson,
-    Rules,
-    asking_for_summary,
-    fitted,
-)
+from midline.middlewares.window.plan import EarlierAttempts, Lesson, Plan, Rules, plan_for
+from midline.middlewares.window.sending import asking_for_summary, fitted
 from midline.pipeline import CallNext, Middleware
 from midline.pipeline.entering import workload_of
 from midline.targets import Target
@@ -69,32 +63,37 @@ class KeepsInWindow(Middleware):
         if (rules := self._rules(request)) is None:
             return request
         progress: EarlierAttempts = request.kept(EarlierAttempts) or EarlierAttempts()
-        plan = CutPlan(request, rules, progress, "on_request")
+        plan = plan_for(request, rules, progress, "on_request")
         if wanted := request.kept(Wanted):
-            return asking_for_summary(request, plan, *wanted)
-        return fitted(request, plan, progress).keep(self, plan)
+            return asking_for_summary(plan, *wanted)
+        return fitted(plan, progress.lesson).keep(self, plan)
 
     def on_reply(self, reply: Assistant, request: Request) -> Assistant:
-        plan: CutPlan | None = request.kept(self)
+        plan: Plan | None = request.kept(self)
         if plan is None:
             return reply
-        record = record_of(plan.lasting, plan.view.recorded, plan.view.messages)
-        if plan.lasting != plan.view.cuts:
+        view, progress = plan.view, request.kept(EarlierAttempts) or EarlierAttempts()
+        has_failed = progress.failure is not None
+        record = record_of(view.mark, plan.lasting, view.messages, view.preamble, has_failed=has_failed)
+        if plan.lasting != plan.cuts:
             record["passing"] = True
         return reply.with_record(RECORD, record) if record else reply
 
     async def around(self, request: Request, call_next: CallNext) -> Assistant:
         if (rules := self._rules(request)) is None or request.context.is_aside or not request.messages:
             return await call_next(request)
-        try:
-            return await self._call(request, rules, None, call_next)
-        except ContextOverflow as overflow:
-            if overflow.delivered:
-                raise
-            sent = call_next.wire or await call_next.render(request)
-            tokens = await workload_of(request).run(lambda: sent.tokens)
-            lesson = _lesson_of(overflow, tokens, is_of_that_request=call_next.wire is not None)
-        return await self._call(request, rules, lesson, call_next)
+        lesson: Lesson | None = None
+        while True:
+            try:
+                return await self._call(request, rules, lesson, call_next)
+            except BadRequest as refusal:
+                if refusal.delivered or not _is_about_size(refusal):
+                    raise
+                sent = call_next.wire or await call_next.render(request)
+                plan, is_of_that_request = sent.request.kept(self), call_next.wire is not None
+                lesson = _learnt(lesson or Lesson(), refusal, plan, is_of_that_request)
+                if lesson is None:
+                    raise
 
     async def _call(
         self, request: Request, rules: Rules, lesson: Lesson | None, call_next: CallNext
@@ -120,21 +119,41 @@ class KeepsInWindow(Middleware):
         usage = (paid.usage + reply.usage).replace(last_prompt_tokens=reply.usage.context_tokens)
         return reply.replace(usage=usage)
 
-    async def _plan_if_due(self, request: Request, rules: Rules, call_next: CallNext) -> CutPlan | None:
+    async def _plan_if_due(self, request: Request, rules: Rules, call_next: CallNext) -> Plan | None:
         """The plan, if a summary is due. A nearly full request is rendered, as middlewares may change it."""
         progress: EarlierAttempts = request.kept(EarlierAttempts)
         if progress.cuts is None:
-            rough = await workload_of(request).run(CutPlan, request, rules, progress, "around")
-            if rough.view.size < rough.budget * _NEARLY_FULL:
+            rough = await workload_of(request).run(plan_for, request, rules, progress, "around")
+            if max(rough.tokens / rough.budget, rough.bulk) < _NEARLY_FULL and not rough.due:
                 return None
-        plan: CutPlan = (await call_next.render(request)).request.kept(self)
+        plan: Plan = (await call_next.render(request)).request.kept(self)
         return plan if plan.due else None
 
 
-def _lesson_of(overflow: ContextOverflow, estimate: int, *, is_of_that_request: bool) -> Lesson:
-    tokens = overflow.tokens if is_of_that_request and overflow.tokens else estimate
-    limit = min(overflow.limit or tokens, overflow.tokens or tokens)
-    return Lesson(max(1, int(limit * _BELOW_THE_LIMIT)), max(1, tokens / max(1, estimate)))
+def _is_about_size(error: CallError) -> bool:
+    return isinstance(error, ContextOverflow) or (isinstance(error, BadRequest) and error.status == 413)
+
+
+def _learnt(
+    lesson: Lesson, refusal: BadRequest, plan: Plan | None, is_of_that_request: bool
+) -> Lesson | None:
+    """The lesson with what one more refusal shows, or `None` if another try would be in vain.
+
+    An overflow is tried again once. An HTTP 413 names no limit, so it is tried while the body gets smaller.
+    """
+    if plan is None:
+        return None
+    if not isinstance(refusal, ContextOverflow):
+        size = plan.view.body(plan.cuts, len(plan.view.messages)).size
+        if lesson.body_bytes and size > lesson.body_bytes:
+            return None
+        return lesson._replace(body_bytes=max(1, int(size * _BELOW_THE_LIMIT)))
+    if lesson.tokens:
+        return None
+    estimate = max(1, int(plan.tokens))
+    tokens = refusal.tokens if is_of_that_request and refusal.tokens else estimate
+    limit = min(refusal.limit or tokens, refusal.tokens or tokens)
+    return lesson._replace(tokens=max(1, int(limit * _BELOW_THE_LIMIT)), factor=max(1, tokens / estimate))
 
 
 class Trim(KeepsInWindow):
@@ -188,7 +207,7 @@ class Summarize(KeepsInWindow):
     """Replaces the oldest steps with a summary once the request outgrows a budget.
 
     The summary is asked for through the pipeline, and recorded on the next reply, whose usage includes it.
-    If there is none to be had, the steps stay.
+    If there is none to be had, the steps stay, and it is asked for ever more rarely.
 
     Args:
         max_tokens: The budget for the prompt. By default, four fifths of the model's window.
@@ -241,7 +260,7 @@ async def summary_of(
         try:
             reply = await call_next.aside(request.keep(Wanted, wanted))
         except CallError as error:
-            if isinstance(error, ContextOverflow) and not is_other:
+            if _is_about_size(error) and not is_other:
                 raise
             return SummaryResult("", spent, f"asking for one raised {type(error).__name__}")
         spent += reply.usage.billed_to(reply.model) if is_other else reply.usage

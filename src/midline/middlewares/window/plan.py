@@ -1,13 +1,17 @@
-"""Deciding how to shorten a request (clear results, then summarise, then drop steps), and doing it."""
+"""Deciding how to shorten a request. `plan_for` is a pure function from a history and rules to cuts.
 
-from collections.abc import Hashable, Iterator, Sequence
+A prompt with too many tokens has its results cleared, is then summarised, and then loses steps. A body with
+too many bytes or images first loses its old media, and goes the same way only if that is not enough.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Hashable
 from math import inf
 from typing import NamedTuple
 
-from midline.ir import Message, Note, Request, Text, ToolResult, User
-from midline.ir.tokens import SIZE, Sizer
-from midline.middlewares.cache_markers import NEXT_EDIT_AFTER
-from midline.middlewares.window.cuts import CUT_OFF, Cuts
+from midline.ir import Assistant, Request
+from midline.ir.tokens import Sizer
+from midline.middlewares.window.cuts import Cuts, back_to
 from midline.middlewares.window.view import View
 from midline.targets import Target
 
@@ -16,7 +20,10 @@ _HEADROOM = 0.98  # for the error of the estimate, and for ambient text
 _LEAST_FREED = 0.25
 _KEPT_BESIDE_SUMMARY = 0.1
 _KEPT_WITHOUT_RESULTS = 0.5
+_KEPT_OF_A_BODY = 0.5
 _INSTRUCTION_TOKENS = 300
+_BYTES_PER_TOKEN = 5  # of text, with its escapes
+_LONGEST_WAIT = 64  # steps from one failed summary to the next try
 
 
 class Rules(NamedTuple):
@@ -34,10 +41,12 @@ class Rules(NamedTuple):
 
 
 class Lesson(NamedTuple):
-    """What an overflow has shown: the real limit, and the factor by which estimates were too small."""
+    """What a call's refusals have shown. A limit is 0 unless a refusal was about it."""
 
-    limit: int
-    factor: float
+    tokens: int = 0
+    factor: float = 1
+    """By how much the estimates of tokens were too small."""
+    body_bytes: int = 0
 
 
 class EarlierAttempts(NamedTuple):
@@ -50,66 +59,79 @@ class EarlierAttempts(NamedTuple):
     """Why there is no summary."""
 
 
-class CutPlan:
-    """Works out the cuts for one request, and leaves them in its `view`."""
+class Plan(NamedTuple):
+    """How one request is shortened."""
 
-    def __init__(self, request: Request, rules: Rules, progress: EarlierAttempts, reader: Hashable) -> None:
-        self.view = view = View(request, rules.sizer, reader, rules.spared)
-        self._request, self._rules = request, rules
-        view.use(progress.cuts or view.cuts)
-        if lesson := progress.lesson:
-            view.factor = lesson.factor
-            view.use(view.cuts._replace(limits={**view.cuts.limits, request.target.scope: lesson.limit}))
-        self.due: Cuts | None = None
-        """The cut that a summary is needed for."""
-        self.lasting = view.cuts
-        """The cuts to record."""
+    view: View
+    budget: float
+    cuts: Cuts
+    """The cuts to make."""
+    bulk: float
+    """How full the body is under those cuts. Above 1, the target would refuse it."""
+    lasting: Cuts
+    """The cuts to record. They differ if steps are left out of this request alone."""
+    due: Cuts | None = None
+    """The cut that a summary is needed for."""
+    failure: str | None = None
+    """Why there is no summary, though one is needed."""
 
-        clear, summarize, trim = map(self._budget, (rules.clear, rules.summarize, rules.trim))
-        only_clears = rules.summarize is None and rules.trim is None
-        self.budget = clear if only_clears else min(summarize, trim)
-        if view.size <= min(clear, self.budget):
-            return
-        view.clip(self.budget)
-        # With no record of them, the cuts fall where each earlier request would have had them.
-        for end in view.request_ends() if rules.summarize is None else [view.end]:
-            view.end = end
-            if view.size > clear:
-                self._clear(clear, drops=only_clears)
-            if view.size > summarize:
-                self.due = self._summary_cut(summarize)
-            if view.size > trim and (self.due is None or progress.failure):
-                view.use(view.cut_to(trim * rules.keep, trim))
-        self.lasting = view.cuts
-        if progress.lesson and progress.failure and view.size > self.budget:
-            view.use(view.cut_to(self.budget, self.budget))  # for this request alone
+    @property
+    def tokens(self) -> float:
+        return self.view.tokens(self.cuts, len(self.view.messages))
 
-    def _budget(self, given: int | None) -> float:
-        if given is None:
-            return inf
-        request, taught = self._request, self.view.cuts.limits.get(self._request.target.scope, inf)
-        return min(given or _default_budget(request.target, request.max_tokens), taught) * _HEADROOM
 
-    def _clear(self, budget: float, *, drops: bool) -> None:
-        view = self.view
-        cleared = view.clearing(self._rules.keep_last)
-        frees_enough = view.size_with(cleared) <= budget * (1 - _LEAST_FREED)
-        if frees_enough or drops:
-            view.use(cleared)
-        if drops and not frees_enough:  # the calls and the reasoning alone have filled the budget
-            view.use(view.cut_to(budget * _KEPT_WITHOUT_RESULTS, budget))
+def plan_for(request: Request, rules: Rules, earlier: EarlierAttempts, reader: Hashable) -> Plan:
+    """The cuts that make a request fit. `reader` tells apart callers that see different copies of it."""
+    lesson, last = earlier.lesson or Lesson(), len(request.messages)
+    view = View(request, rules.sizer, reader, rules.spared, lesson.factor)
+    cuts = _taught(earlier.cuts or view.mark.cuts, lesson, request.target.scope)
+    clear, summarize, trim = (_budget(n, request, cuts) for n in (rules.clear, rules.summarize, rules.trim))
+    only_clears = rules.summarize is None and rules.trim is None
+    budget = clear if only_clears else min(summarize, trim)
+    bulk = view.bulk(cuts, last)
+    if view.tokens(cuts, last) <= min(clear, budget) and bulk <= 1:
+        return Plan(view, budget, cuts, bulk, cuts)
 
-    def _summary_cut(self, budget: float) -> Cuts | None:
-        """The cut for a summary, limited to what one request can hold. `None` if it would free too little."""
-        view, summarizer = self.view, self._rules.summarizer
-        least = view.size_with(view.cut_to(0, budget))
-        if view.size - least < budget * _KEPT_BESIDE_SUMMARY:
-            return None
-        wanted = view.cut_to(least + budget * _KEPT_BESIDE_SUMMARY / 2, budget).start
-        room = min(budget, _default_budget(summarizer, None) if summarizer else inf) - _INSTRUCTION_TOKENS
-        starts = [start for start in view.boundaries() if start <= wanted]
-        fitting = [start for start in starts if view.size_with(view.cuts, start) <= room]
-        return view.cut_at((fitting or starts[:1])[-1], budget)
+    cuts = clipped_to_fit(view, cuts, last, budget)
+    due, failure, is_bulky = None, earlier.failure, False
+    # With no record of them, the cuts fall where each earlier request would have had them.
+    for end in view.request_ends() if rules.summarize is None else [last]:
+        if view.tokens(cuts, end) > clear:
+            cuts = _cleared(view, cuts, end, clear, rules.keep_last, drops=only_clears)
+        is_bulky = False
+        if bulk > 1 and view.bulk(cuts, end) > 1:
+            cuts, is_bulky = _lightened(view, cuts, end, budget, rules, was_refused=bool(lesson.body_bytes))
+        if rules.summarize is not None and (is_bulky or view.tokens(cuts, end) > summarize):
+            due = _summary_cut(view, cuts, end, summarize, rules.summarizer, is_bulky=is_bulky)
+            failure = failure or (_reason_to_wait(view, lesson) if due else None)
+        if due and not failure:
+            break
+        if view.tokens(cuts, end) > trim:
+            cuts = _cut_to(view, cuts, end, trim, trim * rules.keep)
+        if is_bulky and (rules.trim is not None or only_clears):
+            cuts = _cut_for_bulk(view, cuts, end, budget)
+
+    lasting = cuts
+    if failure and lesson.tokens and view.tokens(cuts, last) > budget:
+        cuts = _cut_to(view, cuts, last, budget, budget)
+    if failure and is_bulky:
+        cuts = _cut_for_bulk(view, cuts, last, budget)
+    return Plan(view, budget, cuts, view.bulk(cuts, last), lasting, None if failure else due, failure)
+
+
+def _taught(cuts: Cuts, lesson: Lesson, scope: str) -> Cuts:
+    if lesson.tokens:
+        cuts = cuts._replace(limits={**cuts.limits, scope: lesson.tokens})
+    if lesson.body_bytes:
+        cuts = cuts._replace(byte_limits={**cuts.byte_limits, scope: lesson.body_bytes})
+    return cuts
+
+
+def _budget(given: int | None, request: Request, cuts: Cuts) -> float:
+    if given is None:
+        return inf
+    taught = cuts.limits.get(request.target.scope, inf)
+    return min(given or _default_budget(request.target, request.max_tokens), taught) * _HEADROOM
 
 
 def _default_budget(target: Target, max_tokens: int | None) -> float:
@@ -117,77 +139,89 @@ def _default_budget(target: Target, max_tokens: int | None) -> float:
     return max(window / 2, min(window * _WINDOW_SHARE, window - (max_tokens or 0))) if window else inf
 
 
-def fitted(request: Request, plan: CutPlan, progress: EarlierAttempts) -> Request:
-    """The request with the plan's cuts made and noted."""
-    notes = [*_standing_notes(plan.view), *_passing_notes(plan, progress)]
-    return _sending(request, plan.view, []).with_notes(notes)
+def _least_cut(view: View, cuts: Cuts, end: int, budget: float, fits: Callable[[Cuts], bool]) -> Cuts:
+    """The cuts that drop the fewest steps and fit, or else those that drop the most."""
+    if not (starts := list(view.boundaries(cuts, end))):
+        return cuts
+    least = bisect_left(starts[:-1], True, key=lambda start: fits(view.cut_at(cuts, start, budget)))
+    return view.cut_at(cuts, starts[least], budget)
 
 
-def asking_for_summary(request: Request, plan: CutPlan, end: int, instructions: str) -> Request:
-    """The request for a summary: the steps up to `end` as they were sent, so that the cache has them."""
-    view = plan.view
-    view.end = end
-    view.use(view.cuts._replace(cleared=view.recorded.cleared))
-    if view.size > plan.budget:
-        view.clip(plan.budget)
-    return _sending(request, view, [User(Text(instructions, volatile=True))])
+def _cut_to(view: View, cuts: Cuts, end: int, budget: float, tokens: float) -> Cuts:
+    return _least_cut(view, cuts, end, budget, lambda cut: view.tokens(cut, end) <= tokens)
 
 
-def _sending(request: Request, view: View, more: Sequence[Message]) -> Request:
-    profile, cuts = request.target.profile, view.cuts
-    # Claude would refuse the reasoning after an edit of ours, and allows one of its own.
-    by_provider = profile.clears_results and profile.prefix_binding == "rejects"
-    request = request.keep(SIZE, view.size)
-    if not (cuts.start or cuts.summary or cuts.cleared or cuts.clips or more):
-        return request
-    request = request.replace(messages=[*view.sent(blanks=not by_provider), *more])
-    if view.blanks_any:
-        request = request.keep(NEXT_EDIT_AFTER, view.last_blanks())
-    if by_provider and view.blanks_any:
-        whole = sum(type(message) is ToolResult for message in view.messages[cuts.cleared : view.end])
-        # Counting the uses to keep, and not tokens, has the provider clear the same ones every time.
-        edit = {
-            "type": "clear_tool_uses_20250919",
-            "trigger": {"type": "tool_uses", "value": 1},
-            "keep": {"type": "tool_uses", "value": whole},
-        } | ({"exclude_tools": sorted(cuts.spared)} if cuts.spared else {})
-        body = request.extra_body.thaw()
-        given = body.get("context_management") or {}
-        body["context_management"] = given | {"edits": [*given.get("edits", ()), edit]}
-        request = request.replace(extra_body=body)
-    return request
+def _cut_for_bulk(view: View, cuts: Cuts, end: int, budget: float) -> Cuts:
+    if view.bulk(cuts, end) <= _KEPT_OF_A_BODY:
+        return cuts
+    return _least_cut(view, cuts, end, budget, lambda cut: view.bulk(cut, end) <= _KEPT_OF_A_BODY)
 
 
-def _standing_notes(view: View) -> Iterator[Note]:
-    """A note on each cut that is in force, which is new unless a reply has recorded that cut."""
-    cuts, recorded, last = view.cuts, view.recorded, len(view.messages) - 1
-    if cuts.summary:
-        ending = " It was cut off." if cuts.summary.endswith(CUT_OFF) else ""
-        why = f"A summary stands for the steps before this.{ending}"
-        yield Note("history.summarized", why, cuts.summarized, is_new=cuts.summarized != recorded.summarized)
-    if cuts.start > cuts.summarized:
-        why = "The steps before this are left out."
-        yield Note("history.trimmed", why, cuts.start, is_new=cuts.start != recorded.start)
-    if view.blanks_any:
-        is_new = cuts.cleared != recorded.cleared
-        # A note on a message that an answered request had, unchanged, would count as old.
-        position = last if is_new else cuts.cleared - 1
-        yield Note("history.cleared", "Old tool results are blank.", position, is_new=is_new)
-    for end in cuts.clips:
-        if end > cuts.start:
-            why = "A result that is too large is cut in the middle."
-            yield Note("result.clipped", why, end - 1, is_new=end not in recorded.clips)
+def clipped_to_fit(view: View, cuts: Cuts, end: int, budget: float) -> Cuts:
+    """If the latest step cannot fit at all, cut its results down to half of the room that there is."""
+    room = min(budget, view.largest_body(cuts).size / _BYTES_PER_TOKEN)
+    excess = view.tokens(_cut_to(view, cuts, end, budget, 0), end) - room
+    return view.clipping(cuts, end, excess) if excess > 0 else cuts
 
 
-def _passing_notes(plan: CutPlan, progress: EarlierAttempts) -> Iterator[Note]:
-    last = len(plan.view.messages) - 1
-    if progress.lesson:
-        why = f"The request did not fit, so the budget is now {progress.lesson.limit:,} tokens."
-        yield Note("history.overflowed", why, last)
-    if progress.failure:
-        yield Note("history.summary_failed", f"There is no summary yet: {progress.failure}.", last)
-    elif plan.due:
-        yield Note("history.summary_due", "A call would first ask for a summary.", last)
-    elif plan.view.size > plan.budget:
-        why = f"About {plan.view.size:,.0f} tokens are sent: what must stay is over the budget."
-        yield Note("history.over_budget", why, last)
+def _cleared(view: View, cuts: Cuts, end: int, budget: float, keep_last: int, *, drops: bool) -> Cuts:
+    """The cuts that blank old results, if that frees enough. With `drops`, steps go where it does not."""
+    cleared = view.clearing(cuts, end, keep_last)
+    if view.tokens(cleared, end) <= budget * (1 - _LEAST_FREED):
+        return cleared
+    return _cut_to(view, cleared, end, budget, budget * _KEPT_WITHOUT_RESULTS) if drops else cuts
+
+
+def _lightened(
+    view: View, cuts: Cuts, end: int, budget: float, rules: Rules, *, was_refused: bool
+) -> tuple[Cuts, bool]:
+    """The cuts that take old media and results out of a body that is too large, and whether steps must go."""
+    shortest = _cut_to(view, cuts, end, budget, 0)._replace(emptied=cuts.cleared)
+    if view.bulk(shortest._replace(stripped=end), end) > 1 and not was_refused:
+        return cuts, False  # no loss would help, and the host may take more than is documented
+
+    def stripped_to(position: int) -> Cuts:
+        return cuts._replace(stripped=max(position, cuts.stripped), emptied=cuts.cleared)
+
+    turns = [p for p in range(max(cuts.start, cuts.stripped), end) if type(view.messages[p]) is Assistant]
+    if not turns or view.bulk(shortest._replace(stripped=turns[-1]), end) > 1:
+        turns.append(end)  # the latest step's own media cannot fit
+    least = bisect_left(turns[:-1], True, key=lambda p: view.bulk(stripped_to(p), end) <= _KEPT_OF_A_BODY)
+    lighter = stripped_to(turns[least])
+    if view.body(lighter, end) == view.body(stripped_to(0), end):
+        lighter = stripped_to(0)  # there are no media to leave out
+    if rules.clear is not None and view.bulk(lighter, end) > 1 - _LEAST_FREED:
+        lighter = view.clearing(lighter, end, rules.keep_last)
+        lighter = lighter._replace(emptied=lighter.cleared)
+    return lighter, view.bulk(lighter, end) > 1 - _LEAST_FREED
+
+
+def _summary_cut(
+    view: View, cuts: Cuts, end: int, budget: float, summarizer: Target | None, *, is_bulky: bool
+) -> Cuts | None:
+    """The cut for a summary, limited to what one request can hold. `None` if it would free too little."""
+    shortest = _cut_to(view, cuts, end, budget, 0)
+    least = view.tokens(shortest, end)
+    if shortest == cuts or (view.tokens(cuts, end) - least < budget * _KEPT_BESIDE_SUMMARY and not is_bulky):
+        return None
+    wanted = (
+        shortest if is_bulky else _cut_to(view, cuts, end, budget, least + budget * _KEPT_BESIDE_SUMMARY / 2)
+    )
+    room = min(budget, _default_budget(summarizer, None) if summarizer else inf) - _INSTRUCTION_TOKENS
+    starts = [start for start in view.boundaries(cuts, end) if start <= wanted.start]
+    fitting = bisect_left(starts, True, key=lambda p: view.tokens(cuts, p) > room or view.bulk(cuts, p) > 1)
+    return view.cut_at(cuts, starts[max(0, fitting - 1)], budget)
+
+
+def _reason_to_wait(view: View, lesson: Lesson) -> str | None:
+    """Why no summary is asked for now. Each failure doubles the steps until the next try.
+
+    The first overflow does not wait, since only then is a summary that was cut off of use.
+    """
+    mark = view.mark
+    if not mark.failures or (lesson.tokens and view.request.target.scope not in mark.cuts.limits):
+        return None
+    wait = min(2 ** (mark.failures - 1), _LONGEST_WAIT)
+    if back_to(view.messages, len(view.messages), Assistant, wait) >= mark.failed_at:
+        return None
+    return f"the last {mark.failures} tries failed, so the next comes {wait} steps after the last"

@@ -36,8 +36,10 @@ _ROWS = (
     Row(at="anthropic", max_image_bytes=10 * 2**20 * 3 // 4),  # any other host may hand it to a cloud
     Row(on="anthropic", at="bedrock|vertex_ai", media_by_url=False),
     Row(on="anthropic", at="bedrock|vertex_ai|foundry", media_by_id=False),
-    Row(context_window=200_000),
-    Row(since=(4, 6), context_window=1_000_000),
+    Row(context_window=200_000, max_images=100, max_request_bytes=32_000_000),
+    Row(since=(4, 6), context_window=1_000_000, max_images=600),
+    Row(at="vertex_ai", max_request_bytes=30_000_000),
+    Row(at="bedrock", max_request_bytes=20_000_000),
     Row(since=(4, 0), on="anthropic", clears_results=True),
     # The length of a reply
     Row(default_max_tokens=4096, max_output_tokens=4096),

@@ -13,6 +13,7 @@ _ROWS = (
     Row(since=(3, 0), prefix_binding="drops", signs_calls=True, resends_ambient=True, min_cache_tokens=4096),
     Row(since=(4, 0), cache_rates=(0.05, 1.0)),
     Row(named="argon", at="vertex_ai", min_cache_tokens=6144),
+    Row(at="gemini", max_images=3600, max_request_bytes=20_000_000),
     Row(context_window=1_048_576),
     Row(named="-image|banana|-tts|omni|computer-use|robotics|gemini-1.5$", context_window=0),
     # The length of a reply

@@ -61,6 +61,7 @@ _ALL = (
     Row(named="gpt-5-pro", max_output_tokens=272_000),
     Row(since=(5, 0), before=(5, 4), named="-chat", max_output_tokens=16_384),
     # Images and schemas
+    Row(at="openai", max_images=1500, max_request_bytes=512_000_000),
     Row(before=(4, 1), named="^(?!.*(4o|4-turbo(?!-preview)|vision))", **BLIND),
     Row(named="audio|o1-(mini|preview)|o3-mini", **BLIND),
     # Azure calls Turbo this too.

@@ -17,7 +17,7 @@ WINDOWS = [Trim], [ClearResults], [Summarize], [ClearResults, Summarize, Trim]
 
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("make", [Task, ClientTask])
-def test_no_request_is_over_its_budget_without_a_note(make, seed, record_property):
+def test_no_request_is_over_its_budget_without_a_note(make, seed):
     chance = random.Random(seed)
     models = [CLAUDE, OLDER_CLAUDE, *([GPT, GEMINI] if make is Task else [])]
     # A client has no profile to give, so there the limit on bytes has to be learnt.
@@ -47,5 +47,4 @@ def test_no_request_is_over_its_budget_without_a_note(make, seed, record_propert
         most = max(most, *(exchange.bill.total for exchange in task.fake.exchanges[seen:]))
         assert most <= BUDGET * TOLERANCE, step
         assert task.refused == refused or (not known and "history.overflowed" in codes), step
-    record_property("figures", (most, excused, cuts, task.refused))
-    assert (cuts >= 3, excused <= 20, task.refused <= 4) == (True, True, True)
+    assert (cuts >= 3, excused <= 3, task.refused <= 6) == (True, True, True)

@@ -16,7 +16,8 @@ CODES = frozenset(
     cache.ttl_raised call.abandoned call.blocked call.changed call.interrupted call.invalid_arguments
     call.refused
     call.renamed call.unfinished call.unknown_kind changes.refused citation.dropped field.dropped
-    history.cleared history.over_budget history.overflowed history.summarized history.summary_due
+    history.cleared history.media_dropped history.over_budget history.overflowed
+    history.summarized history.summary_due
     history.summary_failed history.trimmed import.changed import.dropped import.target_guessed
     journal.failed media.changed media.moved media.unsupported message.empty message.inserted message.joined
     part.as_text part.dropped reasoning.dropped reply.extra_choices reply.refused

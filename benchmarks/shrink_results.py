@@ -27,7 +27,7 @@ BASH = Tool("bash", "Run a command.", {"type": "object", "properties": {"command
 RULES = "Read the tests before you change the code. " * 200
 KINDS = {"a reference": "the same text", "a table": "a JSON list", "grouped lines": '"[N lines'}
 
-# 24 file reads, 18 searches, 12 test runs and 6 of JSON.
+# 23 file reads, 19 searches and listings, 12 test runs and 6 of JSON.
 FIX_A_BUG = """
 find jsonschema -name '*.py'
 pip list --format=json
@@ -91,7 +91,7 @@ ruff check --isolated --select B --output-format json jsonschema/exceptions.py j
 pytest -v jsonschema/tests/test_exceptions.py
 """
 
-# 32 file reads, 16 searches, 10 test runs, half of them quiet, and 2 of JSON.
+# 32 file reads, 16 searches and listings, 10 test runs, half of them quiet, and 2 of JSON.
 ADD_A_FEATURE = """
 ls -R referencing
 cat referencing/__init__.py

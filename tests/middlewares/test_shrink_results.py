@@ -12,7 +12,6 @@ from midline.middlewares import ClearResults, RestoreReplay, ShrinkResults, Summ
 from midline.testing import Call, FakeProvider, MemoryStore, Say, connect
 
 from credential_files import FILES, WRAPPINGS
-from deployment import PASSWORD
 from long_task import Agent
 from plain_client import turn, user
 from support import CLAUDE, GPT, OLDER_CLAUDE, ONE_PER_FORMAT, PNG
@@ -21,6 +20,7 @@ SEARCH = {"command": "grep -rn total src"}
 MATCHES = "".join(f"src/shop/billing/invoice.py:{n}:    total += {n}\n" for n in range(30))
 RECORDS = [{"name": f"package-{n}", "version": f"1.{n}"} for n in range(30)]
 PROSE = "Nothing in this line has a shorter form. " * 20
+ORDINARY_WORD = "sunshine"  # as a password, only its label gives it away
 LAYOUTS = {"compact": {"separators": (",", ":")}, "one line": {}, "indent 2": {"indent": 2}}
 
 
@@ -231,18 +231,20 @@ def test_added_under_way_it_keeps_the_cache_and_the_reasoning(target):
 
 @pytest.mark.parametrize("wrapping", ["as it is", "grep", "json"])
 def test_nothing_that_is_masked_without_it_goes_out_with_it(wrapping):
-    value, masked = "q7Lm2Xw9Rt4Zk8Vb3Nc6", 0
+    value, masked = ORDINARY_WORD, 0
     rows = [{"user": f"user-{n}", "password": "§" if n == 9 else ""} for n in range(20)]
-    labels = "".join(f"production/database/password: {'§' if n == 9 else ''}\n" for n in range(20))
-    for text in *FILES.values(), json.dumps(rows), labels:
+    pairs = [{"Name": "Region", "Value": "north"}] * 20 + [{"Name": "DbPassword", "Value": "§"}]
+    # Where each line is repeated, grouping takes a label away from the values.
+    repeated = ["".join(line * 20 for line in text.splitlines(True)) for text in FILES.values()]
+    for text in *FILES.values(), *repeated, json.dumps(rows), json.dumps(pairs):
         result = WRAPPINGS[wrapping](text.replace("§", value))
         result += "" if result.startswith(("[", "{")) else MATCHES
         request = Request(GPT, history_of(result, result))
         plain, shrunk = midline.standard().render(request), midline.standard(ShrinkResults()).render(request)
-        assert rebuilt([r.text for r in results_in(shrunk)]) == [r.text for r in results_in(plain)]
         if value.encode() not in plain.content:
             masked += 1
             assert value.encode() not in shrunk.content
+        assert rebuilt([r.text for r in results_in(shrunk)]) == [r.text for r in results_in(plain)]
     assert masked > 30
 
 
@@ -251,12 +253,14 @@ def test_a_value_from_a_table_is_put_back():
         (placeholder,) = set(re.findall(r"REDACTED_\w+", str(body)))
         return Say(calls=[Call("bash", {"command": f"login --password {placeholder}"})])
 
-    rows = json.dumps([{"user": f"user-{n}", "password": PASSWORD if n == 9 else None} for n in range(20)])
+    rows = json.dumps(
+        [{"Name": "Region", "Value": "north"}] * 20 + [{"Name": "DbPassword", "Value": ORDINARY_WORD}]
+    )
     fake = FakeProvider(model)
     reply = connect(midline.standard(ShrinkResults()), fake).call(Request(GPT, history_of(rows, rows)))
     assert b"a JSON list" in fake.exchanges[0].content
-    assert PASSWORD.encode() not in fake.exchanges[0].content
-    assert PASSWORD in reply.tool_calls[0].arguments
+    assert ORDINARY_WORD.encode() not in fake.exchanges[0].content
+    assert ORDINARY_WORD in reply.tool_calls[0].arguments
 
 
 @pytest.mark.parametrize("clears", [False, True])

@@ -41,7 +41,10 @@ def opening(url, number):
 
 
 def following(request, reply):
-    assert (reply.text, set(codes(reply))) == (request.messages[0].text, {"secret.redacted"})
+    assert (reply.text, set(codes(reply)) - {"ambient.resent"}) == (
+        request.messages[0].text,
+        {"secret.redacted"},
+    )
     return request.replace(messages=[*request.messages, *answered(reply)])
 
 

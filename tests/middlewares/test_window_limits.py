@@ -4,11 +4,11 @@ import pytest
 from sized_task import ClientTask, Task, screenshot
 
 import midline
-from midline import Assistant, Usage, User
+from midline import Assistant, ToolCall, ToolResult, Usage, User
 from midline.middlewares import ClearResults, Summarize, Trim
 
 from long_task import TASK, Agent, asks_for_summary
-from support import CLAUDE, GPT, OLDER_CLAUDE, ask, codes
+from support import CLAUDE, GEMINI, GPT, OLDER_CLAUDE, ask, codes
 
 KINDS = pytest.mark.parametrize("kind", [Trim, ClearResults, Summarize])
 SHOT, TEXT = screenshot(30_000), "a line of code\n" * 200
@@ -142,3 +142,38 @@ def test_a_request_for_a_compaction_gets_blank_results_and_no_edit():
     agent.pipeline.call(agent.request.replace(extra_body={"compaction": {"type": "summarize"}}))
     sent = agent.fake.exchanges[-1]
     assert ("context_management" in sent.body, b"was cleared" in sent.content) == (False, True)
+
+
+def test_what_a_providers_summary_stands_for_takes_no_room_in_the_body():
+    task = Task(CLAUDE, Trim(), max_images=6)
+    for _ in range(5):
+        task.step(SHOT)
+    compacting = task.request.replace(extra_body={"compaction": {"type": "summarize"}})
+    task.history += task.pipeline.call(compacting), User("Go on.")
+    made = {note.code for _ in range(5) for note in task.step(SHOT)}
+    assert not made & {"history.trimmed", "history.media_dropped", "history.over_budget"}
+
+
+def test_tools_are_not_counted_twice_when_the_reply_that_recorded_them_is_taken_away():
+    task = Task(GPT, Trim())
+    task.tools |= {f"tool_{n}": "It does a thing. " * 100 for n in range(12)}
+    task.step(TEXT)
+    task.prompt = "Be very brief, and exact."
+    task.step(TEXT)
+    task.history[0] = task.history[0].replace(records={})
+    assert task.pipeline.render(task.request).tokens == pytest.approx(
+        task.pipeline.count(task.request), rel=0.1
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "steps"),
+    [(OLDER_CLAUDE, 750_000, 34), ("anthropic/claude-haiku-4-5", 1000, 101), (GEMINI, 750_000, 21)],
+)
+def test_the_vendors_limits_hold_by_default(model, size, steps):
+    history, shot = [User(TASK)], screenshot(size)
+    for n in range(steps):
+        history += Assistant(ToolCall(f"c{n}", "look")), ToolResult(f"c{n}", [shot])
+    wire = midline.standard(Trim(500_000)).render(ask(model, history))
+    assert "history.media_dropped" in codes(wire)
+    assert steps // 3 < wire.content.count(b"image/png") < steps * 2 // 3

@@ -108,7 +108,7 @@ def record_of(
     earlier = mark.cuts
     if mark.preamble is None or preamble.prompt != mark.preamble.prompt:
         record["prompt"] = preamble.prompt
-    if preamble.tools != (mark.preamble.tools if mark.preamble else {}):
+    if mark.preamble is None or preamble.tools != mark.preamble.tools:
         record["tools"] = dict(preamble.tools)
     if has_failed:
         record["failed"] = True
@@ -140,10 +140,10 @@ def _after(mark: Landmark, record: Any, messages: Sequence[ir.Message], position
     mark = mark._replace(cuts=cuts, same_since=position + ("passing" in record))
     if "kept" in record or "stripped" in record:
         mark = mark._replace(cut_since=position)
-    if "prompt" in record or "tools" in record:
-        prompt, tools = mark.preamble or (0, {})
-        tools = {name: int(size) for name, size in record.get("tools", tools).items()}
-        mark = mark._replace(preamble=Preamble(int(record.get("prompt", prompt)), tools))
+    known = (mark.preamble._asdict() if mark.preamble else {}) | record
+    if "prompt" in known and "tools" in known:
+        tools = {name: int(size) for name, size in known["tools"].items()}
+        mark = mark._replace(preamble=Preamble(int(known["prompt"]), tools))
     if "summary" in record:
         mark = mark._replace(failures=0)
     if "failed" in record:

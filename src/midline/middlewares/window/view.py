@@ -93,8 +93,9 @@ class View:
         return self._correction.total(counted, self._estimate(cuts, end) - counted) * self._factor
 
     def body(self, cuts: Cuts, end: int) -> Body:
-        """The size of the request's body."""
-        sizes, images = zip(Body(0, 0), *(_body_of(m, None) for m in self.sent(cuts, end)), strict=True)
+        """The size of the request's body, which lacks what a provider's summary stands for."""
+        sent = [*self.messages[: self._prompt], *self._head(cuts), *self._sent_steps(cuts, end)]
+        sizes, images = zip(Body(0, 0), *(_body_of(m, None) for m in sent), strict=True)
         return Body(sum(sizes) + _tool_bytes(self.request.workings, None, self.request.tools), sum(images))
 
     def largest_body(self, cuts: Cuts) -> Body:
@@ -178,17 +179,21 @@ class View:
         return [result.call_id for result in results if type(result) is ir.ToolResult]
 
     def sent(self, cuts: Cuts, end: int) -> list[ir.Message]:
-        """The messages to send. Results that the provider is to clear are whole."""
-        messages, mark, first = self.messages, self.mark, self._start(cuts)
+        """The messages to send."""
+        # What a provider's summary stands for is left to the adapter, which may need it after all.
+        covered = self.messages[max(self._prompt, cuts.start) : self._start(cuts)]
+        return [*self.messages[: self._prompt], *self._head(cuts), *covered, *self._sent_steps(cuts, end)]
+
+    def _sent_steps(self, cuts: Cuts, end: int) -> list[ir.Message]:
+        """The messages after the cut. Results that the provider is to clear are whole."""
+        mark, first = self.mark, self._start(cuts)
         start, split, stop = self._slice(cuts, cuts.emptied if self.provider_clears else cuts.cleared, end)
         steps = self._steps(cuts).blank[start:split] + self._steps(cuts).whole[split:stop]
         if mark.first_file is not None and mark.first_file < max(cuts.start, cuts.stripped):
             is_recorded = (cuts.start, cuts.stripped) == (mark.cuts.start, mark.cuts.stripped)
             older = max(0, (mark.cut_since if is_recorded else end) - first)
             steps[:older] = (uncited(step, None) for step in steps[:older])
-        # What a provider's summary stands for is left to the adapter, which may need it after all.
-        covered = messages[max(self._prompt, cuts.start) : first]
-        return [*messages[: self._prompt], *self._head(cuts), *covered, *steps]
+        return steps
 
     def _start(self, cuts: Cuts) -> int:
         return max(self._first, cuts.start)

@@ -1,6 +1,6 @@
 """Placing cache markers so that each request's entry is readable by the next."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
@@ -32,6 +32,7 @@ from midline.ir import (
     round_start,
 )
 from midline.ir.tools import holds_changes, tools_marker
+from midline.middlewares.cache_lifetime import longer_lifetime_pays, with_time
 from midline.pipeline import Middleware
 from midline.targets.profile import TTL_MINUTES
 
@@ -51,6 +52,8 @@ class UnseenMarkers(NamedTuple):
 
 _TOOLS: Spot = (-1, 0)
 _REQUEST_ENDS_KEPT = 16
+_SPREAD_KEYS = 16
+_OPENING_CHARS = 2000
 
 
 class CacheMarkers(Middleware):
@@ -58,28 +61,36 @@ class CacheMarkers(Middleware):
 
     Args:
         ttl: How long entries live: `5m`, `30m`, `1h` or `12h`. A target gets the nearest that it offers.
-        key: OpenAI's `prompt_cache_key`, or a function from the request to it.
+            By default it is the target's shortest, until a conversation's pauses show that a longer one pays.
+        longest: The longest lifetime that pauses may lead to.
+        key: OpenAI's `prompt_cache_key`, or a function from the request to it. `True` spreads conversations
+            over a few keys, for the models that are routed by one.
         boundary: Whether to stop before volatile parts. Without it the marker goes on the very last block,
             as most libraries put it; that is for comparisons.
     """
 
     stage = "cache"
+    filters = False
 
     def __init__(
         self,
         *,
         ttl: str | None = None,
-        key: str | Callable[[Request], str | None] | None = None,
+        longest: str = "1h",
+        key: str | bool | Callable[[Request], str | None] | None = None,
         boundary: bool = True,
     ) -> None:
-        if not (key is None or isinstance(key, str) or callable(key)):
-            raise ConfigurationError("CacheMarkers' key must be a string, or a function of the request.")
+        if not (key is None or isinstance(key, str | bool) or callable(key)):
+            raise ConfigurationError(
+                "CacheMarkers' key must be a string, True, or a function of the request."
+            )
         self._marker, self._key, self._boundary = CacheMarker(ttl), key, boundary
+        self._longest_minutes = TTL_MINUTES[CacheMarker(longest).ttl or "1h"]
 
     def on_request(self, request: Request) -> Request:
         profile = request.target.profile
         body = request.extra_body.thaw()
-        if profile.cache_key_field and (key := self._key(request) if callable(self._key) else self._key):
+        if profile.cache_key_field and (key := self._key_for(request)):
             body.setdefault(profile.cache_key_field, key)
 
         layout = _Layout(request, self._boundary)
@@ -93,8 +104,17 @@ class CacheMarkers(Middleware):
         unseen: UnseenMarkers = request.kept(UnseenMarkers) or UnseenMarkers()
         room = profile.max_markers - bool(automatic) - len(unseen.in_tools) - len(unseen.later)
         theirs = layout.callers_markers(room, notes)
-        markers = dict(theirs)
         own = _beside(unseen, self._marker, profile.cache_ttls)
+        if not any(unseen) and self._may_choose_lifetime(request, layout, automatic):
+            request = request.keep(self, True)
+            if longer_lifetime_pays(request):
+                own = CacheMarker(profile.cache_ttls[-1])
+                theirs = dict.fromkeys(theirs, own)
+                if automatic:
+                    automatic = body[profile.cache_marker] = automatic | {"ttl": own.ttl}
+                why = f"This conversation's pauses outlast the cache, so its entries are kept for {own.ttl}."
+                notes.append(Note("cache.ttl_chosen", why))
+        markers = dict(theirs)
         taken = None, layout.last if automatic else None, _TOOLS if unseen.in_tools else None
         for spot in layout.wanted():
             if own is None or len(markers) >= room:
@@ -108,6 +128,36 @@ class CacheMarkers(Middleware):
         if markers and not layout.ends_unmarked:  # there, only the provider's own marker caches the end
             body = profile.marker_body.thaw() | body
         return _marked(request, layout.given, markers, body).with_notes(notes)
+
+    def on_reply(self, reply: Assistant, request: Request) -> Assistant:
+        return with_time(reply) if request.kept(self) else reply
+
+    def _may_choose_lifetime(self, request: Request, layout: "_Layout", automatic: object) -> bool:
+        """Whether the target has a longer lifetime that is allowed, and the caller has named none."""
+        profile = layout.profile
+        if request.context.is_aside or not profile.long_write_rate or len(profile.cache_ttls) < 2:
+            return False
+        if automatic and (not isinstance(automatic, dict) or "ttl" in automatic):
+            return False
+        options = request.extra_body.get("prompt_cache_options")
+        if isinstance(options, Mapping) and "ttl" in options:
+            return False
+        is_named = any(marker.ttl for marker in (self._marker, *layout.given.values()))
+        return not is_named and TTL_MINUTES[profile.cache_ttls[-1]] <= self._longest_minutes
+
+    def _key_for(self, request: Request) -> str | None:
+        if self._key is True:  # for a model that takes markers, a key only separates caches
+            return None if request.target.profile.cache_marker else _spread_key(request)
+        return self._key(request) if callable(self._key) else self._key or None
+
+
+def _spread_key(request: Request) -> str:
+    """One of a few keys, by the number of words that the user began with. No word affects it."""
+    opening = next((message.parts for message in request.original_messages if type(message) is User), ())
+    text = " ".join(
+        part.text[:_OPENING_CHARS] for part in opening if type(part) is Text and not part.volatile
+    )
+    return f"midline-{len(text[:_OPENING_CHARS].split()) % _SPREAD_KEYS}"
 
 
 class _Layout:

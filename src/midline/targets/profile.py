@@ -190,6 +190,8 @@ class Profile(Value):
     min_cache_tokens: int = 0
     cache_rates: tuple[float, ...] = field(default=(0.1, 1.0), converter=_rates)
     """The price of a read and of a write, as multiples of the input price."""
+    long_write_rate: float = 0.0
+    """The same for a write with the longest lifetime. At 0, that lifetime is sent only when asked for."""
 
     def __attrs_post_init__(self) -> None:
         for attribute in fields(Profile):

@@ -1,7 +1,8 @@
 """Assertions that play a conversation through a pipeline, and fail with the middleware's name.
 
 The clock jumps a day between requests, so that a date in a prompt shows as surely as a time does.
-The fake provider's clock stands still meanwhile, so that nothing expires.
+The fake provider's clock stands still meanwhile, so that nothing expires. With `pauses`, which are the
+seconds before each new question, both clocks move by those instead.
 A middleware may cut the history, if it says so in a note and does it seldom.
 """
 
@@ -42,9 +43,11 @@ _CREDENTIAL = "sk-proj-" + "M1dL1n3" * 6
 _API_KEY = "midline-test-key-" + "7c" * 12
 
 
-def assert_prefix_stable(pipeline: Pipeline, start: Start = STRICTEST_TARGET, *, requests: int = 24) -> None:
+def assert_prefix_stable(
+    pipeline: Pipeline, start: Start = STRICTEST_TARGET, *, requests: int = 24, pauses: Sequence[float] = ()
+) -> None:
     """Assert that each request only appends to the one before it, apart from volatile parts."""
-    for playback in _both_conversations(pipeline, start, requests):
+    for playback in _both_conversations(pipeline, start, requests, pauses):
         _assert_no_miss(playback, ignoring=_MARKER_CAUSES)
         for number, previous, current in _uncut_pairs(playback):
             if name := culprit("history_edited", previous, current):
@@ -55,18 +58,25 @@ def assert_prefix_stable(pipeline: Pipeline, start: Start = STRICTEST_TARGET, *,
         _assert_accepted(playback)
 
 
-def assert_cache_reusable(pipeline: Pipeline, start: Start = STRICTEST_TARGET, *, requests: int = 24) -> None:
-    """Assert that each request can read the one before it from the cache, apart from volatile parts."""
-    for playback in _both_conversations(pipeline, start, requests):
+def assert_cache_reusable(
+    pipeline: Pipeline, start: Start = STRICTEST_TARGET, *, requests: int = 24, pauses: Sequence[float] = ()
+) -> None:
+    """Assert that each request can read the one before it from the cache, apart from volatile parts.
+
+    With `pauses`, the cache may expire once, since that is how a pipeline learns of them.
+    """
+    for playback in _both_conversations(pipeline, start, requests, pauses):
         _assert_no_miss(playback)
         _assert_accepted(playback)
+        if pauses:
+            _assert_outlasts_pauses(playback)
 
 
 def assert_reasoning_survives(
-    pipeline: Pipeline, start: Start = STRICTEST_TARGET, *, requests: int = 24
+    pipeline: Pipeline, start: Start = STRICTEST_TARGET, *, requests: int = 24, pauses: Sequence[float] = ()
 ) -> None:
     """Assert that every turn's reasoning state is sent back, and the provider reads it."""
-    for playback in _both_conversations(pipeline, start, requests):
+    for playback in _both_conversations(pipeline, start, requests, pauses):
         pairs = list(_uncut_pairs(playback))
         for number, previous, current in pairs:
             if loss := _lost_reasoning(pipeline, previous, current):
@@ -109,9 +119,11 @@ def assert_nothing_leaks(
     _assert_accepted(playback)
 
 
-def _both_conversations(pipeline: Pipeline, start: Start, requests: int) -> Iterator[Playback]:
+def _both_conversations(
+    pipeline: Pipeline, start: Start, requests: int, pauses: Sequence[float]
+) -> Iterator[Playback]:
     """Play two conversations: one with a question every few steps, and one that is a single tool loop."""
-    yield _play(pipeline, start, requests)
+    yield _play(pipeline, start, requests, pauses=pauses)
     if any(isinstance(tool, Tool) for tool in opening(start).tools):
         steps = max(requests, _LONG_LOOP)
         yield _play(pipeline, start, steps, steps_per_question=steps + 1)
@@ -134,7 +146,12 @@ def _uncut_pairs(playback: Playback) -> Iterator[tuple[int, Wire, Wire]]:
 
 
 def _play(
-    pipeline: Pipeline, start: Start, requests: int, mention: str = "", steps_per_question: int = 4
+    pipeline: Pipeline,
+    start: Start,
+    requests: int,
+    mention: str = "",
+    steps_per_question: int = 4,
+    pauses: Sequence[float] = (),
 ) -> Playback:
     if not isinstance(pipeline, Pipeline):
         raise ConfigurationError("These assertions take a pipeline: midline.standard(your_middleware).")
@@ -145,8 +162,9 @@ def _play(
             requests=requests,
             steps_per_question=steps_per_question,
             mention=mention,
-            between=lambda: move_on(_JUMP),
-            clock=lambda: 0,
+            between=lambda: move_on(0 if pauses else _JUMP),
+            pauses=pauses,
+            clock=None if pauses else lambda: 0,
         )
 
 
@@ -155,6 +173,20 @@ def _assert_no_miss(playback: Playback, ignoring: Collection[str] = ()) -> None:
         explanation = explain(previous, current)
         if explanation.cause not in (None, "below_minimum", *ignoring):
             raise AssertionError(f"Request {number} misses the cache of request {number - 1}.\n{explanation}")
+
+
+def _assert_outlasts_pauses(playback: Playback) -> None:
+    bills = [exchange.bill for exchange in playback.exchanges]
+    expired = [
+        number
+        for number, _, _ in _uncut_pairs(playback)
+        if (before := bills[number - 2]) and (now := bills[number - 1]) and now.read < before.read
+    ]
+    if len(expired) > 1:
+        raise AssertionError(
+            f"Requests {', '.join(map(str, expired))} each find that the cache has expired in a pause.\n"
+            "Fix:   Allow a longer lifetime in CacheMarkers, if the target has one."
+        )
 
 
 def _assert_accepted(playback: Playback) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 import midline
 from midline.middlewares import CacheMarkers
-from midline.testing import FakeProvider, connect, play
+from midline.testing import FakeProvider, assert_cache_reusable, connect, play
 from midline.testing.playback import opening
 
 CLAUDE = "anthropic/claude-sonnet-4-6"
@@ -49,3 +49,10 @@ def test_play_pauses_before_each_new_question():
     pipeline = midline.standard(CacheMarkers(ttl="5m"))
     played = play(pipeline, CLAUDE, requests=8, steps_per_question=2, pauses=[600, 10])
     assert [n for n, exchange in enumerate(played.exchanges) if not exchange.bill.read] == [0, 2, 6]
+
+
+def test_an_assertion_with_pauses_allows_one_expiry():
+    first = opening(CLAUDE).replace(tools=[])
+    assert_cache_reusable(midline.standard(), first, requests=6, pauses=[10, 10, 600, 600, 600])
+    with pytest.raises(AssertionError, match="Requests 3, 5 each find that the cache has expired"):
+        assert_cache_reusable(midline.standard(CacheMarkers(ttl="5m")), first, requests=6, pauses=[10, 600])

@@ -96,6 +96,8 @@ _ROWS = (
     Row(since=(5, 1), on="anthropic", at="anthropic|vertex_ai", effort_changes=True),
     # The cache
     Row(before=(4, 5), at="bedrock", cache_ttls=("5m",)),
+    Row(on="anthropic", at="anthropic", long_write_rate=2.0),
+    Row(since=(4, 5), on="anthropic", at="bedrock|vertex_ai|foundry", long_write_rate=2.0),
     Row(since=(4, 5), before=(4, 7), named="opus", min_cache_tokens=4096),
     Row(since=(4, 7), before=(4, 8), min_cache_tokens=2048),
     Row(named="haiku", min_cache_tokens=2048),

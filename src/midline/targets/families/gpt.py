@@ -150,6 +150,7 @@ _HISTORY = (
         cache_rates=(0.1, 1.25),
     ),
     Row(since=(5, 6), named=_THINKER, on="responses", cache_ttls=("30m", "12h")),
+    Row(since=(5, 6), named=_THINKER, on="responses", at="openai", long_write_rate=2.5),
     Row(since=(6, 1), cache_rates=(0.05, 1.25)),
 )
 

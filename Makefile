@@ -37,6 +37,7 @@ bench:
 	$(PYTHON) -m venv .venv-bench/headroom
 	.venv-bench/headroom/bin/pip install --quiet 'headroom-ai[proxy]'
 	.venv-bench/bin/python benchmarks/habits.py --headroom .venv-bench/headroom/bin/headroom
+	.venv-bench/bin/python benchmarks/shrink_results.py .venv-bench/headroom/bin/headroom
 	.venv-bench/bin/python benchmarks/gateway.py --in-memory --litellm .venv-bench/proxy/bin/litellm --portkey .venv-bench/portkey
 
 $(VENV)/.runtime: pyproject.toml

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import count, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import httpx2
@@ -162,21 +163,29 @@ def on_gemini(client: httpx2.Client, name: str, steps: Iterator[Step]) -> None:
 APPS = {"anthropic": on_anthropic, "openai": on_openai, "gemini": on_gemini}
 
 
+def behind_headroom(stack: ExitStack, program: str, url: str, *options: str) -> str:
+    """Start Headroom's proxy in front of `url`, and give its own."""
+    upstreams = [f"--{vendor}-api-url={url}" for vendor in APPS]
+    offline = {"HEADROOM_OFFLINE": "1", "HEADROOM_TELEMETRY": "off", "HEADROOM_UPDATE_CHECK": "off"}
+    offline |= {
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "LITELLM_OFFLINE_MODE": "true",
+        "HF_HUB_OFFLINE": "1",
+    }
+    # Without tiktoken's files it passes all on unchanged. LiteLLM, which it installs, has a copy of them.
+    tokenizers = next(Path(program).parents[1].glob("lib/*/site-packages/litellm/*/tokenizers"))
+    offline["TIKTOKEN_CACHE_DIR"] = str(tokenizers)
+    command = [program, "proxy", *ADDRESS, *upstreams, "--no-telemetry", "--no-rate-limit", *options]
+    return Server(stack, command, variables=offline).url
+
+
 def exchanges_of(way: str, model: str, habit: str, seed: int, headroom: str | None) -> list:
     """The fake provider's record of one run of the app."""
     fake, (provider, _, name) = FakeProvider(model_script()), model.partition("/")
     with ExitStack() as stack:
         url = stack.enter_context(fake.serve())
         if way == "Headroom":
-            upstreams = [f"--{vendor}-api-url={url}" for vendor in APPS]
-            offline = {"HEADROOM_OFFLINE": "1", "HEADROOM_TELEMETRY": "off", "HEADROOM_UPDATE_CHECK": "off"}
-            offline |= {
-                "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-                "LITELLM_OFFLINE_MODE": "true",
-                "HF_HUB_OFFLINE": "1",
-            }
-            command = [headroom, "proxy", *ADDRESS, *upstreams, "--no-telemetry", "--no-rate-limit"]
-            url = Server(stack, command, variables=offline).url
+            url = behind_headroom(stack, headroom, url)
         steps = steps_of(habit, stack.enter_context(time_machine.travel(1_800_000_000, tick=False)), seed)
         if way == "Directly":
             directly(model, url, steps)

@@ -1,10 +1,11 @@
 """A simulation: what the fake provider bills for two coding tasks, with `ShrinkResults` and without.
 
-The commands really run, on copies of installed packages. No model chose them: they were written by hand,
-before any figure was known. Nothing is edited, and a command that is given twice runs twice. The bill is for
-input, with the cache's discount, and the fake counts four characters as a token.
+The commands really run, on copies of installed packages. They are no agent's real session: a model wrote
+the lists before any figure was known. Nothing is edited, and a command that is given twice runs twice. The
+bill is for input, with the cache's discount, and the fake counts four characters as a token.
 
-It needs pytest, pip, ruff and, for jsonschema's own tests, jsonpath-ng.
+It needs pytest, pip, ruff and, for jsonschema's own tests, jsonpath-ng. Given the path of Headroom's
+program, it also runs that in its lossless mode, isolated as in `habits.py`.
 """
 
 import os
@@ -12,10 +13,16 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from contextlib import ExitStack
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import process_time
+
+import httpx2
+from gateway import isolate
+from habits import behind_headroom
 
 import midline
 from midline import Request, System, Tool, ToolResult, User
@@ -195,7 +202,29 @@ def run(target: str, steps: Steps, *middlewares: ShrinkResults) -> tuple[float, 
     return billed, lost, [m.text for m in sent.messages if type(m) is ToolResult], seconds
 
 
+def bill_of_an_app(steps: Steps, headroom: str | None) -> float:
+    """The bill of an app that posts Claude's format with automatic caching, alone or through Headroom."""
+    turns = [Say("Next.", reasoning="Go on.", calls=[Call("bash", {"command": c})]) for c, _ in steps]
+    fake, history = FakeProvider([*turns, Say("Done.")]), [{"role": "user", "content": "Do the task."}]
+    body = {"model": TARGETS[0].partition("/")[2], "max_tokens": 4000, "system": RULES, "messages": history}
+    body["tools"] = [{"name": "bash", "description": "Run a command.", "input_schema": {"type": "object"}}]
+    body |= {"thinking": {"type": "adaptive"}, "cache_control": {"type": "ephemeral"}}
+    with ExitStack() as stack:
+        url = stack.enter_context(fake.serve())
+        url = behind_headroom(stack, headroom, url, "--lossless") if headroom else url
+        headers = {"x-api-key": "key", "anthropic-version": "2026-10-21"}
+        post = partial(httpx2.post, f"{url}/v1/messages", json=body, headers=headers, timeout=120)
+        for _, output in steps:
+            blocks = post().raise_for_status().json()["content"]
+            result = {"type": "tool_result", "tool_use_id": blocks[-1]["id"], "content": output}
+            history += {"role": "assistant", "content": blocks}, {"role": "user", "content": [result]}
+        post().raise_for_status()
+    return sum(exchange.bill.cost for exchange in fake.exchanges if exchange.bill)
+
+
 def main() -> None:
+    if headroom := sys.argv[1:] and os.path.abspath(sys.argv[1]):
+        isolate()
     for name, (package, commands) in TASKS.items():
         steps = outputs(package, commands)
         sizes: Counter[str] = Counter()
@@ -216,6 +245,10 @@ def main() -> None:
                 shares.append(f"{(plain - run(target, mixed)[0]) / (plain - billed):.0%}")
             added = f"{(seconds - plain_seconds) * 1000:+.2f} ms"
             print(f"| `{target}` | {billed / plain:.3f} | {lost} | {' | '.join(shares)} | {added} |")
+        if headroom:
+            print(
+                f"\nHeadroom on Claude: {bill_of_an_app(steps, headroom) / bill_of_an_app(steps, None):.3f}"
+            )
 
 
 if __name__ == "__main__":

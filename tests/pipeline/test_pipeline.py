@@ -136,7 +136,7 @@ def test_standard_slots_yours_in_and_lets_them_replace_its_own():
     pipeline = midline.standard(redact, mine, Trim(9), Recorder("a", []))
     assert repr(pipeline) == (
         "Pipeline([Retry, Recover, Recorder, Trim, RepairToolCalls, AppendChanges, "
-        "AmbientContext, mine, Redact, "
+        "AmbientContext, SteadyPrefix, mine, Redact, "
         "ValidateCarriers, RestoreReplay, CacheMarkers])"
     )
     assert redact in pipeline.middlewares

@@ -138,6 +138,17 @@ def tools_marker(tools: tuple[Tool | ProviderTool, ...]) -> CacheMarker | None:
     return next((tool.cache for tool in reversed(tools) if tool.cache), None)
 
 
+def in_order(tools: tuple[Tool | ProviderTool, ...], names: Sequence[str]) -> tuple[Tool | ProviderTool, ...]:
+    """The tools with those in `names` in that order, or `tools` itself. Any other keeps its place."""
+    ranks = {name: rank for rank, name in enumerate(names)}
+    known = [tool for tool in tools if tool.name in ranks]
+    ordered = sorted(known, key=lambda tool: ranks[tool.name])
+    if ordered == known or len({tool.name for tool in known}) < len(known):
+        return tools
+    waiting = iter(ordered)
+    return tuple(next(waiting) if tool.name in ranks else tool for tool in tools)
+
+
 class Changes(NamedTuple):
     """A change of tools or effort. It travels as a `Native` part, so `Redact` and the digests cover it."""
 

@@ -96,7 +96,7 @@ class AmbientContext(Middleware):
         )
         shared = shared or _Shared(pinned)
         parts = [part for name, value in values.items() if (part := self._part(name, value, shared, request))]
-        if parts and _awaits_continuation(messages, request.target):
+        if parts and awaits_continuation(messages, request.target):
             notes.append(
                 ir.Note("ambient.skipped", "The model is to continue its turn, so nothing may be added.")
             )
@@ -154,7 +154,8 @@ def _joined(message: ir.User | ir.ToolResult, _: None, parts: tuple[ir.Ambient, 
     return message.replace(parts=(*message.parts, *parts))
 
 
-def _awaits_continuation(messages: Sequence[ir.Message], target: Target) -> bool:
+def awaits_continuation(messages: Sequence[ir.Message], target: Target) -> bool:
+    """Whether the model is to go on with its own turn, so that nothing may be added to the request."""
     turn = next((message for message in reversed(messages) if type(message) is not ir.ToolResult), None)
     if not isinstance(turn, ir.Assistant):
         return False

@@ -11,10 +11,12 @@ from midline.adapters.base.encoding.placing import Encoding, wire_json
 from midline.adapters.base.encoding.settings import fit_settings
 from midline.basics import jsonio
 from midline.basics.jsonio import Json, without
-from midline.ir import Ambient, Note, Request, Tool, User, leading_system, variant
-from midline.proxy.bodies import Bytes, parsed
+from midline.ir import Ambient, Note, Request, Tool, User, leading_system, round_start, variant
+from midline.ir.tools import in_order
+from midline.proxy.bodies import Bytes, Raw, parsed
 from midline.proxy.histories import PASSED_FIELDS, History
 from midline.proxy.merging import key_in, merged_entries, strings_gone
+from midline.proxy.patching_tools import reordered
 from midline.targets import Target
 
 _OF_THE_REPLY = ("max_tokens", "temperature", "top_p", "stop")
@@ -85,8 +87,9 @@ def patched_frame(
 def _framed_by(request: Request) -> object:
     """All of a request that its frame is encoded from."""
     messages = request.messages
-    last_parts = messages[-1].parts if request.target.profile.trusted_slot == "instructions" else ()
-    ambient = [part for part in last_parts if type(part) is Ambient]
+    has_instructions = request.target.profile.trusted_slot == "instructions"
+    latest = messages[round_start(messages, len(messages)) :] if has_instructions else ()
+    ambient = [part for message in latest for part in message.parts if type(part) is Ambient]
     return messages[: leading_system(messages)], ambient, _settings_of(request)
 
 
@@ -106,6 +109,12 @@ class _FramePatch(NamedTuple):
         if not features and stream == asking.is_stream and _framed_by(request) == _framed_by(given):
             return PatchedFrame({}, None, features)
 
+        # The client's tools are first put in their new order, so that each is merged with itself.
+        tools, own_tools = in_order(given.tools, [tool.name for tool in request.tools]), None
+        if tools is not given.tools:
+            own_tools = reordered(self.history.body.raw["tools"], given.tools, tools)
+            given = given.replace(tools=tools) if own_tools else given
+
         target = _lenient(given)
         # What a middleware has changed is compared with the client's own value, which fitting could hide.
         unfitted = {
@@ -114,7 +123,7 @@ class _FramePatch(NamedTuple):
         base = self._encoded(given.replace(target=target), asking.is_stream, (), **unfitted)
         new = self._encoded(request.replace(target=target), stream, features)
         prompts = (each.messages[: leading_system(each.messages)] for each in (given, request))
-        fields, head = self._merged(base.fields, new.fields, strings_gone(*prompts))
+        fields, head = self._merged(base.fields, new.fields, strings_gone(*prompts), own_tools)
         notes = [note for note in new.notes if note not in base.notes]
         return PatchedFrame(fields, head, features | (new.features - base.features), notes)
 
@@ -141,10 +150,14 @@ class _FramePatch(NamedTuple):
         return PatchedFrame({**fields}, [head] if head else [], frame.features, frame.notes)
 
     def _merged(
-        self, base: dict[str, bytes], new: dict[str, bytes], gone: Collection[str]
+        self, base: dict[str, bytes], new: dict[str, bytes], gone: Collection[str], tools: Raw | None
     ) -> tuple[dict[str, Bytes | None], list[Bytes] | None]:
-        """The fields that have changed, and any new entries for the system prompt."""
-        body, fields, head = self.history.body, dict[str, Bytes | None](), None
+        """The fields that have changed, and any new entries for the system prompt.
+
+        `tools` are the client's, if they have been put in another order.
+        """
+        body, head = self.history.body, None
+        fields: dict[str, Bytes | None] = {"tools": tools} if tools else {}
         for name in {**base, **new}:
             was, now, own = base.get(name), new.get(name), key_in(body.raw, name)
             if was == now and not (gone and name.startswith("system")):
@@ -156,7 +169,9 @@ class _FramePatch(NamedTuple):
                 fields[own] = None
             elif own in body.raw and ((was and now) or _is_part_of(was or b"{}", body.fields.get(own), now)):
                 before, after = ([jsonio.parse(each or b"{}")] for each in (was, now))
-                (value,) = merged_entries([body.raw[own]], before, after, gone)
+                (value,) = merged_entries(
+                    [tools if tools and own == "tools" else body.raw[own]], before, after, gone
+                )
                 fields[own] = value if now or value != b"{}" else None
             else:
                 fields[own] = now

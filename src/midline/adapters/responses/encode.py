@@ -75,7 +75,7 @@ def encode_body(draft: Draft) -> Json:
             instructions += entry.parts
         else:
             system += _input_items(entry, Round(request.target.route))
-    for message in request.messages[-1:]:
+    for message in request.messages[ir.round_start(request.messages, len(request.messages)) :]:
         instructions += (
             tagged(p) for p in message.parts if isinstance(p, ir.Ambient) and in_instructions(p, profile)
         )

@@ -22,6 +22,7 @@ _SLOTS: dict[type, bool] = {
     built.RepairToolCalls: True,
     built.AppendChanges: True,
     built.AmbientContext: True,  # with no sources it still puts back what a saved history recorded
+    built.SteadyPrefix: True,
     built.Redact: True,
     built.ValidateCarriers: True,
     built.RestoreReplay: True,

@@ -17,7 +17,14 @@ Strict = bool | Collection[str] | Callable[[Note], bool]
 _NOTES_PER_CODE = 32
 
 _RECORD = "noted"
-_NO_LOSS = "ambient.resent", "cache.ttl_chosen", "request.edited", "result.shrunk"
+_NO_LOSS = (
+    "system.moved",
+    "tools.reordered",
+    "ambient.resent",
+    "cache.ttl_chosen",
+    "request.edited",
+    "result.shrunk",
+)
 """The codes that `strict=True` lets pass."""
 
 

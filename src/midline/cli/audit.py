@@ -24,6 +24,7 @@ _LONG_FILE = 20 * 2**20
 _BAR_WIDTH = 20
 _UNREADABLE_SHOWN = 10
 _UNREADABLE_KEPT = 1000
+_LEAST_DOLLARS = 0.00005
 
 
 def run(options: Namespace) -> int:
@@ -133,8 +134,22 @@ class _TextReport:
             say(out, f"Left out: {unreadable}, {_many(failed, 'failed attempt')}.", "yellow")
         for rank, finding in enumerate(audit.findings, 1):
             self._finding(rank, finding)
+        if audit.findings:
+            self._bill(audit)
         if not (audit.findings or totals.undiagnosed):
             say(out, "No avoidable cache misses.", "green")
+
+    def _bill(self, audit: Audit) -> None:
+        out = self._out
+        say(out, "")
+        if audit.dollars is not None and audit.saved_dollars is not None:
+            say(out, f"The misses cost {_dollars(audit.dollars)}. {_saving(audit.saved_dollars)}", "bold")
+            say(
+                out, "Dollars are at list prices. Savings are simulated, net of what the repairs cost.", "dim"
+            )
+        if audit.unpriced_models:
+            models = ", ".join(scrub(sorted(audit.unpriced_models)))
+            say(out, f"No price is known for {models}, so those misses are in no sum of dollars.", "yellow")
 
     def _finding(self, rank: int, finding: Waste) -> None:
         out, example = self._out, finding.example
@@ -142,7 +157,9 @@ class _TextReport:
         say(out, "")
         say(out, f"{rank}. {what.capitalize()} ({finding.cause})", "bold")
         detail = partial(say, out, indent=3)
-        detail(f"{_many(finding.requests, 'request')}, costing about {finding.cost:,.0f} extra input tokens.")
+        detail(f"{_many(finding.requests, 'request')}, costing {_cost(finding)}.")
+        if finding.saved_dollars is not None:
+            detail(_saving(finding.saved_dollars))
         detail(f"Worst at {self._unit} {finding.line}" + (f", {example.path}:" if example.diff else "."))
         if example.diff:
             detail(f"- {example.diff[0]}", "red")
@@ -162,12 +179,35 @@ class _JsonReport:
 
     def finish(self, audit: Audit, left_out: _LeftOut) -> None:
         totals = attrs.asdict(audit.totals) | {"hit_rate": audit.totals.hit_rate}
+        totals |= {"dollars": audit.dollars, "saved_dollars": audit.saved_dollars}
         rest = {
             "totals": totals | {"unreadable": left_out.unreadable, "failed": left_out.failed},
             "causes": [_finding_json(finding) for finding in audit.findings],
+            "unpriced_models": scrub(sorted(audit.unpriced_models)),
             "unreadable": [scrub(entry._asdict()) for entry in left_out.examples],
         }
         print(self._before_row.removeprefix(",") + "]," + _json(rest)[1:])
+
+
+def _cost(finding: Waste) -> str:
+    tokens = f"about {finding.cost:,.0f} extra input tokens"
+    if finding.dollars is None:
+        return f"{tokens}, with no price"
+    estimate = "an estimated " if finding.estimated else ""
+    unpriced = f", without the {finding.unpriced:,} with no price" if finding.unpriced else ""
+    return f"{estimate}{_dollars(finding.dollars)}{unpriced} ({tokens})"
+
+
+def _saving(dollars: float) -> str:
+    if abs(dollars) < _LEAST_DOLLARS:
+        return "standard() would have saved none of it."
+    if dollars < 0:
+        return f"standard() would have cost about {_dollars(-dollars)} more."
+    return f"standard() would have saved about {_dollars(dollars)}."
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"
 
 
 def _finding_json(finding: Waste) -> Json:

@@ -1,23 +1,24 @@
 """Audits a log's cache use request by request, and ranks the causes of its misses by cost."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from itertools import count
 from typing import NamedTuple
 
-from attrs import define
-from cachetools import LRUCache
+from attrs import define, evolve
 
-from midline.diagnostics.cache import HISTORY_ROLES, Diagnosis, MeasuredBody, diagnose
+from midline.diagnostics.cache import HISTORY_ROLES, CacheModel, Diagnosis, MeasuredBody, diagnose
 from midline.diagnostics.explanation import Explanation, explanation_of
 from midline.diagnostics.logs import Logged
+from midline.diagnostics.rates import Rates, rates_of
+from midline.diagnostics.savings import Forecast, Habits, Served
 from midline.ir import Usage
 from midline.sensitive.scrub import common_ends, scrub
 
-_ENTRIES_KEPT = 200_000
-
 _MEMORY = 96 * 2**20
 _BYTES_PER_BLOCK = 450
+_BYTES_PER_TURN = 1000
 _CANDIDATES_PER_ANCHOR = 64
+_MODELS_NAMED = 20
 
 
 class AuditedRequest(NamedTuple):
@@ -47,6 +48,14 @@ class Waste:
     lost_tokens: int = 0
     cost: float = 0
     """What the misses added to the bill, in uncached input tokens."""
+    dollars: float | None = None
+    """The same at list prices, or `None` if no model among these requests has a price."""
+    saved_dollars: float | None = None
+    """How much less `standard()` would have paid, net of what its repair costs. It can be negative."""
+    estimated: int = 0
+    """How many of the requests have no usage in the log."""
+    unpriced: int = 0
+    """How many of the requests are left out of the dollars, since their model has no price."""
 
 
 @define
@@ -73,12 +82,32 @@ class Audit:
         self.totals = Totals()
         self._findings: dict[str, Waste] = {}
         self._conversations = Conversations()
-        self._cached: LRUCache[int, None] = LRUCache(_ENTRIES_KEPT)
+        self._cache = CacheModel()
+        self._forecast = Forecast()
+        self._saved: defaultdict[str, float] = defaultdict(float)
+        self.unpriced_models: set[str] = set()
+        """The models that had a miss and have no price."""
         self._latest: MeasuredBody | None = None
 
     @property
     def findings(self) -> list[Waste]:
-        return sorted(self._findings.values(), key=lambda finding: -finding.cost)
+        """The causes, the dearest first. Those with no price come last, by their cost in tokens."""
+        findings = [
+            finding if finding.dollars is None else evolve(finding, saved_dollars=self._saved.get(cause, 0.0))
+            for cause, finding in self._findings.items()
+        ]
+        return sorted(findings, key=lambda finding: (-(finding.dollars or 0), -finding.cost))
+
+    @property
+    def dollars(self) -> float | None:
+        """What all the misses cost, or `None` if there are some and none has a price."""
+        priced = [finding.dollars for finding in self._findings.values() if finding.dollars is not None]
+        return sum(priced) if priced or not self._findings else None
+
+    @property
+    def saved_dollars(self) -> float | None:
+        """How much less `standard()` would have paid in all, with the repairs that would have won nothing."""
+        return None if self.dollars is None else sum(self._saved.values())
 
     def add(self, logged: Logged) -> AuditedRequest:
         if logged.sent:
@@ -99,13 +128,17 @@ class Audit:
 
     def _diagnosed(self, logged: Logged, sent: MeasuredBody) -> AuditedRequest:
         line, usage = logged.line, logged.usage
-        conversation, previous = self._conversations.follow(sent)
-        read = sent.readable(self._cached, previous or self._latest)
-        diagnosis = diagnose(previous, sent, read) if previous else _opening(self._latest, sent, read)
+        conversation, previous, habits = self._conversations.follow(sent)
+        allowed = self._cache.ever_readable(sent, previous or self._latest)
+        read = expected = self._cache.serve(sent, previous or self._latest, logged.time)
+        diagnosis = diagnose(previous, sent, allowed) if previous else _opening(self._latest, sent, allowed)
         self._latest = sent
+        # Entries can outlast their lifetime, so the times alone do not overrule the provider's counts.
+        share = usage.cache_read_tokens / max(1, usage.context_tokens) if usage else 0
+        if diagnosis.cause is None and expected < allowed and share * sent.total < (expected + allowed) / 2:
+            diagnosis = Diagnosis("expired", diagnosis.reusable)
 
         entries = sent.entries()
-        self._cached.update((sent.prefixes[end], None) for end in entries)
         written = max(0, sent.tokens[entries[-1]] - read) if entries else 0
         total = sent.total
 
@@ -118,21 +151,40 @@ class Audit:
             diagnosis = diagnosis._replace(reusable=round(diagnosis.reusable * scale))
             read, written, total = usage.cache_read_tokens, usage.cache_write_tokens, usage.input_tokens
         cause = diagnosis.cause if diagnosis.reusable > read and diagnosis.cause != "below_minimum" else None
-        if cause:
-            self._charge(cause, explanation_of(diagnosis, read, total, scrub), line, sent)
-
         uncached = max(0, total - read - written)
+
+        served = Served(read, written, uncached)
+        repair = self._forecast.repair(logged, sent, habits, expected, served)
+        if cause or repair:
+            rates = rates_of(logged, usage.priced_prompt_tokens if usage else total)
+            if cause:
+                self._charge(cause, explanation_of(diagnosis, read, total, scrub), logged, sent, rates)
+            if repair and rates:
+                saved = served.dollars(rates, sent) - repair.served.dollars(rates, repair.sent)
+                # A repair's cost goes to the cause that it is meant for, unless another one hides that.
+                is_for_this_miss = repair.served.read > read or repair.cause not in self._findings
+                self._saved[cause if cause and is_for_this_miss else repair.cause] += saved
         return AuditedRequest(line, conversation, sent.model, read, written, uncached, bool(usage), cause)
 
-    def _charge(self, cause: str, miss: Explanation, line: int, sent: MeasuredBody) -> None:
-        finding = self._findings.setdefault(cause, Waste(cause, miss, line))
+    def _charge(
+        self, cause: str, miss: Explanation, logged: Logged, sent: MeasuredBody, rates: Rates | None
+    ) -> None:
+        finding = self._findings.setdefault(cause, Waste(cause, miss, logged.line))
         if miss.lost_tokens > finding.example.lost_tokens:
-            finding.example, finding.line = miss, line
+            finding.example, finding.line = miss, logged.line
         read_rate, write_rate = sent.profile.cache_rates
         rewritten = sent.entries() and cause not in ("no_markers", "marker_too_early")
         finding.requests += 1
         finding.lost_tokens += miss.lost_tokens
         finding.cost += miss.lost_tokens * ((write_rate if rewritten else 1) - read_rate)
+        finding.estimated += logged.usage is None
+        if rates:
+            paid = rates.writing(sent) if rewritten else rates.uncached
+            finding.dollars = (finding.dollars or 0) + miss.lost_tokens * (paid - rates.read)
+        else:
+            finding.unpriced += 1
+            if len(self.unpriced_models) < _MODELS_NAMED:
+                self.unpriced_models.add(sent.model)
 
 
 def _opening(latest: MeasuredBody | None, sent: MeasuredBody, read: int) -> Diagnosis:
@@ -160,6 +212,7 @@ class LatestRequest(NamedTuple):
     turns: frozenset[int]
     anchors: frozenset[int]
     size: int
+    habits: Habits
 
 
 class Conversations:
@@ -171,8 +224,8 @@ class Conversations:
         self._numbers = count(1)
         self._size = 0
 
-    def follow(self, sent: MeasuredBody) -> tuple[int, MeasuredBody | None]:
-        """The number of the conversation that `sent` belongs to, and its previous request if it has one."""
+    def follow(self, sent: MeasuredBody) -> tuple[int, MeasuredBody | None, Habits]:
+        """The number of `sent`'s conversation, its previous request if it has one, and its habits so far."""
         history = [block for block in sent.blocks if block.role in HISTORY_ROLES]
         said = frozenset(hash(block.text) for block in history)
         turns = [hash(block.text) for block in history if block.role == "assistant"]
@@ -185,10 +238,12 @@ class Conversations:
         previous = self._forget(-best) if score else None
 
         size = sum(block.text.__sizeof__() + _BYTES_PER_BLOCK for block in sent.blocks) + 2000
+        size += _BYTES_PER_TURN * len(turns)
         number = previous.number if previous else next(self._numbers)
         anchors = frozenset(turns[-4:] or opening)
-        self._remember(LatestRequest(number, sent, said, frozenset(turns), anchors, size))
-        return number, previous.sent if previous else None
+        habits = previous.habits if previous else Habits()
+        self._remember(LatestRequest(number, sent, said, frozenset(turns), anchors, size, habits))
+        return number, previous.sent if previous else None, habits
 
     def _remember(self, head: LatestRequest) -> None:
         self._heads[head.number] = head

@@ -1,10 +1,16 @@
 """A model of the providers' prompt caches: what a request writes, what it can read, and why no more."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Container
-from functools import lru_cache
+from contextlib import suppress
+from copy import copy
+from functools import lru_cache, partial
 from itertools import accumulate
+from math import inf
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 from midline.adapters import Adapter
 from midline.adapters.base.prompt import CHANGES, CHARS_PER_TOKEN, Block
@@ -12,9 +18,12 @@ from midline.basics.jsonio import Json
 from midline.errors import ArchiveError, ConfigurationError
 from midline.sensitive.scrub import common_ends
 from midline.targets import Profile, Target
+from midline.targets.profile import TTL_MINUTES
 
+_ENTRIES_KEPT = 200_000
 _IMPLICIT_LOOK_BACK = 20
 _ESTIMATE_MARGIN = 1.5
+_TTL_KEYS = ("cache_control", "prompt_cache_breakpoint", "prompt_cache_options")
 _SCHEMA = re.compile(r'"(input_schema|parameters|description)')
 
 CAUSES = {
@@ -59,8 +68,8 @@ CAUSES = {
         "Nothing to fix: it is too small to cache.",
     ),
     "expired": (
-        "the provider read less than the request allowed",
-        "The entry probably expired or was on another machine. Try a longer ttl, or a cache key.",
+        "the entry had expired, or the provider read less than the request allowed",
+        "After pauses, ask for a longer ttl. Otherwise the entry was on another machine: send a cache key.",
     ),
     "hidden": (
         "the provider read less than expected, and the log leaves out the middle of long texts",
@@ -73,12 +82,13 @@ HISTORY_ROLES = ("user", "assistant", "tool")
 
 
 @lru_cache(maxsize=256)
-def profile_for(model: str, api: str) -> Profile:
-    """The profile for a logged model, by its name alone, since a log does not say who served it."""
+def target_for(model: str, api: str, provider: str = "unknown") -> Target:
+    """A stand-in target for a logged model, by its name alone unless it is known who served it."""
+    stand_in = partial(Target, api=api, base_url="http://localhost")
     try:
-        return Target("unknown/model", api=api, base_url="http://localhost", profile=model).profile
+        return stand_in(f"{provider}/model", profile=model)
     except ConfigurationError:
-        return Profile()
+        return stand_in("unknown/model", profile=Profile())
 
 
 class MeasuredBody:
@@ -89,16 +99,12 @@ class MeasuredBody:
     ) -> None:
         self.api = adapter.api
         self.model = str(model or body.get("model") or self.api)
-        self.profile = profile or profile_for(self.model, self.api)
+        self.profile = profile or target_for(self.model, self.api).profile
         try:
             prompt = adapter.prompt(body, self.profile)
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
             raise ArchiveError(f"The body is not a well-formed {self.api!r} request.") from None
-        self.blocks: list[Block] = [Block("model", "setting", self.model, 0), *prompt.blocks]
-        self.tokens = [0, *accumulate(block.tokens for block in self.blocks)]
-        """The size of each prefix, by its number of blocks."""
-        self.total = self.tokens[-1] + prompt.fleeting_tokens
-        self.prefixes = list(accumulate(self.blocks, _extend, initial=0))
+        self._measure([Block("model", "setting", self.model, 0), *prompt.blocks], prompt.fleeting_tokens)
         self.automatic = self.profile.cache_marker is None
         # A tool with no schema is one that the provider runs, and it comes with a long prompt of its own.
         self._hidden_prompt = any(b.role == "tools" and not _SCHEMA.search(b.text) for b in self.blocks)
@@ -106,6 +112,39 @@ class MeasuredBody:
         self.markers = [end for end, block in enumerate(self.blocks, 1) if block.marked]
         if prompt.self_marking:
             self.markers.append(len(self.blocks))
+        last_marked = next((block for block in reversed(self.blocks) if block.marked), None)
+        self.ttl = _ttl_asked(body, last_marked)
+        """The lifetime that the body names for its last entry, if it names one."""
+
+    def _measure(self, blocks: list[Block], fleeting_tokens: int) -> None:
+        self.blocks = blocks
+        self.tokens = [0, *accumulate(block.tokens for block in blocks)]
+        """The size of each prefix, by its number of blocks."""
+        self.total = self.tokens[-1] + fleeting_tokens
+        self.prefixes = list(accumulate(blocks, _extend, initial=0))
+
+    def with_blocks(self, blocks: list[Block]) -> "MeasuredBody":
+        """A copy with as many other blocks. What they lack in tokens is sent after them, and not cached."""
+        other = copy(self)
+        if blocks != self.blocks:
+            other._measure(blocks, self.total - sum(block.tokens for block in blocks))
+        return other
+
+    @property
+    def lifetime(self) -> float:
+        """How many seconds its entries last unused. It is infinite where the provider promises nothing."""
+        ttl = self.ttl or next(iter(self.profile.cache_ttls), None)
+        return 60 * TTL_MINUTES[ttl] if ttl else inf
+
+    @property
+    def lives_long(self) -> bool:
+        """Whether it asks for more than the default lifetime, which makes writes dearer."""
+        return self.ttl in self.profile.cache_ttls[1:]
+
+    @property
+    def tail(self) -> int:
+        """How many tokens come after its last entry."""
+        return self.total - self.tokens[max(self.entries(), default=0)]
 
     def entries(self) -> list[int]:
         """The prefixes, by their number of blocks, that are in the cache after this request."""
@@ -152,6 +191,45 @@ class MeasuredBody:
             inputs = [end for end, b in enumerate(self.blocks, 1) if b.role in ("user", "tool", "system")]
             reach += inputs[-_IMPLICIT_LOOK_BACK - 1 :]
         return reach
+
+
+def _ttl_asked(body: Json, last_marked: Block | None) -> str | None:
+    """The lifetime on the last marker, or else the one that the body gives for the whole request."""
+    holders: list[Any] = [body]
+    for step in re.findall(r"\w+", last_marked.path) if last_marked else ():
+        with suppress(LookupError, TypeError):  # a path may name a list where the body has a string
+            holders.append(holders[-1][int(step) if step.isdigit() else step])
+    markers = (holder.get(key) for holder in holders[::-1] if isinstance(holder, dict) for key in _TTL_KEYS)
+    ttls = (str(marker.get("ttl")) for marker in markers if isinstance(marker, dict))
+    return next((ttl for ttl in ttls if ttl in TTL_MINUTES), None)
+
+
+class CacheModel:
+    """The entries that a log's requests have left in a provider's cache, and when each of them expires."""
+
+    def __init__(self) -> None:
+        self._expiries: LRUCache[int, float] = LRUCache(_ENTRIES_KEPT)
+        self._now = -inf
+
+    def __contains__(self, prefix: object) -> bool:
+        return isinstance(prefix, int) and self._expiries.get(prefix, -inf) > self._now
+
+    def ever_readable(self, sent: MeasuredBody, previous: MeasuredBody | None) -> int:
+        """How many tokens a request would read if entries never expired."""
+        return sent.readable(self._expiries, previous)
+
+    def serve(self, sent: MeasuredBody, previous: MeasuredBody | None, time: float | None) -> int:
+        """How many tokens a request reads at this time. It renews that entry, and writes its own."""
+        self._now = -inf if time is None else time
+        read = sent.readable(self, previous)
+        expiry = inf if time is None else time + sent.lifetime
+        renewed = range(
+            bisect_left(sent.tokens, read), bisect_right(sent.tokens, read)
+        )  # settings have no size
+        for end in *(end for end in renewed if sent.prefixes[end] in self), *sent.entries():
+            prefix = sent.prefixes[end]
+            self._expiries[prefix] = max(expiry, self._expiries.get(prefix, expiry))
+        return read
 
 
 def _extend(prefix: Any, block: Block) -> int:

@@ -52,6 +52,9 @@ _API_BY_COUNT = {
 
 LONGEST_RECORD = 32 * 2**20
 
+_LATEST_TIME = 10**11
+"""In Unix time, the year 5138. A larger number counts milliseconds, or a smaller unit still."""
+
 _TOO_LONG = f"it is over the limit of {LONGEST_RECORD >> 20} MiB"
 _LISTS = {
     r"\[\s*(\{|\]|$)": "item",
@@ -100,6 +103,10 @@ class Logged(NamedTuple):
     failed: bool = False
     abridged: bool = False
     """Whether the middle of long texts is missing."""
+    time: float | None = None
+    """When the call began, in Unix time, if the log says."""
+    provider: str | None = None
+    """Who served the call, if the log says."""
 
 
 class RecordFile:
@@ -177,12 +184,17 @@ def time_of(record: Any) -> float | None:
     """The time at which a record's call began, if it says. midline's journal is in order without one."""
     holders = [record, record.get("request")] if isinstance(record, dict) else []
     times = (holder.get(key) for holder in holders if isinstance(holder, dict) for key in _TIME_KEYS)
-    began = next(filter(None, times), None)
+    return _unix_time(next(filter(None, times), None))
+
+
+def _unix_time(given: Any) -> float | None:
+    """Seconds since 1970, from ISO text or from a count of seconds, milli-, micro- or nanoseconds."""
     with suppress(OverflowError, ValueError):
-        if isinstance(began, str):
-            return datetime.fromisoformat(began).timestamp()
-        if isinstance(began, int | float):
-            return float(began)
+        if isinstance(given, str):
+            given = datetime.fromisoformat(given).timestamp()
+        if isinstance(given, int | float):
+            readings = (given / per_second for per_second in (1, 10**3, 10**6, 10**9))
+            return next((seconds for seconds in readings if 0 <= seconds < _LATEST_TIME), None)
     return None
 
 
@@ -212,7 +224,7 @@ def read_record(line: int, record: Json) -> Logged | None:
         return Logged(line, model, None, usage)
     sent = MeasuredBody(body, adapter, model)
     abridged = any("(litellm_truncated skipped" in block.text for block in sent.blocks)
-    return Logged(line, sent.model, sent, usage, abridged=abridged)
+    return Logged(line, sent.model, sent, usage, abridged=abridged, time=time_of(record))
 
 
 def _from_journal(line: int, record: Json) -> Logged | None:
@@ -221,9 +233,11 @@ def _from_journal(line: int, record: Json) -> Logged | None:
     if "error" in record:
         return Logged(line, "", None, None, failed=True) if "body" in record else None
     body, adapter = _request(record)
-    sent = MeasuredBody(body, adapter, str(record.get("target", "")).partition("/")[2])
-    usage = Usage(**record.get("usage", {}))
-    return Logged(line, sent.model, sent, usage if usage.input_tokens else None)
+    provider, _, model = str(record.get("target", "")).partition("/")
+    sent = MeasuredBody(body, adapter, model)
+    usage = Usage(**record.get("usage", {}), tiers=(record.get("billing") or {}).get("tiers", ()))
+    billed = usage if usage.input_tokens else None
+    return Logged(line, sent.model, sent, billed, time=_unix_time(record.get("time")), provider=provider)
 
 
 def _is_no_call(record: Json, path: str) -> bool:

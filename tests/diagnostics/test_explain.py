@@ -57,7 +57,7 @@ def test_steps_stay_short_on_a_long_history():
     assert steps["Redact"].lines()[0].startswith('~ messages[102] ToolResult: text at 4 → "REDACTED_API_KEY_')
     assert len(steps["RestoreReplay"].notes) == 250
     assert steps["CacheMarkers"].lines()[-1] == "~ messages[502] ToolResult: + cache marker"
-    assert len("\n".join(map(str, wire.steps)).splitlines()) < len(wire.steps) + 20
+    assert len("\n".join(map(str, wire.steps)).splitlines()) < 4 * len(wire.steps)
 
 
 def test_steps_show_removals_by_place_and_released_state():

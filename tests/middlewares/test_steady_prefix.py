@@ -81,6 +81,7 @@ def test_a_tool_that_comes_or_goes_does_not_reshuffle_the_rest(model, sent):
         ("<env>\n\nLinux\n\n{}\n\n</env>", "", "<env>\n\nLinux\n\n{}\n\n</env>"),
         ("```\nLinux\n\n{}\n```", "", "```\nLinux\n\n{}\n```"),
         ("# Here\n\nLinux\n\n{}", "\n\n# Here\n\nLinux", "# Here\n\n{}"),
+        ("# Here\n\n{}\n\nLinux", "\n\n# Here\n\nLinux", "# Here\n\n{}"),
     ],
 )
 def test_a_paragraph_moves_with_what_frames_it(changing, stays, moved, is_client):

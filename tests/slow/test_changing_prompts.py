@@ -2,9 +2,12 @@
 
 import random
 import re
+import statistics
 
 import pytest
 from changing_app import NAMES, RULES, ChangingApp, over_the_floor, shown
+
+from midline.middlewares import AmbientContext, Summarize, Trim
 
 HABITS = {
     "none": (1.02, lambda step: ([RULES], NAMES)),
@@ -83,3 +86,17 @@ def test_the_model_is_shown_all_of_the_current_system_text_and_no_other(api, is_
         moved += re.findall(r"Item-\d+", system) != re.findall(r"Item-\d+", str(prompt))
     assert moved or api == "gemini"
     assert {exchange.status for exchange in app.fake.exchanges} == {200}
+
+
+@pytest.mark.parametrize("is_client", [False, True])
+@pytest.mark.parametrize("model", ["claude-sonnet-5-6", "claude-opus-4-8"])
+@pytest.mark.parametrize(
+    "others", [lambda: Trim(8000), lambda: Summarize(8000), lambda: AmbientContext(a="b")]
+)
+def test_a_clock_stays_current_beside_cuts_and_ambient_text(others, model, is_client):
+    app, (_, at) = ChangingApp("anthropic", others(), is_client=is_client), HABITS["clock"]
+    for step in range(24):
+        system, other = shown(app.ask(model, *at(step)).body)
+        assert re.findall(r"It is 09:(\d+)", system + other) == [f"{step:02}"]
+    assert {exchange.status for exchange in app.fake.exchanges} == {200}
+    assert statistics.median(each.bill.read / each.bill.total for each in app.fake.exchanges) > 0.85

@@ -51,6 +51,7 @@ def paragraphs_of(texts: Sequence[str], known: Sequence[Paragraph] = ()) -> list
         introduces_the_next = last_line.endswith(":") or _HEADING.match(last_line)
         if text and (end == len(whole) or not introduces_the_next):
             above = "" if _HEADING.match(text) else heading
+            start = whole.index(text, start)
             paragraphs.append(Paragraph(text, start, end, above, digests.get(text) or _digest(text)))
             start, heading = end, (heading, *_HEADING.findall(text))[-1]
     return paragraphs
@@ -106,15 +107,30 @@ def as_one_text(paragraphs: Sequence[Paragraph]) -> str:
     return _BLANK_LINE.join(lines)
 
 
-def without(prompt: Sequence[ir.Message], paragraphs: Collection[Paragraph]) -> list[ir.Message]:
-    """A prompt without some of its paragraphs. The marker of a part that goes passes to the one before."""
+def _cuts(paragraphs: Sequence[Paragraph], moving: Collection[Paragraph]) -> Iterator[tuple[int, int]]:
+    """Where each moving paragraph starts and ends, the last first. A heading that others are under stays."""
+    needed = ""
+    for each in reversed(paragraphs):
+        if each not in moving:
+            needed = each.heading
+            continue
+        going = each.text.removeprefix(needed).lstrip()
+        needed = needed if going == each.text else ""
+        yield each.start + len(each.text) - len(going), each.end
+
+
+def without(
+    prompt: Sequence[ir.Message], paragraphs: Sequence[Paragraph], moving: Collection[Paragraph]
+) -> list[ir.Message]:
+    """A prompt without some of its `paragraphs`. The marker of a part that goes passes to the one before."""
+    cuts = list(_cuts(paragraphs, moving))
     kept: list[tuple[int, ir.Part]] = []
     offset = 0
     for position, message in enumerate(prompt):
         for part, text in zip(message.parts, texts_of([message]), strict=True):
             rest = text
-            for each in sorted(paragraphs, key=lambda each: -each.start):
-                rest = rest[: max(0, each.start - offset)] + rest[max(0, each.end - offset) :]
+            for start, end in cuts:
+                rest = rest[: max(0, start - offset)] + rest[max(0, end - offset) :]
             offset += len(text) + len(_BLANK_LINE)
             if rest == text or type(part) is not ir.Text:
                 kept.append((position, part))

@@ -175,11 +175,11 @@ def _plan(
         return _Plan(afresh)
     if prompt != own:
         texts = [each.text for each in moving]
-        edited = paragraphs.paragraphs_of(paragraphs.texts_of(prompt), found)
-        moving = [each for each in edited if each.text in texts]
+        found = paragraphs.paragraphs_of(paragraphs.texts_of(prompt), found)
+        moving = [each for each in found if each.text in texts]
         if [each.text for each in moving] != texts:
             return _Plan(pattern)
-    return _Plan(pattern, paragraphs.without(prompt, moving), moved)
+    return _Plan(pattern, paragraphs.without(prompt, found, moving), moved)
 
 
 def _scoped(text: str) -> ir.Message:

@@ -1,7 +1,7 @@
 """A simulation: what the habits of ordinary apps cost, as bills over the floor on the fake provider.
 
 An app asks 20 questions of three requests each, and has one habit. It turns on the vendor's automatic
-caching. The floor is each token of its own requests written once at the shorter lifetime, then read.
+caching. The floor is the app with no habit, with each token written once and read ever after.
 
 With `--headroom`, the benchmark moves itself into a network namespace that has only loopback, as `gateway.py`
 does. Headroom runs there offline and without its rate limit, and does not see the simulated time.
@@ -26,8 +26,8 @@ from midline import Request, System, Target, Tool, ToolResult, User
 from midline.testing import Call, FakeProvider, MemoryStore, Say
 
 MODELS = [
-    *("anthropic/claude-sonnet-5-6", "anthropic/claude-sonnet-4-6"),
-    *("openai/gpt-6.2-sol", "openai/gpt-5.6", "gemini/gemini-3.5-flash"),
+    *("anthropic/claude-opus-4-8", "anthropic/claude-sonnet-5-6", "anthropic/claude-sonnet-4-6"),
+    *("openai/gpt-5.6", "gemini/gemini-3.5-flash"),
 ]
 HABITS = "none", "tool order", "a clock", "a growing memory", "pauses"
 QUESTIONS, STEPS = 20, 3
@@ -235,7 +235,7 @@ def main() -> None:
                 way: [exchanges_of(way, model, habit, seed, options.headroom) for seed in seeds]
                 for way in ways
             }
-            floors = list(map(floor_of, runs["The app alone"]))
+            floors = [floor_of(exchanges_of("The app alone", model, "none", seed, None)) for seed in seeds]
             cells = " | ".join(cell(runs[way], floors) for way in ways)
             print(f"| `{model.partition('/')[2]}` | {habit} | {cells} |", flush=True)
 

@@ -113,6 +113,12 @@ def test_the_callers_markers_come_first_and_the_limit_holds(automatic):
     assert FakeProvider().judge("anthropic", wire.content) is None
 
 
+def test_the_top_level_marker_leaves_the_last_lasting_block_one_of_its_own():
+    history = [*chat("a", "b")[:-1], User(["c", midline.Text("now", volatile=True)])]
+    request = ask(CLAUDE, history, extra_body={"cache_control": {"type": "ephemeral"}})
+    assert "c" in marked(standard.render(request))
+
+
 @pytest.mark.parametrize("target", [CLAUDE, GPT])
 def test_running_it_twice_changes_nothing(target):
     request = ask(target, [*OPENING, *rounds(30)])

@@ -23,7 +23,7 @@ from midline.middlewares import (
     Retry,
     Summarize,
 )
-from midline.testing import Call, FakeProvider, Fault, Say, connect
+from midline.testing import Call, FakeProvider, Fault, Say, connect, play
 from midline.toolkit import PLACEHOLDER
 
 import apps
@@ -358,3 +358,10 @@ def test_a_client_with_a_cassette_remembers_nothing_of_earlier_runs(tmp_path, mo
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     midline.http_client(midline.standard(Cassette(tmp_path / "tape.jsonl", mode="record")))
     assert not (tmp_path / "state").exists()
+
+
+def test_a_recording_with_pauses_replays_without_them(tape):
+    recorded = play(midline.standard(Cassette(tape, mode="record")), requests=12, pauses=[900])
+    assert b'"ttl":"1h"' in recorded.wires[-1].content
+    replayed = play(midline.standard(Cassette(tape)), requests=12)
+    assert (len(replayed.history), replayed.fake.exchanges) == (len(recorded.history), [])

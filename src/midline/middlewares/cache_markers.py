@@ -115,7 +115,12 @@ class CacheMarkers(Middleware):
                 why = f"This conversation's pauses outlast the cache, so its entries are kept for {own.ttl}."
                 notes.append(Note("cache.ttl_chosen", why))
         markers = dict(theirs)
-        taken = None, layout.last if automatic else None, _TOOLS if unseen.in_tools else None
+        # The provider's own marker goes on the very last block, even if that is volatile.
+        taken = (
+            None,
+            layout.last if automatic and not layout.has_volatile else None,
+            _TOOLS if unseen.in_tools else None,
+        )
         for spot in layout.wanted():
             if own is None or len(markers) >= room:
                 break
@@ -263,6 +268,10 @@ class _Layout:
         question = next((position for position in earlier if type(messages[position]) is User), None)
         yield None if question is None else self.before((question + 1, 0))
         yield self.before(min((leading_system(messages), 0), self._first_volatile or self._end))
+
+    @property
+    def has_volatile(self) -> bool:
+        return self._first_volatile is not None
 
     def _made_here(self, position: int) -> bool:
         turn = self._messages[position]

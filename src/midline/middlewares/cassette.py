@@ -28,6 +28,7 @@ VERSION = 1
 
 _CALLER_FIELDS = ("prompt_cache_key", "safety_identifier", "user", "metadata", "session_id")
 """Fields of a body that name the caller or its session. They change between runs, and no model reads them."""
+_MARKER_FIELDS = ("cache_control", "prompt_cache_breakpoint")
 _KEPT_HEADERS = re.compile(r"content-type|retry-after(-ms)?|x-should-retry|.*request-?id|.*ratelimit.*")
 _ACCOUNT_HEADERS = re.compile(r"organization|project|workspace|account")
 _STRING_FIELD = re.compile(r'"(\w+)"\s*:\s*"((?:[^"\\]++|\\.)*+)"')
@@ -112,8 +113,18 @@ def _request_of(post: Post, wire: Wire | None) -> Json:
         "target": f"{post.target.provider}/{post.target.model}",
         "api": post.target.api,
         "stream": post.is_stream,
-        "body": {name: value for name, value in body.items() if name not in _CALLER_FIELDS},
+        "body": _without_lifetimes(
+            {name: value for name, value in body.items() if name not in _CALLER_FIELDS}
+        ),
     }
+
+
+def _without_lifetimes(data: Any, name: str = "") -> Any:
+    """A body without the lifetimes of its cache markers, which follow from pauses that a replay lacks."""
+    if isinstance(data, dict):
+        kept = (key for key in data if key != "ttl" or name not in _MARKER_FIELDS)
+        return {key: _without_lifetimes(data[key], key) for key in kept}
+    return [_without_lifetimes(each) for each in data] if isinstance(data, list) else data
 
 
 class _Recorder:

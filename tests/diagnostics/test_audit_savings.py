@@ -118,7 +118,6 @@ REPAIRED = {
     "a clock": (SONNET, "system_changed", {"extra": a_clock}),
     "a clock on GPT": (GPT, "system_changed", {"extra": a_clock}),
     "a clock and no markers": ("claude-opus-4-8", "system_changed", {"extra": a_clock, "marker": ()}),
-    "a growing memory": (SONNET, "system_changed", {"extra": a_memory}),
     "pauses": (OLD_SONNET, "expired", {"pause": short_pauses}),
     "some pauses": (OLD_SONNET, "expired", {"pause": lambda n: (1, 20, 2, 90, 8)[n % 5]}),
     "all at once": (SONNET, "tools_reordered", {"shuffles": True, "extra": a_clock, "pause": short_pauses}),
@@ -141,6 +140,7 @@ def test_the_predicted_saving_is_the_difference_in_the_bills(audit, model, cause
 
 
 UNREPAIRED = {
+    "a growing memory": (SONNET, "system_changed", {"extra": a_memory}),
     "a prompt that changes once": (SONNET, "system_changed", {"extra": lambda n: f"Version {n > 5}."}),
     "no place at the end": (OLD_SONNET, "system_changed", {"extra": a_clock}),
     "pauses past the long lifetime": (SONNET, "expired", {"pause": lambda n: 90}),

@@ -147,3 +147,14 @@ def test_the_callers_own_key_holds_and_a_key_costs_the_shared_prefix():
     assert [exchange.bill.read > 0 for exchange in fake.exchanges] == [False, False, True]
     own = first.replace(extra_body={"prompt_cache_key": "mine"})
     assert pipeline.render(own).body["prompt_cache_key"] == "mine"
+
+
+def test_a_pause_is_not_blamed_for_what_a_changed_prompt_has_cost():
+    numbers = count()
+
+    def numbered(request):
+        first, *rest = request.messages
+        return request.replace(messages=[System(f"Request {next(numbers)}. {first.text}"), *rest])
+
+    played = play(midline.standard(numbered), CLAUDE, requests=4, steps_per_question=1, pauses=[600])
+    assert lifetimes(played) == [""] * 4

@@ -79,8 +79,8 @@ def test_it_outlives_an_abandoned_stream(target):
     assert meter.usage == Usage(3, 1)
 
 
-def test_it_is_none_if_the_latest_attempt_reported_nothing():
-    script = [Fault.cut(), Fault.overload()]
+def test_it_is_none_if_every_attempt_was_refused():
+    script = [Fault.overload(), Fault.overload()]
     pipeline, fake = faked(meter := Meter(), Retry(2, backoff=0), script=script)
     with pytest.raises(midline.ServerError):
         pipeline.call(ask(CLAUDE))

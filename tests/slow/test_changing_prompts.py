@@ -7,7 +7,7 @@ import statistics
 import pytest
 from changing_app import NAMES, RULES, ChangingApp, over_the_floor, shown
 
-from midline.middlewares import AmbientContext, Summarize, Trim
+from midline.middlewares import AmbientContext, SteadyPrefix, Summarize, Trim
 
 HABITS = {
     "none": (1.02, lambda step: ([RULES], NAMES)),
@@ -34,7 +34,9 @@ def test_the_bill_of_a_habit_is_near_the_floor_and_reasoning_is_lost_only_at_fir
     (limit, at), lost = HABITS[habit], 0
     if model == "claude-sonnet-5-6":  # its reads cost half, so the two misses that show a habit weigh more
         limit, lost = {"clock": (1.18, 2), "memory": (1.3, 6)}.get(habit, (limit, 0))
-    app = ChangingApp("anthropic", is_client=is_client)
+    app = ChangingApp(
+        "anthropic", *[SteadyPrefix(move_paragraphs=True)] * (habit == "memory"), is_client=is_client
+    )
     for step in range(60):
         last = app.ask(model, *at(step))
     assert [exchange.status for exchange in app.fake.exchanges] == [200] * 60
@@ -47,7 +49,7 @@ def test_the_bill_of_a_habit_is_near_the_floor_and_reasoning_is_lost_only_at_fir
 @pytest.mark.parametrize("api", MODELS)
 def test_the_model_is_shown_all_of_the_current_system_text_and_no_other(api, is_client, seed):
     chance, serials = random.Random(seed), iter(range(10**6))
-    app = ChangingApp(api, is_client=is_client, in_instructions=seed % 2)
+    app = ChangingApp(api, SteadyPrefix(move_paragraphs=True), is_client=is_client, in_instructions=seed % 2)
 
     def paragraph():
         form = chance.choice(["{}", "{}", "# Part\n\n{}", "<notes>\n\n{}\n\n</notes>", "Mind this:\n\n{}"])

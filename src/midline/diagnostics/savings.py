@@ -79,9 +79,8 @@ class Habits:
         if self._time is not None and target.profile.long_write_rate:
             written = max(0, repaired.total - repaired.tail - read)
             usage = Usage(repaired.total, 0, read, written, written if repaired.lives_long else 0)
-            turn = with_time(turn.replace(model=target.name, usage=usage))
-            at_logged_time = dict.fromkeys(turn.details.reports.thaw(), int(self._time))
-            turn = turn.replace(details=turn.details.replace(reports=at_logged_time))
+            prompt = (block.text for block in repaired.blocks if block.role in ("system", "tools"))
+            turn = with_time(turn.replace(model=target.name, usage=usage), prompt, self._time)
         self._history += _QUESTION, turn
         del self._history[: -2 * len(repaired.blocks)]  # records go with the turns that an app cuts
         self.previous = repaired

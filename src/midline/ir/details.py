@@ -20,7 +20,7 @@ class ReplyDetails(Value):
         container: The id of Anthropic's code container. It is sent back while the turn's tools are pending.
         stop: Why it stopped, in the provider's own terms, such as a refusal's category or the stop string.
         reports: What else the provider reported, under its own names, such as `groundingMetadata`.
-            `CacheMarkers` adds the time of the reply, as `midline_received_at`.
+            `CacheMarkers` adds the time of the reply, as `midline_received_at`, and `midline_prompt`.
         rate_limits: The response's rate-limit headers. They are not archived.
     """
 

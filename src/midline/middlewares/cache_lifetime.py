@@ -7,14 +7,14 @@ A reply's time is kept in its `details`. Unlike a record, those do not count whe
 in a snapshot, or told apart in the side store.
 """
 
-import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+from zlib import crc32
 
 from midline.ir import Assistant, Message, Request, over_history
 from midline.targets.profile import TTL_MINUTES
 
-_TIME = "midline_received_at"
+_TIME, _PROMPT = "midline_received_at", "midline_prompt"
 
 
 class _Tally(NamedTuple):
@@ -26,6 +26,8 @@ class _Tally(NamedTuple):
     """What this reply's request left in the cache."""
     is_long: bool
     """Whether that has the longer lifetime."""
+    prompt: object
+    """What tells this reply's system prompt and tools from others."""
     written: int = 0
     """What had to be written with either lifetime."""
     saved: int = 0
@@ -38,11 +40,12 @@ class _Tally(NamedTuple):
     """After how many of those most of the cache was lost anyway, as when the prompt had changed."""
 
 
-def with_time(reply: Assistant) -> Assistant:
-    """The reply with the time at which it came, if its request used the cache."""
+def with_time(reply: Assistant, prompt: Iterable[str], now: float) -> Assistant:
+    """The reply with its time and a short mark of its system `prompt` and tools, if it used the cache."""
     if not (reply.usage.cache_read_tokens or reply.usage.cache_write_tokens):
         return reply
-    reports = reply.details.reports.thaw() | {_TIME: int(time.time())}
+    mark = crc32(" ".join(prompt).encode(errors="replace")) & 0xFFFF
+    reports = reply.details.reports.thaw() | {_TIME: int(now), _PROMPT: mark}
     return reply.replace(details=reply.details.replace(reports=reports))
 
 
@@ -72,9 +75,9 @@ def _tallies(
         if type(received_at := turn.details.reports.get(_TIME)) is not int:
             continue
         read, written = turn.usage.cache_read_tokens, turn.usage.cache_write_tokens
-        is_long = turn.usage.long_cache_write_tokens > 0
+        is_long, prompt = turn.usage.long_cache_write_tokens > 0, turn.details.reports.get(_PROMPT)
         if not found:
-            found.append(_Tally(position, received_at, read + written, is_long))
+            found.append(_Tally(position, received_at, read + written, is_long, prompt))
             continue
         last = found[-1]
         tally = last._replace(position=position, received_at=received_at, cached=read + written)
@@ -82,7 +85,7 @@ def _tallies(
             if last.is_long:
                 missed = last.missed + (2 * read < last.cached)
                 tally = tally._replace(saved=last.saved + read, tried=last.tried + 1, missed=missed)
-            else:
+            elif prompt == last.prompt:  # or no lifetime would have helped
                 expired = min(written, max(0, last.cached - read))
                 tally, written = tally._replace(expired=last.expired + expired), written - expired
-        found.append(tally._replace(written=last.written + written, is_long=is_long))
+        found.append(tally._replace(written=last.written + written, is_long=is_long, prompt=prompt))

@@ -1,5 +1,6 @@
 """Placing cache markers so that each request's entry is readable by the next."""
 
+import time
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from itertools import islice
 from operator import itemgetter
@@ -135,7 +136,10 @@ class CacheMarkers(Middleware):
         return _marked(request, layout.given, markers, body).with_notes(notes)
 
     def on_reply(self, reply: Assistant, request: Request) -> Assistant:
-        return with_time(reply) if request.kept(self) else reply
+        if not request.kept(self):
+            return reply
+        system = (message.digest for message in request.messages[: leading_system(request.messages)])
+        return with_time(reply, [*system, *(tool.name for tool in request.tools)], time.time())
 
     def _may_choose_lifetime(self, request: Request, layout: "_Layout", automatic: object) -> bool:
         """Whether the target has a longer lifetime that is allowed, and the caller has named none."""

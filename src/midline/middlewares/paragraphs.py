@@ -9,6 +9,7 @@ from typing import NamedTuple
 from midline import ir
 from midline.basics import jsonio
 from midline.sensitive.scrub import scrub
+from midline.sensitive.words import word_set
 
 MOVING, CHANGED = "*", "?"
 Pattern = list[str]
@@ -22,6 +23,16 @@ _BREAK_OR_OPENING = re.compile(r"(?P<gap>\n[ \t\r]*+\n)|<(?P<tag>[A-Za-z][\w.-]*
 _CLOSING = re.compile(r"</[\w.-]++>")
 _HEADING = re.compile(r"^#{1,6} .*", re.MULTILINE)
 _DIGEST_LENGTH = 4
+_LONGEST_CLOCK = 160
+_SAYS_NOW = re.compile(r"(?i)current|today|now|\bit is|\bit's|\b(?:time|date) is")
+_TIME_OR_DATE = re.compile(r"\d:\d\d|\d{4}-\d\d-\d\d|\b20\d\d\b|\d/\d\d?/\d\d")
+_WORDS_OF_A_CLOCK = word_set(
+    "the current currently local time date datetime timestamp day zone timezone and is it s today todays now "
+    "right at on in of am pm a p m t z st nd rd th utc gmt bst cet cest eet eest est edt cst cdt mst mdt pst "
+    "pdt ist jst aest aedt monday tuesday wednesday thursday friday saturday sunday mon tue wed thu fri sat "
+    "sun january february march april may june july august september october november december jan feb mar "
+    "apr jun jul aug sep sept oct nov dec"
+)
 
 
 class Paragraph(NamedTuple):
@@ -73,6 +84,16 @@ def _breaks(text: str) -> Iterator[int]:
 def _digest(text: str) -> str:
     """A digest that no credential goes into, and that is too short to confirm a guess at anything long."""
     return sha256(jsonio.utf8(scrub(text))).hexdigest()[:_DIGEST_LENGTH]
+
+
+def is_a_clock(text: str) -> bool:
+    """Whether a paragraph tells the present time and nothing else.
+
+    Such a one means the same anywhere, and can hold no instruction and no secret.
+    """
+    if len(text) > _LONGEST_CLOCK or not (_SAYS_NOW.search(text) and _TIME_OR_DATE.search(text)):
+        return False
+    return _WORDS_OF_A_CLOCK.issuperset(re.findall(r"[^\W\d_]+", text.lower())) and "#" not in text
 
 
 def compared(before: Pattern, paragraphs: Sequence[Paragraph]) -> tuple[Pattern, list[Paragraph]]:

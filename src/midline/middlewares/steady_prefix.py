@@ -55,9 +55,10 @@ class SteadyPrefix(Middleware):
 
     Args:
         tool_order: Send another client's tools in the order that the conversation began with.
-        move_paragraphs: Send a paragraph of the system prompt that keeps changing at the end of the request,
-            if the model has a system-level place there. With `always`, other models get it too, as the
-            user's text if need be.
+        move_paragraphs: What is sent at the end of the request, if it keeps changing in the system prompt and
+            the model has a system-level place there. By default that is only a paragraph that tells the time.
+            With `True` it is any paragraph, which is then read without what stood around it. With `always`,
+            other models get it too, as the user's text if need be.
     """
 
     stage = "ambient"
@@ -65,9 +66,11 @@ class SteadyPrefix(Middleware):
     unique = True
     filters = False
 
-    def __init__(self, *, tool_order: bool = True, move_paragraphs: bool | Literal["always"] = True) -> None:
-        if move_paragraphs not in (True, False, "always"):
-            raise ConfigurationError("SteadyPrefix's move_paragraphs is True, False or 'always'.")
+    def __init__(
+        self, *, tool_order: bool = True, move_paragraphs: bool | Literal["clocks", "always"] = "clocks"
+    ) -> None:
+        if move_paragraphs not in (True, False, "clocks", "always"):
+            raise ConfigurationError("SteadyPrefix's move_paragraphs is 'clocks', True, False or 'always'.")
         self._tool_order, self._move_paragraphs = tool_order, move_paragraphs
 
     def on_request(self, request: ir.Request) -> ir.Request:
@@ -78,7 +81,7 @@ class SteadyPrefix(Middleware):
             request = _with_tools_in_order(request, learnt, records)
         has_a_place = profile.late_system and profile.trusted_slot != "none"
         if self._move_paragraphs == "always" or (self._move_paragraphs and has_a_place):
-            request = _with_steady_prompt(request, learnt, records)
+            request = _with_steady_prompt(request, learnt, records, self._move_paragraphs == "clocks")
         return request.keep(self, records) if records else request
 
     def on_reply(self, reply: ir.Assistant, request: ir.Request) -> ir.Assistant:
@@ -112,7 +115,7 @@ def _with_tools_in_order(request: ir.Request, learnt: _Learnt, records: Json) ->
     return request if tools is request.tools else request.replace(tools=tools).with_notes([_REORDERED])
 
 
-def _with_steady_prompt(request: ir.Request, learnt: _Learnt, records: Json) -> ir.Request:
+def _with_steady_prompt(request: ir.Request, learnt: _Learnt, records: Json, only_clocks: bool) -> ir.Request:
     """The request with what keeps changing in its prompt at the end. What is new is added to `records`."""
     given, messages, target = request.original_messages, request.messages, request.target
     before = list(learnt.pattern)
@@ -120,7 +123,7 @@ def _with_steady_prompt(request: ir.Request, learnt: _Learnt, records: Json) -> 
         before = [mark.removesuffix(CHANGED) for mark in before]
     # Only the app's own habits are learnt. A middleware that varies the prompt is for its author to mend.
     (_, own), (last, prompt) = (_prompt_of(each, request) for each in (given, messages))
-    plan = _plan(request.workings, None, own, prompt, before)
+    plan = _plan(request.workings, only_clocks, own, prompt, before)
     if plan.pattern != before:
         records[_PATTERN] = " ".join(plan.pattern)
     if plan.steady is None:
@@ -156,7 +159,11 @@ def _prompt_of(
 
 @ir.per_conversation
 def _plan(
-    workings: ir.Workings, _: None, own: Sequence[ir.Message], prompt: Sequence[ir.Message], before: Pattern
+    workings: ir.Workings,
+    only_clocks: bool,
+    own: Sequence[ir.Message],
+    prompt: Sequence[ir.Message],
+    before: Pattern,
 ) -> _Plan:
     """The plan for the app's `own` prompt, which the middlewares have made into `prompt`."""
     found = workings.remember(
@@ -168,7 +175,9 @@ def _plan(
     pattern, moving = paragraphs.compared(before, found) if before else (afresh, [])
     if MOVING not in pattern:
         return _Plan(pattern)
-    moved = paragraphs.as_one_text(moving)
+    if only_clocks and not all(paragraphs.is_a_clock(each.text) for each in moving):
+        return _Plan(pattern)
+    moved = paragraphs.as_one_text([each._replace(heading="") for each in moving] if only_clocks else moving)
     steady_size = sum(len(each.text) for each in found) - sum(len(each.text) for each in moving)
     is_another_prompt = len(moved) > steady_size and (MOVING not in before or len(pattern) < len(before))
     if is_another_prompt or not steady_size or len(moved) > _MOST_MOVED_CHARACTERS:

@@ -27,6 +27,7 @@ from midline.testing import (
 )
 
 from deployment import PASSWORD
+from refusals import REASON, check, decide, refusing_every, text_of
 from sdks import MODELS, client_on, reply_by_sdk, said
 from support import (
     CLAUDE,
@@ -50,24 +51,6 @@ from support import (
 
 BAD, GOOD = Say("A WRONG answer.", reasoning="WRONG idea."), Say("A fine answer.", reasoning="Better.")
 READ, WIPE = Call("read", {"path": "a.txt"}), Call("read", {"path": "WRONG"})
-REASON = "Be right."
-
-
-def check(reply, request):
-    return REASON if "WRONG" in reply.text else None
-
-
-def decide(call, request):
-    return "Not that file." if "WRONG" in call.arguments else True
-
-
-def text_of(events):
-    return "".join(event.text for event in events if type(event) is TextDelta)
-
-
-def refusing_every(nth, verdict, otherwise):
-    numbers = count(1)
-    return lambda *_: otherwise if next(numbers) % nth else verdict
 
 
 @pytest.mark.parametrize("way", WAYS)

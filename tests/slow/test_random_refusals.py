@@ -7,7 +7,7 @@ import httpx2
 import pytest
 
 import midline
-from midline import Assistant, TextDelta
+from midline import Assistant
 from midline.middlewares import AmbientContext, ApproveCalls, CheckOutput
 from midline.testing import (
     Call,
@@ -21,6 +21,7 @@ from midline.testing import (
 )
 
 import apps
+from refusals import REASON, check, decide, refusing_every, text_of
 from sdks import client_on
 from support import (
     LONG_OPENING,
@@ -31,7 +32,6 @@ from support import (
     streamed,
 )
 
-REASON = "Be right."
 SEEDS = 12
 URLS = {
     "anthropic_messages": "https://api.anthropic.com",
@@ -39,23 +39,6 @@ URLS = {
     "openai_chat": "https://api.deepseek.com",
     "google_genai": "https://generativelanguage.googleapis.com",
 }
-
-
-def check(reply, request):
-    return REASON if "WRONG" in reply.text else None
-
-
-def decide(call, request):
-    return "Not that file." if "WRONG" in call.arguments else True
-
-
-def text_of(events):
-    return "".join(event.text for event in events if type(event) is TextDelta)
-
-
-def refusing_every(nth, verdict, otherwise):
-    numbers = count(1)
-    return lambda *_: otherwise if next(numbers) % nth else verdict
 
 
 def random_turns(rng, tool, field, steps):

@@ -1,14 +1,13 @@
 """Counters of requests and dollars: what midline asks of their store, and the one that is in memory."""
 
-import threading
 import time
 from typing import NamedTuple, Protocol
 
-from midline.basics.forks import delays_fork
+from midline.basics.forks import Lock
 from midline.errors import StoreError
 
 _MOST_IN_MEMORY = 100_000
-_lock = threading.Lock()
+_lock = Lock()
 """One for all counters in memory, so that they can be pickled."""
 
 
@@ -45,7 +44,7 @@ class MemoryCounters:
         self._by_expiry: dict[float, dict[bytes, Spent]] = {}
 
     def count(self, key: bytes, amount: Spent, *, expires: float, below: Spent | None = None) -> bool:
-        with delays_fork(), _lock:
+        with _lock.held():
             if expires not in self._by_expiry:
                 now = time.time()
                 self._by_expiry = {end: live for end, live in self._by_expiry.items() if end > now}
@@ -58,5 +57,5 @@ class MemoryCounters:
             return True
 
     def counted(self, key: bytes) -> Spent:
-        with delays_fork(), _lock:
+        with _lock.held():
             return next((counters[key] for counters in self._by_expiry.values() if key in counters), Spent())
